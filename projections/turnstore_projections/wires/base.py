@@ -1,0 +1,155 @@
+"""What a wire must know. A message is a list of `items`: elements of the request's history array.
+
+That is one item on every wire but openai-responses, where a reply is several. No method changes its arguments.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, NamedTuple
+
+from ..jsonio import Json, Object
+from .neutral import Call, Part, Role, Tool, Usage
+
+Items = list[Object]
+
+
+class Facts(NamedTuple):
+    """What the store notes of a message when it is written, so that it need not parse it again."""
+
+    role: Role
+    calls: tuple[Call, ...] = ()  # those that the caller must answer; the id is "" where the wire gave none
+    results: tuple[tuple[str, str], ...] = ()  # the id and tool name of each, "" where the wire gave none
+    mixed: bool = False  # it holds other content beside its results
+    reasoning: bool = False  # it holds state that only its producer can read, a compaction block included
+    compaction: bool = False  # it holds a provider's summary that stands for all before this message
+    flawed: bool = False  # the provider would refuse it until `tidy` has been over it
+    markers: int = 0  # explicit cache markers, where the provider limits them
+
+
+class Reply(NamedTuple):
+    items: Items  # without the fields that the provider refuses on echo
+    usage: Usage | None
+    stop_reason: str | None  # the provider's own word
+    paused: bool = False  # the provider wants this reply sent back as it is, to carry on
+
+
+class Head(NamedTuple):
+    """A request body without its history."""
+
+    model: str
+    system: Json  # a str, the wire's own form, or None
+    tools: Sequence[Tool | Object]
+    params: Object
+
+
+class Layout(NamedTuple):
+    """A head, arranged for the wire."""
+
+    fields: Object  # every top-level field but the history, in order
+    lead: Items  # what opens the history array, where the system prompt is a message
+    headers: dict[str, str]
+
+
+class Marks(NamedTuple):
+    inserts: Sequence[tuple[int, str]] = ()  # offsets, ascending, and the text to insert at each
+    options: Object | None = None  # cache-neutral fields to replace, or with None to drop, in this request
+
+
+class Wire(ABC):
+    name: ClassVar[str]
+    history_key: ClassVar[str]
+    neutral_options: ClassVar[frozenset[str]]  # top-level fields that no cache depends on
+    blocks_key: ClassVar[str | None] = None  # set where parallel results share one {"role": "user", key: [...]}
+    marker_limit: ClassVar[int] = 0  # 0 where there is none
+    takes_system_messages: ClassVar[bool] = False  # if not, `write` turns a system message into a user's
+    needs_tools_for_calls: ClassVar[bool] = False  # a history with tool calls is refused unless tools are declared
+
+    # The head
+
+    @abstractmethod
+    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+        """Lays out a head. With a `cache_key`, caching is on. A param of the user's wins over a default."""
+
+    @abstractmethod
+    def split(self, body: Object) -> tuple[Head, Items]:
+        """Takes a body apart. Arranging the head of a body that we arranged gives the same layout again."""
+
+    @abstractmethod
+    def path(self, model: str, stream: bool) -> str:
+        """The URL path of a request."""
+
+    def stream_fields(self) -> Object:
+        """The cache-neutral fields that ask for a stream, with its usage."""
+        return {"stream": True}
+
+    @abstractmethod
+    def cache_view(self, head: Head) -> Object:
+        """What the cache depends on, by name: "model", "tools", "system", then each setting. No markers."""
+
+    def count_markers(self, head: Head) -> int:
+        """The explicit cache markers in the head, not counting any that asks to mark the request's end."""
+        return 0
+
+    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        """Places at most `room` cache markers, the one at the request's end included.
+
+        `earlier` is the last message of the last request that this one extends, and `fresh` all that follows it,
+        from its leading comma on. With no such request `earlier` is empty and `fresh` is the last message alone.
+        Offsets count in `earlier + fresh`. `options` are the request's cache-neutral fields.
+        """
+        return Marks()
+
+    # Messages
+
+    def group(self, items: Items) -> list[Items]:
+        """Divides a history array into messages."""
+        return [[item] for item in items]
+
+    @abstractmethod
+    def inspect(self, items: Items) -> Facts:
+        """Raises InvalidInput for what is not a message of this wire. Unknown blocks and fields pass."""
+
+    @abstractmethod
+    def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
+        """The message without its flaws, and without reasoning or markers unless asked. It may come out empty."""
+
+    @abstractmethod
+    def read(self, items: Items) -> list[Part]:
+        """The neutral form. Calls and results come in the order, and with the ids, that `inspect` gives."""
+
+    @abstractmethod
+    def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
+        """A sendable message, perhaps empty, and what had to be left out of it.
+
+        Results come first. With a `blocks_key` they are one item, {"role": "user", key: [...]} in that key order.
+        """
+
+    @abstractmethod
+    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+        """One sendable result, from text, any JSON value, the wire's own blocks, or Images and Documents."""
+
+    def bridge(self, before: Role | None, after: Role, calls: bool) -> Items:
+        """What must stand between two messages for the roles to be valid. `calls`: the later one calls tools."""
+        return []
+
+    def awaits_reply(self, role: Role) -> bool:
+        """Whether only the model may speak after a message of this role."""
+        return False
+
+    def binds_reasoning(self, model: str) -> bool:
+        """Whether a signature covers the system prompt, tools and messages that came before it."""
+        return False
+
+    # Responses
+
+    @abstractmethod
+    def reply(self, response: Object) -> Reply:
+        """Raises InvalidInput for an error body, or anything else that is not a response of this wire."""
+
+    @abstractmethod
+    def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
+        """The response that an unstreamed call would have given, and whether the stream reached its end."""
+
+    @abstractmethod
+    def stream_text(self, event: Object) -> str:
+        """The visible text that one stream event adds."""
