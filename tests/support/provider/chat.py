@@ -1,5 +1,7 @@
 """OpenAI's Chat Completions, with `reasoning_content` as compatible servers give it."""
 
+import re
+
 from .cache import Block
 from .exchange import halves, matches, need, pieces
 from .reply import CREATED
@@ -13,6 +15,7 @@ _PARTS = {
     "tool": {"text"},
     "function": {"text"},
 }
+_DEAF = re.compile(r"gpt-(?!.*audio)")
 _NOT_ECHOED = {"annotations", "parsed", "parsed_arguments", "index"}
 _CACHED_SETTINGS = ("response_format", "reasoning_effort", "verbosity", "service_tier")
 
@@ -24,12 +27,12 @@ def check(request):
     need(body.get("tools") != [], "tools: empty array")
     need(body.get("stream") or not body.get("stream_options"), "stream_options is only allowed when stream is true")
     for index, tool in enumerate(body.get("tools") or ()):
-        if tool["type"] == "function":
+        if "function" in tool:
             need(matches(TOOL_NAME, tool["function"]["name"]), f"tools[{index}]: invalid tool name")
     waiting = []
     for index, message in enumerate(body["messages"]):
         where = f"messages[{index}]"
-        _check_message(message, where)
+        _check_message(message, request.model, where)
         if message["role"] == "tool":
             call = message["tool_call_id"]
             need(call in waiting, f"{where}: unexpected tool message for {call!r}")
@@ -46,9 +49,10 @@ def check_envelope(request):
     need(len(request.json.get("prompt_cache_key") or "") <= 64, "prompt_cache_key: longer than 64 characters")
 
 
-def _check_message(message, where):
+def _check_message(message, model, where):
     role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
     need(role in _PARTS, f"{where}: unexpected role {role!r}")
+    need(role in ("user", "assistant") or not model.startswith("o1-mini"), f"{where}: this model takes no {role} role")
     need(calls != [], f"{where}.tool_calls: empty array")
     need(content != [], f"{where}.content: empty array")
     stands_in = role == "assistant" and any(message.get(k) for k in ("tool_calls", "function_call", "refusal", "audio"))
@@ -56,13 +60,14 @@ def _check_message(message, where):
     need(content is None or isinstance(content, str | list), f"{where}.content: should be a string or an array")
     for part in content if isinstance(content, list) else ():
         need(part["type"] in _PARTS[role], f"{where}: {part['type']} parts are not permitted in {role} messages")
+        need(part["type"] != "input_audio" or not _DEAF.match(model), f"{where}: this model takes no audio")
     _check_echo(message, where)
     need((message.get("audio") or {}).keys() <= {"id"}, f"{where}.audio: only its id is accepted as input")
     for call in calls or ():
         need(role == "assistant", f"{where}: tool calls are not permitted in {role} messages")
         need(matches(r"(?s).{1,40}", call["id"]), f"{where}: invalid tool call id {call['id']!r}: 1 to 40 characters")
         _check_echo(call, where)
-        if call["type"] == "function":
+        if "custom" not in call:
             _check_echo(call["function"], where)
             need(matches(TOOL_NAME, call["function"]["name"]), f"{where}: invalid tool name")
             need(isinstance(call["function"]["arguments"], str), f"{where}: arguments should be a string")

@@ -5,11 +5,12 @@ import re
 
 from . import signatures
 from .cache import Block, check_markers
-from .exchange import halves, matches, need, pieces
+from .exchange import check_texts, halves, matches, need, pieces
+from .messages import TAKES_PREFILL
 
 _OTHER_MAKERS = re.compile(r"amazon\.|meta\.|mistral\.|qwen\.|openai\.|moonshot|deepseek\.|cohere\.|zai\.|writer\.")
 _TOOL_NAME = r"[a-zA-Z0-9_-]{1,64}"
-_DOCUMENT_NAME = r"(?!.*\s\s)[a-zA-Z0-9\s()\[\]-]{1,200}"
+_DOCUMENT_NAME = r"(?!.*\s\s)[a-zA-Z0-9_\s()\[\]-]{1,200}"
 _ONLY_FROM = {"toolUse": "assistant", "reasoningContent": "assistant"}
 _ONLY_FROM |= dict.fromkeys(("toolResult", "image", "document", "video"), "user")
 _OTHER_BLOCKS = {"text", "audio", "citationsContent", "searchResult", "guardContent", "cachePoint"}
@@ -36,8 +37,7 @@ def check(request):
     need("modelId" not in body and "stream" not in body, "modelId and stream belong in the URL")
     messages = body.get("messages")
     need(messages, "messages: at least one message is required")
-    for block in body.get("system") or ():
-        need(block.get("text", "-").strip(), "system: text must be non-empty")
+    check_texts(_each(body.get("system") or (), "text"), "system")
     for index, message in enumerate(messages):
         _check_message(message, model, f"messages.{index}")
     content = [block for message in messages for block in message["content"]]
@@ -45,16 +45,17 @@ def check(request):
     need(len(set(names)) == len(names), "messages cannot contain duplicate document names")
     _check_tools(body, content)
     _check_pairing(messages)
-    _check_roles([message["role"] for message in messages])
+    _check_roles([message["role"] for message in messages], model)
     _check_markers([_tools(body), body.get("system") or [], *(message["content"] for message in messages)], model)
     _prefix(request)
 
 
-def _check_roles(roles):
+def _check_roles(roles, model):
     need(roles[0] == "user", "a conversation must start with a user message")
     for index in range(1, len(roles)):
         need(roles[index] != roles[index - 1], f"messages.{index}: roles must alternate between user and assistant")
-    need(roles[-1] == "user", "no prefill: the conversation must end with a user message")
+    takes_prefill = "amazon.nova" in model or TAKES_PREFILL.search(model)
+    need(roles[-1] == "user" or takes_prefill, "no prefill: the conversation must end with a user message")
 
 
 def _check_tools(body, content):
@@ -73,9 +74,10 @@ def _check_message(message, model, where):
     need(role in ("user", "assistant"), f"{where}: unexpected role {role!r}")
     need(message.keys() == {"role", "content"}, f"{where}: extra inputs are not permitted")
     need(isinstance(content, list) and _unmarked(content), f"{where}: content must be a non-empty array")
-    for index, block in enumerate(content):
+    check_texts(_each(content, "text"), where)
+    for index, block in enumerate(_without_server_tools(content)):
         _check_block(block, role, model, f"{where}.content.{index}")
-    kinds = {kind for block in content for kind in block} - {"cachePoint"}
+    kinds = {kind for block in _without_server_tools(content) for kind in block} - {"cachePoint"}
     need("document" not in kinds or "text" in kinds, f"{where}: a document needs a text block beside it")
     if "toolResult" in kinds:
         need("meta." not in model or len(kinds) == 1, f"{where}: this model takes tool results alone in their turn")
@@ -92,9 +94,9 @@ def _check_block(block, role, model, where):
     need(_ONLY_FROM.get(kind, role) == role, f"{where}: {kind} blocks are not permitted in {role} messages")
     if kind in ("toolUse", "toolResult"):
         need(matches(r"[a-zA-Z0-9_.:-]{1,64}", value["toolUseId"]), f"{where}: invalid toolUseId")
-    if kind == "text":
-        need(value.strip(), f"{where}: text must be non-empty")
-    elif kind == "document":
+    for inner in value["content"] if kind == "toolResult" else [block]:
+        _check_media(inner, model, where, in_result=kind == "toolResult")
+    if kind == "document":
         need(matches(_DOCUMENT_NAME, value["name"]), f"{where}: invalid document name {value['name']!r}")
     elif kind == "toolUse":
         need(matches(_TOOL_NAME, value["name"]), f"{where}: invalid tool name")
@@ -105,17 +107,30 @@ def _check_block(block, role, model, where):
         need(all(isinstance(found, dict) for found in values), f"{where}: a json result should be an object")
         filled = value["content"] and all(text.strip() for text in texts)
         need(filled or value.get("status") != "error", f"{where}: an error result must be non-empty")
-        need(all(text.strip() for text in texts), f"{where}: text must be non-empty")
+        check_texts(texts, where)
     elif kind == "reasoningContent" and "reasoningText" in value:
         signed = bool(value["reasoningText"].get("signature"))
         need(signed or not _is_claude(model), f"{where}: thinking needs its signature")
         need(not signed or _is_claude(model), f"{where}: this model takes no signature")
 
 
+def _check_media(block, model, where, in_result):
+    need(not ("video" in block and _is_claude(model)), f"{where}: this model takes no video")
+    for kind in block.keys() & {"image", "document", "video"}:
+        is_refused = _is_claude(model) or (in_result and kind == "document")
+        need(not (is_refused and "s3Location" in block[kind]["source"]), f"{where}: this model takes no S3 file here")
+
+
+def _without_server_tools(content):
+    """The server's own tools are called and answered within one assistant message."""
+    own = [call["toolUseId"] for call in _each(content, "toolUse") if call.get("type") == "server_tool_use"]
+    return [b for b in content if (b.get("toolUse") or b.get("toolResult") or {}).get("toolUseId") not in own]
+
+
 def _check_pairing(messages):
     seen, waiting = set(), []
     for index, message in enumerate(messages):
-        where, content = f"messages.{index}", _unmarked(message["content"])
+        where, content = f"messages.{index}", _without_server_tools(_unmarked(message["content"]))
         results = [result["toolUseId"] for result in _each(content, "toolResult")]
         for call in results:
             need(call in waiting, f"{where}: unexpected toolResult for {call!r}")
@@ -126,8 +141,7 @@ def _check_pairing(messages):
         for call in _each(content, "toolUse"):
             need(call["toolUseId"] not in seen, f"{where}: toolUse ids must be unique: {call['toolUseId']!r}")
             seen.add(call["toolUseId"])
-            if call.get("type") != "server_tool_use":
-                waiting.append(call["toolUseId"])
+            waiting.append(call["toolUseId"])
     need(not waiting, f"toolUse ids without a toolResult immediately after: {waiting}")
 
 

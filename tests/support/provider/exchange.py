@@ -90,6 +90,11 @@ def matches(pattern, value):
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
 
 
+def check_texts(texts, where):
+    """White space passes only beside other text, as it does between citations."""
+    need(all(texts) and (not texts or any(text.strip() for text in texts)), f"{where}: text must be non-empty")
+
+
 def pieces(text):
     """The text as a stream delivers it: word by word, or in larger pieces where it is long."""
     if len(text) > 2000:

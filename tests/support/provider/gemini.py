@@ -33,7 +33,8 @@ def check(request):
     pinned = body.keys() & {"systemInstruction", "tools", "toolConfig"}
     need(not (pinned and "cachedContent" in body), f"cachedContent excludes {sorted(pinned)}")
     need(body.get("systemInstruction", {"parts": True})["parts"], "systemInstruction: parts must be non-empty")
-    names = [found["name"] for tool in body.get("tools", ()) for found in _camel(tool).get("functionDeclarations", ())]
+    tools = [body["tools"]] if isinstance(body.get("tools"), dict) else body.get("tools", ())
+    names = [found["name"] for tool in tools for found in _camel(tool).get("functionDeclarations", ())]
     need(all(matches(_TOOL_NAME, name) for name in names), "tools: invalid tool name")
     need(len(set(names)) == len(names), "tools: tool names must be unique")
     turns = [_checked_turn(request, content, f"contents[{at}]") for at, content in enumerate(body["contents"])]

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from . import signatures
 from .cache import Block, check_markers
-from .exchange import halves, matches, need, pieces
+from .exchange import check_texts, halves, matches, need, pieces
 
-_TAKES_PREFILL = re.compile(r"claude-(3|\w+-4(-[015]\b|-2025|@))")
+TAKES_PREFILL = re.compile(r"claude-(3|\w+-4(-[015]\b|-2025|@))")
 _NO_SYSTEM_ROLE = re.compile(r"claude-(3|\w+-4(?!-8))")
 _THINKING = ("thinking", "redacted_thinking")
 _ONLY_FROM = {"tool_use": "assistant", "tool_result": "user", "image": "user", "document": "user"}
@@ -29,6 +29,7 @@ def check(request):
     _check_compaction(request, messages)
     _check_markers(body)
     _prefix(request, messages)
+    _check_open_thinking(request, turns)
 
 
 def _blocks(content):
@@ -67,8 +68,8 @@ def _check_envelope(request, body):
             need(name not in body, f"{name}: extra inputs are not permitted")
     need(isinstance(body.get("max_tokens"), int), "max_tokens: field required")
     need(body.get("messages"), "messages: at least one message is required")
-    for block in _system(body):
-        need(block["type"] == "text" and block["text"].strip(), "system: text content blocks must be non-empty")
+    need(not (body.get("compaction") and body.get("context_management")), "compaction excludes context_management")
+    check_texts([block["text"] for block in _system(body)], "system")
 
 
 def _check_tools(body):
@@ -89,16 +90,21 @@ def _check_message(message, where):
     extra = message.keys() - {"role", "content"}
     need(role == "system" or not extra, f"{where}: extra inputs are not permitted: {sorted(extra)}")
     need(message["content"] or extra, f"{where}: all messages must have non-empty content")
-    for index, block in enumerate(_blocks(message["content"])):
+    blocks = _blocks(message["content"])
+    _check_blocks(blocks, role, where)
+    need(not (message.get("clear_at") and any(map(_marker, blocks))), f"{where}: clear_at takes no cache marker")
+
+
+def _check_blocks(blocks, role, where):
+    check_texts([block["text"] for block in blocks if block["type"] == "text"], where)
+    for index, block in enumerate(blocks):
         _check_block(block, role, f"{where}.content.{index}")
-        need(not (message.get("clear_at") and block.get("cache_control")), f"{where}: clear_at takes no cache marker")
 
 
 def _check_block(block, role, where):
     kind = block["type"]
     need(_ONLY_FROM.get(kind, role) == role, f"{where}: {kind} blocks are not permitted in {role} messages")
     if kind == "text":
-        need(block["text"].strip(), f"{where}: text content blocks must be non-empty")
         need("parsed_output" not in block, f"{where}.parsed_output: extra inputs are not permitted")
     elif kind == "tool_use":
         need(matches(r"[a-zA-Z0-9_-]+", block["id"]), f"{where}: invalid tool_use id {block['id']!r}")
@@ -109,8 +115,10 @@ def _check_block(block, role, where):
         need(content != [], f"{where}: tool_result content must be non-empty")
         need(content or not block.get("is_error"), f"{where}: an error result must be non-empty")
         need(not ("status" in block and "is_error" in block), f"{where}: status excludes is_error")
-        for index, inner in enumerate(() if isinstance(content, str) else content or ()):
-            _check_block(inner, role, f"{where}.content.{index}")
+        _check_blocks(content if isinstance(content, list) else (), role, where)
+    elif kind == "compaction":
+        need(role != "system", f"{where}: compaction blocks are not permitted in system messages")
+        need(block.get("content") != "", f"{where}: a summary must be non-empty")
     elif kind in _THINKING:
         need(block.get("signature") or block.get("data"), f"{where}: thinking needs its signature")
         need(not block.get("cache_control"), f"{where}: thinking takes no cache marker")
@@ -134,7 +142,7 @@ def _check_roles(turns, model):
     _, role, blocks = turns[-1]
     if role == "assistant":
         resumes = _is_server_tool(blocks[-1]) or blocks[-1]["type"] == "compaction"
-        need(resumes or _TAKES_PREFILL.search(model), "no prefill: the conversation must end with a user message")
+        need(resumes or TAKES_PREFILL.search(model), "no prefill: the conversation must end with a user message")
 
 
 def _check_pairing(turns):
@@ -163,6 +171,17 @@ def _check_compaction(request, messages):
         if block.get("signature"):
             need(at == 0 and len(found) == 1, "a signed compaction block must be first, and the only one")
             signatures.verify(block["signature"], "compaction", request, block["content"], ignore=("model",))
+
+
+def _check_open_thinking(request, turns):
+    """With a manual budget, the thinking behind the calls being answered must come back if it is still valid."""
+    if (request.json.get("thinking") or {}).get("type") != "enabled" or len(turns) < 2:
+        return
+    index, _, blocks = turns[-2]
+    ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
+    if ids and not any(block["type"] in _THINKING for block in blocks):
+        tag = _prefix(request, request.json["messages"][:index]).tag()
+        need(tag not in ids[0], f"messages.{index}: the thinking behind an open tool call must be kept")
 
 
 def _marker(block):
@@ -197,9 +216,8 @@ def _prefix(request, messages):
                 signature = block.get("signature") or block["data"]
                 prefix.add_thinking(block.get("thinking"), signature, f"messages.{index}", bound=bound)
                 continue
-            if block["type"] == "compaction":  # the server ignores all that precedes it
-                prefix.restart()
-                bound = bound and not block.get("signature")  # a signed summary vouches for the tail
+            if block["type"] == "compaction" and block.get("content"):  # the server ignores all that precedes it
+                prefix.restart(block.get("signature"))
             prefix.add(message["role"], _unmarked(block))
     return prefix
 
@@ -253,16 +271,17 @@ def response(request, reply, strict):
 
 
 def _said(request, reply, opening, strict):
-    thinking, content = reply.say.thinking, []
+    thinking, tag, content = reply.say.thinking, "", []
     if thinking is not None:
         signature = "unchecked"
         if strict:
             earlier = [*request.json["messages"], {"role": "assistant", "content": opening}]
-            signature = _prefix(request, earlier).sign(thinking)
+            prefix = _prefix(request, earlier)
+            signature, tag = prefix.sign(thinking), prefix.tag()
         content.append({"type": "thinking", "thinking": thinking, "signature": signature})
     if reply.text:
         content.append({"type": "text", "text": reply.text})
-    calls = reply.calls("toolu_")
+    calls = reply.calls(f"toolu_{tag}")
     return content + [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in calls]
 
 

@@ -53,6 +53,7 @@ def _check_item(request, item, where):
     kind = _kind(item)
     parts = [part for name in ("content", "output") if isinstance(item.get(name), list) for part in item[name]]
     for value in (item, *parts):
+        need(not (value.get("file_data") or "").startswith("data:audio/"), f"{where}: a file cannot be audio")
         need(_NOT_ECHOED.isdisjoint(value), f"{where}: not accepted as input: {sorted(_NOT_ECHOED & value.keys())}")
     if item.get("id") is not None and kind in _ID_PREFIXES:
         need(matches(_ID_PREFIXES[kind] + r"[\w-]{1,62}", item["id"]), f"{where}: invalid id for a {kind} item")
@@ -71,7 +72,7 @@ def _check_item(request, item, where):
         need(isinstance(item["output"], str | list), f"{where}: output should be a string or an array")
         need(all(part["type"] in _INPUT_PARTS for part in parts), f"{where}: an output takes only input parts")
     elif item.get("encrypted_content"):
-        ignore = ("model",) if kind == "compaction" else ()
+        ignore = ["model"] * (kind == "compaction") + ["content"] * (not item.get("id"))
         signatures.verify(item["encrypted_content"], where, request, item.get("id"), ignore=ignore)
 
 
@@ -80,13 +81,14 @@ def _check_reasoning(body, item, follower, where):
     need(isinstance(item.get("summary"), list), f"{where}.summary: field required")
     need(item.get("encrypted_content") or body.get("store") is not False, f"{where}: not found, since store is false")
     follows = follower and follower.get("role", "assistant") == "assistant" and _kind(follower) not in _OUTPUTS
-    if follows and item["id"].startswith("rs_tsr"):
-        follows = (follower.get("id") or "").endswith(item["id"][2:] + "_0")
+    if follows and (name := item.get("id")):  # the server then knows the follower, and looks for it by id
+        follows = follower.get("id") and (not name.startswith("rs_tsr") or follower["id"].endswith(name[2:] + "_0"))
     need(follows, f"{where}: reasoning was provided without its required following item")
 
 
 def _check_pairing(items, continues):
     waiting = []
+    searches = {item.get("call_id") for item in items if _kind(item) == "tool_search_call"}
     for index, item in enumerate(items):
         if _kind(item) in _CALLS:
             need(item["call_id"] not in waiting, f"input[{index}]: two open calls share the id {item['call_id']!r}")
@@ -94,7 +96,10 @@ def _check_pairing(items, continues):
         elif _kind(item) in _OUTPUTS and item["call_id"] in waiting:
             waiting.remove(item["call_id"])
         elif _kind(item) in _OUTPUTS:
-            need(continues, f"input[{index}]: no tool call found for the output {item['call_id']!r}")
+            need(
+                continues or item["call_id"] in searches,
+                f"input[{index}]: no tool call found for the output {item['call_id']!r}",
+            )
     need(not waiting, f"no tool output found for the calls {waiting}")
 
 

@@ -10,8 +10,9 @@ from .exchange import need
 _MARK = "tsig"
 _MARK_ENCODED_AGAIN = "dHNpZ"
 _TAIL = "+/+/"  # a signature is valid base64, and differs between the two alphabets as real ones do
-_BINDINGS = ("wire", "account", "model", "content", "prefix", "predecessor")
+_BINDINGS = ("wire", "account", "model", "content", "prefix", "predecessor", "summary")
 _WIDTH = 8
+_NOWHERE = (None, None, None)  # prefix, predecessor, summary
 
 
 def canonical(value, sort=True):
@@ -25,22 +26,26 @@ def digest(value):
     return hashlib.sha256(canonical(value)).hexdigest()[:_WIDTH]
 
 
-def _digests(request, content, prefix, predecessor):
-    return map(digest, (request.wire, [request.platform, request.account], request.model, content, prefix, predecessor))
+def _digests(request, content, position):
+    return map(digest, (request.wire, [request.platform, request.account], request.model, content, *position))
 
 
-def sign(request, content=None, prefix=None, predecessor=None):
-    return _MARK + "".join(_digests(request, content, prefix, predecessor)) + _TAIL
+def _held(signature, binding):
+    start = len(_MARK) + _BINDINGS.index(binding) * _WIDTH
+    return signature[start : start + _WIDTH]
 
 
-def verify(signature, where, request, content=None, prefix=None, predecessor=None, *, ignore=()):
+def sign(request, content=None, position=_NOWHERE):
+    return _MARK + "".join(_digests(request, content, position)) + _TAIL
+
+
+def verify(signature, where, request, content=None, position=_NOWHERE, *, ignore=()):
     need(not signature.startswith(_MARK_ENCODED_AGAIN), f"{where}: invalid signature: it was base64-encoded again")
     if not signature.startswith(_MARK):
         return
     need(len(signature) == len(_MARK + _TAIL) + _WIDTH * len(_BINDINGS), f"{where}: invalid signature: it was altered")
-    expected = _digests(request, content, prefix, predecessor)
-    for index, (binding, value) in enumerate(zip(_BINDINGS, expected, strict=True)):
-        holds = signature.startswith(value, len(_MARK) + index * _WIDTH)
+    for binding, expected in zip(_BINDINGS, _digests(request, content, position), strict=True):
+        holds = _held(signature, binding) == expected
         need(holds or binding in ignore, f"{where}: invalid signature: it is bound to another {binding}")
 
 
@@ -55,7 +60,9 @@ class Prefix:
         self._head = canonical([system, sorted(map(digest, tools))])
         self.restart()
 
-    def restart(self):
+    def restart(self, summary=None):
+        """`summary` is the signature of a compaction block, which vouches for thinking made before it."""
+        self._summary = summary
         self._hash = hashlib.sha256(self._head)
         self._predecessor = None
 
@@ -63,9 +70,18 @@ class Prefix:
         self._hash.update(canonical([role, block]))
 
     def add_thinking(self, text, signature, where, *, bound=True):
-        ignore = ("prefix", "predecessor") if not bound else () if self._predecessor else ("predecessor",)
-        verify(signature, where, self._request, text, self._hash.hexdigest(), self._predecessor, ignore=ignore)
+        ignore = () if self._predecessor else ("predecessor",)
+        if not bound or (self._summary and _held(signature, "summary") != digest(self._summary)):
+            ignore = ("prefix", "predecessor", "summary")
+        verify(signature, where, self._request, text, self._position(), ignore=ignore)
         self._predecessor = signature
 
     def sign(self, text):
-        return sign(self._request, text, self._hash.hexdigest(), self._predecessor)
+        return sign(self._request, text, self._position())
+
+    def tag(self):
+        """Goes in the ids of calls that follow thinking, to show later that the thinking could have been kept."""
+        return digest(self.sign(None))
+
+    def _position(self):
+        return self._hash.hexdigest(), self._predecessor, self._summary
