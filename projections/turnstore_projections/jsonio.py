@@ -48,7 +48,7 @@ def loads(data: bytes) -> Json:
     return from_json(data)
 
 
-def parse(text: bytes | str, name: str) -> Json:
+def parse(text: bytes | bytearray | str, name: str) -> Json:
     """Reads JSON from outside. Lone surrogates and NaN pass here, for `dumps` to repair or refuse by name."""
     try:
         return json.loads(text)

@@ -1,0 +1,152 @@
+"""The events of one write, gathered against the history that they follow. Nothing changes until they are stored."""
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from . import events as ev
+from .errors import InvalidInput
+from .events import Event, Said, Setup
+from .history import History, OpenCalls
+from .incoming import Incoming, built
+from .jsonio import Json
+from .views import Views
+from .wires import wire_named
+from .wires.neutral import Call
+
+UNKNOWN_OUTCOME = "This call was interrupted, and its outcome is unknown: it may or may not have taken effect."
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
+
+E = TypeVar("E", bound=Event)
+
+
+class Draft:
+    def __init__(self, history: History, views: Views, branch: str, time: int) -> None:
+        self.history, self.views, self.branch, self.time = history, views, branch, time
+        self.events: list[Event] = []
+        self.open = history.open
+        self._setups: dict[str, Setup] = {}
+        self._call_ids: set[str] = set()
+
+    @property
+    def next_point(self) -> int:
+        return self.history.point + len(self.events) + 1
+
+    def add(self, event_type: type[E], *fields: Any) -> E:
+        event: Any = event_type(self.next_point, self.branch, False, self.time, *fields)
+        self.events.append(event)
+        return event  # type: ignore[no-any-return]
+
+    def store(self, setup: Setup) -> Setup:
+        """The setup with its point, stored now unless this ancestry already has it."""
+        if point := self.history.profiles.get(setup.digest):
+            return self.history.setup(point)
+        if setup.digest not in self._setups:
+            self._setups[setup.digest] = self.add(Setup, *setup[4:])
+        return self._setups[setup.digest]
+
+    def stand(self, setup: Setup | None) -> Setup:
+        """Makes a setup the standing one, and returns the standing one."""
+        if setup is None:
+            return self.history.setup(self.history.standing)
+        setup = self.store(setup)
+        if setup.point != self.history.standing:
+            self.add(ev.Adopted, setup.point)
+        return setup
+
+    def say(
+        self,
+        message: Incoming,
+        setup: Setup,
+        turn: int = 0,
+        kind: ev.Kind = "message",
+        request: int = 0,
+        through: int = 0,
+    ) -> Said:
+        """Adds a message, if it may come next: results for the open calls, and anything else once there are none."""
+        facts = message.facts
+        answers = self._pair(message) if kind not in ("summary", "orphan") else None
+        signed = facts.reasoning and not message.foreign
+        calls = self._named(facts.calls) if facts.calls else None
+        origin = f"{setup.signer}/{setup.binding}" if signed else None
+        said = Said._make(
+            (
+                self.next_point, self.branch, False, message.time or self.time,
+                message.wire, facts.role, kind, message.traits, turn, request, through, calls, answers,
+                message.agent or setup.name, origin, facts.markers, message.usage, message.stop_reason,
+                message.cuts, message.attachment, message.data,
+            )
+        )  # fmt: skip
+        self.events.append(said)
+        still = OpenCalls.after(self.open, said)
+        self.open = still if still and still.waiting else None
+        return said
+
+    def answer(
+        self, call_id: str, content: Json, is_error: bool, setup: Setup, turn: int, kind: ev.Kind = "message"
+    ) -> Said:
+        """Adds a result, in the wire of its call."""
+        call = next((call for call in self.waiting() if call.id == call_id), None)
+        if call is None or self.open is None:
+            raise self._no_such_call(call_id)
+        wire = wire_named(self.open.wire)
+        result = built(wire, wire.result(call, content, is_error))
+        facts = result.facts._replace(results=((call.id, call.name),))
+        return self.say(result._replace(facts=facts, traits=result.traits | ev.BUILT), setup, turn, kind)
+
+    def close_calls(
+        self, setup: Setup, turn: int = 0, note: str = UNKNOWN_OUTCOME, results: Mapping[str, Json] | None = None
+    ) -> None:
+        for call_id, content in (results or {}).items():
+            self.answer(call_id, content, False, setup, turn)
+        for call in self.waiting():
+            self.close_call(call.id, setup, turn, note)
+
+    def close_call(self, call_id: str, setup: Setup, turn: int, note: str = UNKNOWN_OUTCOME) -> None:
+        self.answer(call_id, note, note is UNKNOWN_OUTCOME, setup, turn, "notice")
+
+    def waiting(self) -> list[Call]:
+        return [Call(*self.open.calls[index]) for index in self.open.waiting] if self.open else []
+
+    def match(self, message: Incoming) -> list[int] | None:
+        """The positions of the open calls that the message answers, or None if any of its results has no call."""
+        if self.open is None or self.open.wire != message.wire:
+            return None
+        waiting, answers = self.open.waiting[:], []
+        for call_id, name in message.facts.results:
+            field, wanted = (0, call_id) if call_id else (1, name)
+            index = next((index for index in waiting if self.open.calls[index][field] == wanted), None)
+            if index is None:
+                return None
+            waiting.remove(index)
+            answers.append(index)
+        return answers
+
+    def _pair(self, message: Incoming) -> list[int] | None:
+        answers = self.match(message) if message.facts.results else None
+        if message.facts.results and answers is None:
+            raise self._no_such_call(", ".join(call_id or name for call_id, name in message.facts.results))
+        if self.open and (not answers or (message.facts.mixed and len(answers) < len(self.open.waiting))):
+            raise InvalidInput(f"Tool calls are still open: {self._listed()}.", "Give each its result first.")
+        return answers
+
+    def _named(self, calls: tuple[Call, ...]) -> list[list[str]]:
+        """Gives each call an id, and an alias where other wires would refuse that id or have seen it before."""
+        named = []
+        for index, call in enumerate(calls):
+            reused = call.id in self._call_ids or f"\n{call.id}\n".encode() in self.history.call_ids
+            self._call_ids.add(call.id)
+            if reused or not _PORTABLE_ID.fullmatch(call.id):
+                fresh = "call_" + sha256(f"{self.next_point} {index} {call.id}".encode()).hexdigest()[:24]
+                call = call._replace(alias=fresh) if call.id else call._replace(id=fresh)
+            named.append(list(call if call.alias else call[:3] if call.kind else call[:2]))
+        return named
+
+    def _no_such_call(self, call_id: object) -> InvalidInput:
+        remedy = f"The open calls are: {self._listed()}." if self.open else "Each call takes one result, after it."
+        return InvalidInput(f"No tool call {call_id!r:.200} is open.", remedy)
+
+    def _listed(self) -> str:
+        return ", ".join(repr(call.id) for call in self.waiting())

@@ -1,0 +1,151 @@
+"""The rules for changing a branch outside a turn's own steps: appends, forks, compactions, rewinds and exclusions."""
+
+from collections.abc import Mapping, Sequence
+
+from . import events as ev
+from .draft import Draft
+from .errors import Conflict, InvalidInput, NotFound
+from .events import Said, Setup
+from .history import History
+from .incoming import Incoming, admit
+from .jsonio import Json, dumps
+from .names import check_name
+from .views import reasoning_readable
+from .wires import wire_named
+
+FIRST_POINT = 2  # a conversation starts with its creation and its first profile
+PARENT_HANDLES = "This call runs in the conversation that this one branched from. Its result is not available here."
+
+
+def append(draft: Draft, setup: Setup, messages: Sequence[Incoming], turn: int = 0, repair: bool = False) -> list[Said]:
+    """With `repair`, calls that go unanswered are closed, and results with no call are kept out of requests."""
+    added = []
+    for message in messages:
+        answers = draft.match(message) if repair and message.facts.results else None
+        if repair and message.facts.results and answers is None:
+            added.append(draft.say(message, setup, turn, "orphan"))
+            continue
+        if repair and draft.open and (not answers or message.facts.mixed):
+            calls = draft.open.calls
+            for index in [index for index in draft.open.waiting if index not in (answers or ())]:
+                draft.close_call(calls[index][0], setup, turn)
+        added.append(draft.say(message, setup, turn))
+    return added
+
+
+def set_state(draft: Draft, values: Mapping[str, Json]) -> None:
+    for name, value in values.items():
+        draft.add(ev.StateSet, check_name(name, "state's name"), b"" if value is None else dumps(value, name))
+
+
+def fork(
+    draft: Draft, profile: Setup | None, boundary: str | None, results: Mapping[str, Json] | None, metadata: bytes
+) -> None:
+    """The first events of a fork. The draft's history is the parent's at the fork point."""
+    history = draft.history
+    setup = history.active
+    if boundary is not None:
+        _check_continuable(history, setup)
+    draft.add(ev.Forked, draft.branch, history.branch, setup.point, profile is not None, metadata)
+    if profile is not None:
+        setup = draft.store(profile)
+        draft.add(ev.Adopted, setup.point)
+    draft.close_calls(setup, note=PARENT_HANDLES, results=results)
+    if boundary is not None:
+        draft.say(_user_text(setup, boundary, "boundary"), setup, kind="boundary")
+
+
+def _check_continuable(history: History, setup: Setup) -> None:
+    wire = wire_named(setup.wire)
+    for point in reversed(history.entries):
+        message = history.message(point)
+        if message.wire != setup.wire or not wire.awaits_reply(message.role):
+            break
+    else:
+        point = FIRST_POINT
+    if history.entries and point != history.entries[-1]:
+        raise InvalidInput(
+            f"On the {wire.name} wire only the model may speak after the message at point {history.entries[-1]}.",
+            f"The nearest point that a fork can continue from is {point}.",
+        )
+
+
+def check_reached(draft: Draft, point: int) -> None:
+    if point > draft.history.point:
+        raise no_such_point(draft.branch, point, draft.history.point)
+
+
+def no_such_point(branch: str, point: int, head: int) -> NotFound:
+    return NotFound(f"Branch {branch!r} has no point {point}.", f"Its head is point {head}.")
+
+
+def compact(draft: Draft, summary: str, through: int | None) -> Said:
+    history = draft.history
+    through = history.point if through is None else through
+    check_reached(draft, through)
+    for edit in history.edits:
+        if edit.cause != "compaction" and edit.touches <= through < edit.point:
+            raise Conflict(
+                f"What the summary covers was changed by the {edit.cause} at point {edit.point}.",
+                "Write the summary again, from the history as it is now.",
+            )
+    if through < history.compacted_through:
+        raise Conflict(
+            f"The history is already compacted through point {history.compacted_through}, past point {through}.",
+            "Drop this summary, or write one that runs through a later point.",
+        )
+    through = _before_split_calls(history, through)
+    start, stop = history.covered_by(through)
+    if start == stop:
+        raise InvalidInput(f"There is nothing to compact through point {through}.", "Name a later point.")
+    setup = history.active
+    _check_tool_loop(history, setup, stop)
+    return draft.say(_user_text(setup, summary, "summary"), setup, kind="summary", through=through)
+
+
+def _before_split_calls(history: History, through: int) -> int:
+    """Moves the end of a summary back ahead of a call, if it would part that call from a result."""
+    start, stop = history.covered_by(through)
+    entries = history.entries
+    if stop < len(entries) and history.message(entries[stop]).answers:
+        while not history.message(entries[stop]).calls:
+            stop -= 1
+        return entries[stop] - 1
+    if history.open and start < stop == len(entries):
+        return history.open.point - 1
+    return through
+
+
+def _check_tool_loop(history: History, setup: Setup, kept_from: int) -> None:
+    """A compaction voids the bound reasoning that it leaves behind, and a running tool loop needs its reasoning."""
+    for point in reversed(history.entries[kept_from:] if setup.binding else ()):
+        message = history.message(point)
+        if not (message.calls or message.answers):
+            return
+        if message.traits & ev.REASONING and reasoning_readable(message, history, setup):
+            raise Conflict(
+                f"The tool loop that is running depends on the signed reasoning at point {point}.",
+                "Compact through its latest result, or after the turn.",
+            )
+
+
+def rewind(draft: Draft, then: History) -> None:
+    """`then` is the history at the point to return to."""
+    draft.add(ev.Rewound, then.point)
+    draft.open = then.open
+    draft.close_calls(then.active)
+
+
+def exclude(draft: Draft, point: int) -> None:
+    history = draft.history
+    if history.open and point >= history.open.point and point in history.visible()[len(history.entries) - 1 :]:
+        raise InvalidInput(f"The message at point {point} has tool calls open.", "Answer them, then exclude it.")
+    if point not in history.entries or point in history.blanked:
+        raise NotFound(f"The model sees no message at point {point}.", "Take the point from messages().")
+    draft.add(ev.Excluded, point)
+
+
+def _user_text(setup: Setup, text: str, what: str) -> Incoming:
+    if not isinstance(text, str):
+        raise InvalidInput(f"The {what} is a {type(text).__name__}.", "Pass it as a str.")
+    return admit(wire_named(setup.wire), [text])[0]

@@ -1,0 +1,148 @@
+"""What callers pass, checked and serialised once, ready to become message events."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from . import events as ev
+from .errors import InvalidInput
+from .jsonio import Json, Object, dumps, loads, serialise
+from .message import items_in, to_microseconds
+from .names import check_count, check_optional_name
+from .views import results_opening
+from .wires.base import Facts, Items, Wire
+from .wires.neutral import Document, Image, Part, Role, Text, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Annotated:
+    """One message with what is known of it from elsewhere, for `append`.
+
+    `extra` is any JSON of the caller's, kept and erased with the message but never sent. `foreign` says that its
+    signed reasoning was not made under this branch's profile and history, and so must not be replayed.
+    """
+
+    message: Any
+    time: datetime | None = None
+    agent: str | None = None
+    usage: Usage | None = None
+    stop_reason: str | None = None
+    extra: Json = None
+    foreign: bool = False
+
+
+Input = str | Mapping[str, Any] | Image | Document | Annotated | Sequence[Any]
+
+
+class Incoming(NamedTuple):
+    wire: str
+    data: bytes
+    facts: Facts
+    traits: int
+    time: int | None = None
+    agent: str | None = None
+    foreign: bool = False
+    usage: list[int] | None = None
+    stop_reason: str | None = None
+    cuts: list[list[int]] | None = None
+    attachment: bytes = b""
+
+
+def admit(wire: Wire, inputs: Sequence[Input]) -> list[Incoming]:
+    """Each str is a user message, but text beside an Image or Document shares a message with it."""
+    if len(inputs) == 1 and isinstance(inputs[0], str):
+        return [written(wire, "user", _parts(inputs))]
+    admitted: list[Incoming] = []
+    for form, group in groupby(_flattened(inputs), _form):
+        run = list(group)
+        if form == "annotated":
+            admitted += [_annotated(wire, note) for note in run]
+        elif form == "wire":
+            admitted += _in_wire_form(wire, run)
+        elif all(isinstance(part, str) for part in run):
+            admitted += [written(wire, "user", _parts([text])) for text in run]
+        else:
+            admitted.append(written(wire, "user", _parts(run)))
+    return admitted
+
+
+def written(wire: Wire, role: Role, parts: Sequence[Part]) -> Incoming:
+    items, omitted = wire.write(role, parts)
+    if omitted:
+        raise InvalidInput(f"The {wire.name} wire cannot carry this input: {', '.join(omitted)}.", "Convert it first.")
+    return built(wire, items)
+
+
+def built(wire: Wire, items: Items) -> Incoming:
+    """A message that a wire made, from a response or from the caller's values."""
+    if not items:
+        return Incoming(wire.name, b"", Facts("assistant"), 0)
+    data, repaired = serialise(items[0] if len(items) == 1 else items, "message")
+    data = data if len(items) == 1 else data[1:-1]
+    return incoming(wire, items_in(data), data, repaired)
+
+
+def incoming(wire: Wire, items: Items, data: bytes, repaired: bool = False) -> Incoming:
+    """A message whose items are already serialised as `data`."""
+    facts = wire.inspect(items)
+    loose = facts.results and wire.blocks_key and not (len(items[0]) == 2 and data.startswith(results_opening(wire)))
+    traits = (
+        (ev.REASONING if facts.reasoning else 0)
+        | (ev.FLAWED if facts.flawed else 0)
+        | (ev.MIXED if facts.mixed else 0)
+        | (ev.LOOSE if loose else 0)
+        | (ev.REPAIRED if repaired else 0)
+    )
+    return Incoming(wire.name, data, facts, traits)
+
+
+def _flattened(inputs: Iterable[Any]) -> Iterator[Any]:
+    for value in inputs:
+        yield from value if isinstance(value, list | tuple) else [value]
+
+
+def _form(value: object) -> str:
+    if isinstance(value, Annotated):
+        return "annotated"
+    if isinstance(value, str | Image | Document):
+        return "neutral"
+    if isinstance(value, Mapping) or hasattr(value, "model_dump"):
+        return "wire"
+    raise InvalidInput(
+        f"A {type(value).__name__} is not a message.",
+        "Pass a str, an Image, a Document, or a dict in the profile's wire form.",
+    )
+
+
+def _parts(values: Sequence[Any]) -> list[Part]:
+    if all(isinstance(value, str) and (not value or value.isspace()) for value in values):
+        raise InvalidInput("The text is blank, which providers refuse.", "Pass some text, or no input at all.")
+    return [Text(value) if isinstance(value, str) else value for value in values]
+
+
+def _in_wire_form(wire: Wire, values: Sequence[Any]) -> Iterator[Incoming]:
+    serialised = [serialise(value, "message") for value in values]
+    items: list[Object] = [loads(data) for data, _ in serialised]
+    start = 0
+    for group in wire.group(items):
+        own = serialised[start : start + len(group)]
+        start += len(group)
+        yield incoming(wire, group, b",".join(data for data, _ in own), any(repaired for _, repaired in own))
+
+
+def _annotated(wire: Wire, note: Annotated) -> Incoming:
+    messages = admit(wire, [note.message])
+    if len(messages) != 1:
+        raise InvalidInput(f"Annotated holds {len(messages)} messages.", "Wrap each message on its own.")
+    if not isinstance(note.time, datetime | None) or not isinstance(note.usage, Usage | None):
+        raise InvalidInput("Annotated takes its time as a datetime, and its usage as a Usage.", "Convert them first.")
+    return messages[0]._replace(
+        time=to_microseconds(note.time) if note.time else None,
+        agent=check_optional_name(note.agent, "agent"),
+        foreign=note.foreign,
+        usage=[check_count(count, "token count") for count in note.usage] if note.usage else None,
+        stop_reason=check_optional_name(note.stop_reason, "stop reason"),
+        attachment=b"" if note.extra is None else dumps(note.extra, "extra"),
+    )

@@ -1,0 +1,107 @@
+"""A history and its views as one blob, so that a cold load need not fold every event. Derived, and safe to lose.
+
+It holds messages by point alone, and their bytes only within the views.
+"""
+
+from dataclasses import fields
+from hashlib import sha256
+
+import orjson
+
+from . import chain
+from .errors import CorruptLog
+from .events import Event, Item
+from .history import Edit, History, OpenCalls, Sent, TurnState
+from .jsonio import Object
+from .recipes import Omission
+from .views import Lane, View, Views
+
+_LAYOUT = b"1"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_HEADER = chain.HASH_SIZE + 8
+_VIEWS_SAVED = 2
+_VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
+
+
+def pack(history: History, views: Views, link: bytes) -> bytes:
+    """`link` is the hash of the event at the history's point."""
+    saved = [view for view in views if view.revision == history.revision and not view.unstored][-_VIEWS_SAVED:]
+    digests = [view.digest(len(view.buffer)) for view in saved]
+    lists = list({id(sent.items): sent.items for sent in history.sent.values()}.values())
+    position = {id(items): index for index, items in enumerate(lists)}
+    in_use = {history.standing, history.inherited, history.turn.profile if history.turn else 0} - {0}
+    in_use |= {point for point in history.entries[-1:] if not history.stored[point].erased}  # a new turn reads it
+    events = {point: chain.encode(history.stored[point], b"", bytes(chain.SALT_SIZE)) for point in sorted(in_use)}
+    state = {field.name: getattr(history, field.name) for field in fields(History) if field.name != "stored"}
+    state["call_ids"] = history.call_ids.decode()
+    state["sent"] = {key: sent._replace(items=position[id(sent.items)]) for key, sent in history.sent.items()}  # type: ignore[arg-type]
+    index = {
+        "link": link.hex(),
+        "history": state,
+        "lists": lists,
+        "events": [[point, history.stored[point].branch, topic, len(row)] for point, (topic, row) in events.items()],
+        "views": [_describe(view) for view in saved],
+    }
+    front = orjson.dumps(index, default=list)
+    rows = b"".join(row for _, row in events.values())
+    checksum = _checksum(front, digests)
+    return b"".join([checksum, len(front).to_bytes(8), front, rows, *(view.buffer for view in saved)])
+
+
+def unpack(blob: bytes) -> tuple[History, Views, bytes] | None:
+    """None for a snapshot that is damaged or of another layout."""
+    try:
+        return _unpack(blob)
+    except (ValueError, LookupError, TypeError, AttributeError, CorruptLog):
+        return None
+
+
+def _unpack(blob: bytes) -> tuple[History, Views, bytes]:
+    done = _HEADER + int.from_bytes(blob[chain.HASH_SIZE : _HEADER])
+    front = blob[_HEADER:done]
+    index = orjson.loads(front)
+    stored: dict[int, Event] = {}
+    for point, branch, topic, size in index["events"]:
+        stored[point] = chain.decode(point, branch, topic, blob[done : done + size], b"")
+        done += size
+    views, digests = Views(), []
+    for described in index["views"]:
+        views.append(view := _view(described, bytearray(memoryview(blob)[done : done + described["size"]])))
+        digests.append(view.digest(len(view.buffer)))
+        view.digests = dict(described["digests"])
+        done += described["size"]
+    if _checksum(front, digests) != blob[: chain.HASH_SIZE] or done != len(blob):
+        raise ValueError("the checksum does not match")
+    return _history(index["history"], index["lists"], stored), views, bytes.fromhex(index["link"])
+
+
+def _checksum(front: bytes, digests: list[str]) -> bytes:
+    """Covers each buffer through its digest, which the next request needs anyway."""
+    return sha256(_LAYOUT + front + "".join(digests).encode()).digest()
+
+
+def _describe(view: View) -> Object:
+    described = {name: getattr(view, name) for name in (*_VIEW_FIELDS, "lane", "items", "omitted")}
+    return {**described, "digests": list(view.digests.items()), "size": len(view.buffer)}
+
+
+def _view(described: Object, buffer: bytearray) -> View:
+    return View(
+        Lane(*described["lane"]),
+        items=described["items"],
+        omitted=tuple(Omission(*omission) for omission in described["omitted"]),
+        buffer=buffer,
+        **{name: described[name] for name in _VIEW_FIELDS},
+    )
+
+
+def _history(state: Object, lists: list[list[Item]], stored: dict[int, Event]) -> History:
+    state.update(
+        turn=state["turn"] and TurnState(**state["turn"]),
+        open=state["open"] and OpenCalls(*state["open"]),
+        call_ids=bytearray(state["call_ids"], "utf-8"),
+        blanked=set(state["blanked"]),
+        voided=set(state["voided"]),
+        edits=[Edit(*edit) for edit in state["edits"]],
+        sent={key: Sent(sent[0], lists[sent[1]], *sent[2:]) for key, sent in state["sent"].items()},
+    )
+    return History(stored, **state)

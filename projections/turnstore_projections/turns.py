@@ -1,0 +1,119 @@
+"""The rules of a turn: who holds the branch, and what each step may write."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from . import events as ev
+from .draft import Draft
+from .errors import BranchBusy, Conflict, Interrupted, InvalidInput
+from .events import Said, Setup
+from .history import History, TurnState
+from .incoming import Incoming, written
+from .message import parts_of, text_of
+from .wires import wire_named
+from .wires.neutral import Text
+
+CARRY_ON = "Your reply was cut off. Continue from where it stopped."
+
+
+def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) -> None:
+    """Ends the turn that holds the branch, if asked to or if its hold is the `dead` one. Else the branch is busy."""
+    turn = draft.history.turn
+    if turn is None or not turn.holds_branch:
+        return
+    if not interrupt and turn.status == "suspended":
+        raise BranchBusy(f"Branch {draft.branch!r} has a suspended turn.", "Call resume() or interrupt() on it.")
+    if not interrupt and turn.hold != dead:
+        raise BranchBusy(
+            f"Another turn is running on branch {draft.branch!r}.",
+            "Try again when it ends, take over with interrupt=True, or fork.",
+        )
+    leave(draft, turn, "interrupted" if interrupt else "abandoned")
+
+
+def start(
+    draft: Draft, hold: str, setup: Setup, inputs: Sequence[Incoming], key: str | None, actor: str | None
+) -> ev.TurnStarted:
+    if inputs and not inputs[0].facts.results:
+        draft.close_calls(setup)
+    started = draft.add(ev.TurnStarted, hold, setup.point, key, actor, len(inputs))
+    for message in inputs:
+        draft.say(message, setup, started.point)
+    return started
+
+
+def resume(draft: Draft, hold: str, actor: str | None) -> TurnState:
+    turn = draft.history.turn
+    if turn is None or turn.status != "suspended":
+        raise Conflict(f"Branch {draft.branch!r} has no suspended turn.", "Another caller may have resumed it already.")
+    draft.add(ev.TurnResumed, hold, actor)
+    return turn
+
+
+def unfinished(history: History, started: int) -> TurnState:
+    """The turn that began at this point, if nothing has followed it."""
+    turn = history.turn
+    last = history.message(history.entries[-1]) if history.entries else None
+    overtaken = last and last.point > started and last.turn != started and not last.through
+    if turn is None or turn.id != started or overtaken:
+        raise Conflict("The turn with this key was never finished, and the branch has moved on.", "Use a new key.")
+    return turn
+
+
+def carry_on(draft: Draft, setup: Setup, turn: int) -> None:
+    """Follows a partial reply with a notice, since providers refuse a history that ends with the model's words."""
+    entries = draft.history.entries
+    if entries and draft.history.message(entries[-1]).kind == "partial":
+        draft.say(written(wire_named(setup.wire), "user", [Text(CARRY_ON)]), setup, turn, "notice")
+
+
+def is_held(history: History, hold: str) -> bool:
+    return history.turn is not None and history.turn.hold == hold and history.turn.status == "open"
+
+
+def held(draft: Draft, hold: str) -> TurnState:
+    if draft.history.turn is None or not is_held(draft.history, hold):
+        raise Interrupted(f"This turn no longer holds branch {draft.branch!r}.", "Start a new turn to carry on.")
+    return draft.history.turn
+
+
+def check_answerable(history: History, turn: TurnState) -> None:
+    """The model speaks after itself only to finish a paused reply, or one that this turn's caller began."""
+    last = history.message(history.entries[-1]) if history.entries else None
+    if last is None or last.role != "assistant" or last.calls:
+        return
+    paused = last.request and last.kind == "message" and not last.traits & ev.FINAL
+    if not paused and (last.request or last.turn != turn.id):
+        raise InvalidInput(
+            "The history ends with the model's reply, so there is nothing to answer.",
+            "Give the turn an input, or regenerate with fork(at=question.point).turn().",
+        )
+
+
+def leave(draft: Draft, turn: TurnState, status: Literal["closed", "failed", "interrupted", "abandoned"]) -> None:
+    if draft.open:
+        draft.close_calls(draft.history.setup(turn.profile), turn.id)
+    draft.add(ev.TurnLeft, status)
+
+
+def record(draft: Draft, turn: TurnState, request: int, setup: Setup, reply: Incoming) -> Said:
+    if turn.request != request:
+        raise InvalidInput("No request is waiting for this response.", "Call request() before each record().")
+    return draft.say(reply, setup, turn.id, request=request)
+
+
+def record_unfinished(
+    draft: Draft, request: int, setup: Setup, reply: Incoming, raw: bytes, outcome: Literal["cut", "late"]
+) -> Said:
+    """Logs a cut or late response. Its text enters the history only if nothing has come after the request.
+
+    Where it does not, the message returned is not stored, and has the point of the log entry.
+    """
+    logged = draft.add(ev.Unanswered, request, outcome, None, reply.usage, raw)
+    turn = draft.history.turn
+    unstored = Said(*logged[:4], reply.wire, "assistant", "partial", 0, 0, request, 0, None, None, setup.name)
+    text = text_of(parts_of(unstored._replace(data=reply.data)))
+    if not text.strip() or turn is None or turn.request != request:
+        return unstored
+    partial = written(wire_named(reply.wire), "assistant", [Text(text)])._replace(usage=reply.usage)
+    return draft.say(partial, setup, turn.id, "partial", request)
