@@ -1,0 +1,66 @@
+"""The public names, which `turnstore` loads on first use."""
+
+from turnstore_projections.compare import Comparison, compare
+
+from turnstore_projections.errors import (
+    BranchBusy,
+    Conflict,
+    CorruptLog,
+    Erased,
+    Interrupted,
+    InvalidInput,
+    MissingExtra,
+    NotFound,
+    PrefixBroken,
+    StoreUnavailable,
+    TurnstoreError,
+)
+from turnstore_projections.incoming import Annotated
+from turnstore_projections.message import Event, Message
+from turnstore_projections.profile import Profile
+from turnstore_projections.recipes import Omission, Payload
+from turnstore_projections.wires import WIRES
+from turnstore_projections.wires.neutral import Document, Image, Tool, ToolCall, ToolResult, Usage
+
+from .branch import Branch
+from .pages import Page
+from .requests import Request
+from .store import Store, open
+from .tree import Node
+from .turn import Turn
+
+__all__ = [
+    "WIRES",
+    "Annotated",
+    "Branch",
+    "BranchBusy",
+    "Comparison",
+    "Conflict",
+    "CorruptLog",
+    "Document",
+    "Erased",
+    "Event",
+    "Image",
+    "Interrupted",
+    "InvalidInput",
+    "Message",
+    "MissingExtra",
+    "Node",
+    "NotFound",
+    "Omission",
+    "Page",
+    "Payload",
+    "PrefixBroken",
+    "Profile",
+    "Request",
+    "Store",
+    "StoreUnavailable",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "Turn",
+    "TurnstoreError",
+    "Usage",
+    "compare",
+    "open",
+]

@@ -1,0 +1,1 @@
+"""Sending through the official SDKs, and recording other programs' traffic."""

@@ -1,0 +1,80 @@
+"""Taking a branch: for a new turn, a repeated key or a suspended turn; and appending under a key."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from turnstore_projections import events as ev
+from turnstore_projections import turns
+from turnstore_projections.draft import Draft
+from turnstore_projections.errors import Conflict
+from turnstore_projections.history import History, TurnState
+from turnstore_projections.incoming import Input, admit
+from turnstore_projections.wires import wire_named
+
+from .reader import Reader
+from .turn import Entered
+
+
+def earlier_use(
+    reader: Reader, point: int, expected: type[ev.TurnStarted | ev.Keyed], inputs: Sequence[Input]
+) -> tuple[ev.Event, list[ev.Said]]:
+    """The event that first used a key, and its messages, if this call repeats it.
+
+    No digest of the content is kept to compare with, since one could confirm a guess after erasure.
+    """
+    events = reader.scan(point, reader.tip.head)
+    first = next(events)
+    if isinstance(first, expected):
+        said = (event for event in events if isinstance(event, ev.Said) and event.kind != "notice")
+        stored = list(islice(said, first.inputs))
+        given = admit(wire_named(stored[0].wire), inputs) if stored else inputs
+        same = len(given) == len(stored) and all(
+            old.erased or old.data == getattr(new, "data", None) for old, new in zip(stored, given, strict=True)
+        )
+        if same or (not inputs and expected is ev.TurnStarted):
+            return first, stored
+    raise Conflict(f"This key was used at point {point}, with other content.", "Use a new key for new content.")
+
+
+def taken_up(draft: Draft, turn: TurnState) -> Entered:
+    """An existing turn, which the draft's last event takes up again."""
+    return as_it_stands(draft.history, turn, draft.events[-1].point)._replace(request=None)
+
+
+def as_it_stands(history: History, turn: TurnState, held_at: int) -> Entered:
+    reply = None
+    for point in reversed(history.entries):
+        message = history.message(point)
+        if point < turn.id or (message.request and message.turn == turn.id):
+            reply = message if point > turn.id and (turn.reply or not message.traits & ev.FINAL) else None
+            break
+    request = (turn.request, history.setup(turn.sent_under)) if turn.request else None
+    return Entered(turn.id, history.setup(turn.profile), held_at, reply, request)
+
+
+def repeat(
+    draft: Draft,
+    reader: Reader,
+    key: str,
+    inputs: Sequence[Input],
+    hold: str,
+    actor: str | None,
+    *,
+    interrupt: bool,
+    dead: str | None,
+) -> Entered:
+    """A finished turn gives its reply; an unfinished one is taken up again."""
+    history = draft.history
+    point, reply = history.keys[key]
+    started, _ = earlier_use(reader, point, ev.TurnStarted, inputs)
+    assert isinstance(started, ev.TurnStarted)
+    if reply:
+        said = reader.event(reply)
+        assert isinstance(said, ev.Said)
+        return Entered(point, history.setup(started.profile), 0, said)
+    if history.turn and history.turn.id == point and history.turn.status == "suspended":
+        return taken_up(draft, turns.resume(draft, hold, actor))
+    turn = turns.unfinished(history, point)
+    turns.make_way(draft, interrupt=interrupt, dead=dead)
+    draft.add(ev.TurnResumed, hold, actor)
+    return taken_up(draft, turn)

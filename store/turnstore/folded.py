@@ -1,0 +1,115 @@
+"""A branch's folded state in memory, and how it is loaded: from a cached one, a snapshot, or the first event."""
+
+from dataclasses import dataclass, field
+
+from turnstore_projections import chain, snapshots
+from turnstore_projections import events as ev
+from turnstore_projections.events import Event
+from turnstore_projections.history import History, surviving
+from turnstore_projections.views import Views
+
+from .reader import Reader
+
+_BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
+_BYTES_AN_ENTRY = 120
+_BYTES_A_BRANCH = 6000
+
+SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
+_LEAST_LAG = 128
+_BYTES_A_LAG = 3000  # so that writing snapshots costs each event about the same, however long the branch
+
+
+class Fetching(dict[int, Event]):
+    """The events that a history refers to. Those behind a snapshot are fetched when first needed."""
+
+    def __init__(self, reader: Reader, through: int) -> None:
+        self.reader, self.through = reader, through
+        self.window = 1
+        self.size = 0
+
+    def __missing__(self, point: int) -> Event:
+        run = self.reader.read(point, max(point, min(self.through, point + self.window - 1)))
+        self.window = min(4 * self.window, 4096)
+        self.size += run.size + _BYTES_AN_EVENT * len(run.events)
+        self.update((e.point, e) for e in run.events if isinstance(e, ev.Said | ev.Rendered | ev.Setup | ev.StateSet))
+        return run.events[0]
+
+    def __copy__(self) -> "Fetching":
+        twin = Fetching(self.reader, self.through)
+        twin.update(self)
+        twin.size = self.size
+        return twin
+
+
+@dataclass(slots=True)
+class Folded:
+    epoch: int
+    history: History = field(default_factory=History)
+    views: Views = field(default_factory=Views)
+    hash: bytes = chain.GENESIS
+    size: int = _BYTES_A_BRANCH  # all but the views
+    lag: int = 0  # events folded since the snapshot that a cold load would start from
+
+    def take_in(self, events: list[Event], link: bytes, size: int) -> None:
+        revision = self.history.revision
+        self.history.fold(events)
+        self.hash = link
+        self.size += size + _BYTES_AN_EVENT * len(events)
+        self.lag += len(events) if self.history.revision == revision else self.history.point
+
+    def copy(self) -> "Folded":
+        views = Views(view.copy() for view in self.views)
+        return Folded(self.epoch, self.history.copy(), views, self.hash, self.size, self.lag)
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of memory it holds."""
+        weight = self.size + getattr(self.history.stored, "size", 0)
+        for view in self.views:
+            weight += len(view.buffer) * (2 if view.unstored else 1)
+        return weight
+
+    def snapshot_due(self, sooner: int = 1) -> bool:
+        lag = self.lag * sooner
+        if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
+            return False
+        return not self.views or lag * _BYTES_A_LAG >= len(self.views[-1].buffer)
+
+    def snapshot(self) -> bytes:
+        self.views.current(self.history, self.history.active)
+        return snapshots.pack(self.history, self.views, self.hash)
+
+
+def load(reader: Reader, at: int, start: Folded | None = None) -> Folded:
+    """The state at a point. `start` is an earlier state to build on if it proves sound; it is used up either way."""
+    floor = at
+    if start is None or start.epoch != reader.tip.epoch or start.history.point > at:
+        start = _from_snapshot(reader, at)
+    while True:
+        base = start.history.point
+        if base == at == reader.tip.head and start.hash == reader.tip.hash:
+            return start
+        run = reader.read(base + 1, at)
+        events, rewound_to = surviving(run.events)
+        if run.previous != start.hash:  # the database was restored, or lost what it had not flushed
+            start = Folded(reader.tip.epoch)
+        elif rewound_to is not None and rewound_to < base:
+            floor = min(floor, rewound_to)
+            start = _from_snapshot(reader, floor)
+        else:
+            start.take_in(events, run.hash, run.size)
+            start.lag += len(run.events) - len(events)
+            return start
+
+
+def _from_snapshot(reader: Reader, through: int) -> Folded:
+    blob = reader.log.snapshot(reader.ref, through, reader.tip.epoch) if through >= SNAPSHOT_FROM else None
+    unpacked = snapshots.unpack(blob) if isinstance(blob, bytes) else None
+    if unpacked is None or unpacked[0].point > through:
+        return Folded(reader.tip.epoch)
+    history, views, link = unpacked
+    fetching = Fetching(reader, history.point)
+    fetching.update(history.stored)
+    history.stored = fetching
+    size = _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(history.entries) + len(history.active.head)
+    return Folded(reader.tip.epoch, history, views, link, size)

@@ -1,0 +1,15 @@
+"""The event log on SQLite and PostgreSQL. All SQL lives in this package."""
+
+from ..extras import require
+from .database import Database
+
+
+def connect(url: str, *, create: bool, schema: str | None, timeout: float) -> Database:
+    if url.lower().startswith(("postgresql://", "postgres://")):
+        require("psycopg_pool", "postgres")
+        from .postgres import PostgresDatabase
+
+        return PostgresDatabase(url, create=create, schema=schema, timeout=timeout)
+    from .sqlite import SQLiteDatabase
+
+    return SQLiteDatabase(url, create=create, timeout=timeout)

@@ -1,0 +1,198 @@
+"""The statements that find, extend and read branches."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from eventsourcing.persistence import IntegrityError, StoredEvent
+
+from .database import Database, Guard, Params, Row, stream_id
+
+SNAPSHOTS_KEPT = 8  # a conversation
+
+
+class Ref(NamedTuple):
+    """What never changes about a branch. `conversation` and `stream` are its keys in this database alone."""
+
+    tenant: str
+    id: str
+    root: str  # the conversation's id
+    conversation: int
+    stream: int
+    parent: int | None  # a stream
+    forked_at: int  # 0 on a root
+    uuid: UUID
+
+    @classmethod
+    def of(
+        cls, tenant: str, id: str, root: str, conversation: int, stream: int, parent: int | None, forked_at: int
+    ) -> "Ref":
+        return cls(tenant, id, root, conversation, stream, parent, forked_at, stream_id(conversation, stream))
+
+    @classmethod
+    def new_root(cls, tenant: str, id: str) -> "Ref":
+        return cls.of(tenant, id, id, secrets.randbits(63), 0, None, 0)
+
+    def new_fork(self, id: str, at: int) -> "Ref":
+        return self.of(self.tenant, id, self.root, self.conversation, secrets.randbits(62) + 1, self.stream, at)
+
+    @property
+    def key(self) -> Params:
+        return {"conversation": self.conversation, "stream": self.stream}
+
+
+class Tip(NamedTuple):
+    """Where a branch stands. Each erasure in the conversation raises the epoch of all its branches."""
+
+    head: int
+    hash: bytes
+    epoch: int
+    status: Literal["live", "deleted", "erased"]
+
+
+SELECT_BRANCHES = """SELECT b.tenant, b.id, root.id, b.conversation, b.stream, b.parent, b.forked_at,
+        b.head, b.hash, b.epoch, b.status
+    FROM {branches} b LEFT JOIN {branches} root ON root.conversation = b.conversation AND root.stream = 0"""
+
+_THIS_BRANCH = "conversation = :conversation AND stream = :stream"
+
+_ADVANCE = f"""UPDATE {{branches}} SET head = :head, hash = :hash {{mark_stale}} %s
+    WHERE {_THIS_BRANCH} AND hash = :previous AND epoch = :epoch"""
+_ADVANCE_BY = {True: _ADVANCE % ", beat = {now}", False: _ADVANCE % ""}
+
+_INSERT_BRANCH = """INSERT INTO {branches}
+        (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
+    SELECT :conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, 'live'"""
+
+# Locking the parent's row makes an erasure wait for this fork, or this fork see the erasure's epoch.
+_INSERT_FORK = f"""{_INSERT_BRANCH} FROM {{branches}}
+    WHERE conversation = :conversation AND stream = :parent AND epoch = :epoch AND EXISTS (
+        SELECT 1 FROM {{events}} WHERE conversation = :conversation AND stream = :parent AND point = :forked_at
+        AND substr(state, 1, 32) = :previous) {{for_share}}"""
+
+# The streams that hold a branch's points up to :through, each with the last point that it gives.
+_LINEAGE = """WITH RECURSIVE line (id, stream, parent, forked_at, last) AS (
+        SELECT id, stream, parent, forked_at, CAST(:through AS BIGINT) FROM {branches}
+        WHERE conversation = :conversation AND stream = :stream
+        UNION ALL
+        SELECT b.id, b.stream, b.parent, b.forked_at,
+            CASE WHEN line.last < line.forked_at THEN line.last ELSE line.forked_at END
+        FROM line JOIN {branches} b ON b.conversation = :conversation AND b.stream = line.parent
+        WHERE b.forked_at < line.forked_at AND %s)"""
+
+_ANCESTRY = f"""{_LINEAGE % "line.forked_at >= :first"}
+    SELECT e.point, line.id, e.topic, e.state FROM line CROSS JOIN {{events}} e
+    WHERE e.conversation = :conversation AND e.stream = line.stream AND e.point >= :first AND e.point <= line.last"""
+
+_USABLE = "s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"
+_NEAREST_SNAPSHOT = f"""{_LINEAGE % f"NOT EXISTS (SELECT 1 FROM {{snapshots}} s WHERE {_USABLE})"}
+    SELECT s.data FROM line CROSS JOIN {{snapshots}} s WHERE {_USABLE}"""
+
+_SPARSE = """SELECT e.point, b.id, e.topic, e.state, substr(p.state, 1, 32) FROM {events} e
+    JOIN {branches} b ON b.conversation = e.conversation AND b.stream = e.stream
+    LEFT JOIN {events} p ON p.conversation = e.conversation AND p.stream = e.stream AND p.point = e.point - 1
+    WHERE e.conversation = :conversation AND e.topic = '%s'"""
+
+
+def branch_in(row: Row) -> tuple[Ref, Tip]:
+    """Reads a row of SELECT_BRANCHES."""
+    return Ref.of(*row[:7]), Tip(*row[7:])
+
+
+class Log:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def find(self, tenant: str, id: str) -> tuple[Ref, Tip] | None:
+        rows = self.database.query(
+            f"{SELECT_BRANCHES} WHERE b.tenant = :tenant AND b.id = :id", {"tenant": tenant, "id": id}
+        )
+        return branch_in(rows[0]) if rows else None
+
+    def family(self, ref: Ref) -> list[tuple[Ref, Tip]]:
+        """Every branch of the conversation, parents first."""
+        sql = f"{SELECT_BRANCHES} WHERE b.conversation = :conversation ORDER BY b.forked_at, b.id"
+        return [branch_in(row) for row in self.database.query(sql, ref.key)]
+
+    def tip(self, ref: Ref) -> Tip | None:
+        rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
+        return Tip(*rows[0]) if rows else None
+
+    def append(
+        self, ref: Ref, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
+    ) -> bool:
+        """Stores the events if the branch still ends with `previous` in this epoch. A holder's renew its lease."""
+        last = events[-1]
+        params = {
+            "conversation": ref.conversation,
+            "stream": ref.stream,
+            "head": last.originator_version,
+            "hash": last.state[:32],
+            "previous": previous,
+            "epoch": epoch,
+        }
+        return self._insert(events, Guard(_ADVANCE_BY[holder], params), durable)
+
+    def start(self, ref: Ref, events: Sequence[StoredEvent], previous: bytes, epoch: int) -> bool:
+        """Stores a new branch if its id is free and, for a fork, its parent's point is still there in this epoch."""
+        last = events[-1]
+        params = {**ref.key, "tenant": ref.tenant, "id": ref.id, "parent": ref.parent, "forked_at": ref.forked_at}
+        params.update(head=last.originator_version, hash=last.state[:32], epoch=epoch, previous=previous)
+        return self._insert(events, Guard(_INSERT_BRANCH if ref.parent is None else _INSERT_FORK, params), True)
+
+    def _insert(self, events: Sequence[StoredEvent], guard: Guard, durable: bool) -> bool:
+        try:
+            self.database.insert_events(events, guard=guard, durable=durable)
+        except IntegrityError:
+            return False
+        return True
+
+    def rows(self, ref: Ref, first: int, through: int) -> list[Row]:
+        """Point, branch id, topic and state of each row in the range, inherited ones too, in order, in one query."""
+        if first > ref.forked_at:
+            own = self.database.select_events(ref.uuid, gt=first - 1, lte=through)
+            return [(event.originator_version, ref.id, event.topic, event.state) for event in own]
+        rows = self.database.query(_ANCESTRY, {**ref.key, "first": first, "through": through})
+        rows.sort(key=lambda row: row[0])
+        return rows
+
+    def lineage(self, ref: Ref, through: int) -> dict[str, int]:
+        """The last point that each ancestor, and the branch itself, gives to the branch's history."""
+        sql = f"{_LINEAGE % 'TRUE'} SELECT id, last FROM line"
+        return {row[0]: row[1] for row in self.database.query(sql, {**ref.key, "through": through})}
+
+    def sparse(self, ref: Ref, topic: Literal["rewind", "outcome", "erasure"]) -> list[Row]:
+        """The whole conversation's rows of one rare topic, as `rows` gives them, each with the hash before it."""
+        return self.database.query(_SPARSE % topic, ref.key)
+
+    def silence(self, ref: Ref) -> float:
+        """Seconds since the turn's holder last showed life. A clock that was set back counts as time gone by."""
+        rows = self.database.query(f"SELECT abs({{now}} - beat) FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
+        return float(rows[0][0]) if rows else 0
+
+    def beat(self, ref: Ref) -> None:
+        with self.database.transaction(durable=False) as transaction:
+            transaction.execute(f"UPDATE {{branches}} SET beat = {{now}} WHERE {_THIS_BRANCH}", ref.key)
+
+    def snapshot(self, ref: Ref, through: int, epoch: int) -> bytes | None:
+        rows = self.database.query(_NEAREST_SNAPSHOT, {**ref.key, "through": through, "epoch": epoch})
+        return rows[0][0] if rows else None
+
+    def save_snapshot(self, ref: Ref, point: int, epoch: int, data: bytes) -> None:
+        params = {**ref.key, "point": point, "epoch": epoch, "data": data}
+        with self.database.transaction(durable=False) as transaction:
+            transaction.execute(
+                f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
+                FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}}
+                ON CONFLICT (conversation, stream) DO UPDATE
+                SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
+                params,
+            )
+            if ref.stream:  # the root's always stays, since most forks can start from it
+                transaction.execute(
+                    f"""DELETE FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0 AND stream NOT IN (
+                        SELECT stream FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0
+                        ORDER BY saved DESC LIMIT {SNAPSHOTS_KEPT - 1})""",
+                    ref.key,
+                )

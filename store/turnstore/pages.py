@@ -1,0 +1,71 @@
+"""A branch's events, transcript and requests, whole or a page at a time. A page costs the same on any branch."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+from turnstore_projections import events as ev
+from turnstore_projections.history import surviving
+from turnstore_projections.message import Event, Message
+from turnstore_projections.names import check_count
+
+from .reader import Reader
+
+T = TypeVar("T")
+C = TypeVar("C")
+E = TypeVar("E", bound=ev.Event)
+
+
+class Page(list[T], Generic[T, C]):
+    """A list. Pass its `cursor` to the same call for the next page; it is None on the last."""
+
+    def __init__(self, items: Iterable[T] = (), cursor: C | None = None) -> None:
+        super().__init__(items)
+        self.cursor = cursor
+
+
+class Span(NamedTuple):
+    """Which page to read: what lies past the point `cursor`, going backwards if `reverse`."""
+
+    limit: int | None
+    cursor: int | None
+    reverse: bool
+
+    def scan(self, reader: Reader, ranges: list[tuple[int, int]]) -> Iterator[ev.Event]:
+        window = 4096 if self.limit is None else min(4096, 3 * check_count(self.limit, "limit", 1) + 8)
+        for first, last in reversed(ranges) if self.reverse else ranges:
+            if self.cursor is not None:
+                cursor = check_count(self.cursor, "cursor")
+                first, last = (first, min(last, cursor - 1)) if self.reverse else (max(first, cursor + 1), last)
+            yield from reader.scan(first, last, reverse=self.reverse, window=window)
+
+    def take(self, events: Iterator[E]) -> tuple[list[E], int | None]:
+        if self.limit is None:
+            return list(events), None
+        taken = list(islice(events, check_count(self.limit, "limit", 1) + 1))
+        return taken[: self.limit], taken[self.limit - 1].point if len(taken) > self.limit else None
+
+
+def whole(reader: Reader, inherited: bool) -> list[tuple[int, int]]:
+    return [(1 if inherited else reader.ref.forked_at + 1, reader.tip.head)]
+
+
+def events(reader: Reader, span: Span, inherited: bool) -> Page[Event, int]:
+    taken, cursor = span.take(span.scan(reader, whole(reader, inherited)))
+    return Page(map(Event.of, taken), cursor)
+
+
+def transcript(reader: Reader, span: Span) -> Page[Message, int]:
+    said = (event for event in span.scan(reader, standing_ranges(reader)) if isinstance(event, ev.Said))
+    taken, cursor = span.take(said)
+    return Page(map(Message, taken), cursor)
+
+
+def standing_ranges(reader: Reader) -> list[tuple[int, int]]:
+    """The ranges of points that no rewind has undone."""
+    ranges, first = [], 1
+    for rewind in surviving(reader.sparse("rewind"))[0]:
+        if isinstance(rewind, ev.Rewound):
+            ranges.append((first, rewind.to))
+            first = rewind.point
+    return [*ranges, (first, reader.tip.head)]

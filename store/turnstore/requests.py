@@ -1,0 +1,170 @@
+"""Recorded requests, each with what came of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cache, cached_property, partial
+from typing import Literal
+
+from turnstore_projections import events as ev
+from turnstore_projections.errors import NotFound
+from turnstore_projections.jsonio import Json, loads
+from turnstore_projections.message import Message, to_datetime
+from turnstore_projections.names import check_name
+from turnstore_projections.recipes import Omission, Payload, Replayer, request_id
+from turnstore_projections.responses import response_of
+from turnstore_projections.wires.neutral import Usage
+
+from .journal import Journal
+from .log.branches import Ref
+from .pages import Page, Span, whole
+from .reader import Reader
+
+Outcome = Literal["answered", "failed", "cut", "late", "unknown"]
+
+
+class Request:
+    """A payload that was recorded and handed out. In a listing, its body is rebuilt and checked when first read."""
+
+    def __init__(
+        self,
+        event: ev.Requested,
+        setup: ev.Setup,
+        rebuild: Callable[[], Payload],
+        answers: Sequence[ev.Said | ev.Unanswered] = (),
+    ) -> None:
+        self.id = request_id(event)
+        self.branch, self.point, self.turn, self.erased = event.branch, event.point, event.turn or None, event.erased
+        self.agent, self.wire, self.model = setup.name, setup.wire, setup.model
+        self._time, self._rebuild = event.time, rebuild
+        self._said = next((answer for answer in answers if isinstance(answer, ev.Said)), None)
+        self._logged = next((answer for answer in reversed(answers) if isinstance(answer, ev.Unanswered)), None)
+
+    @cached_property
+    def payload(self) -> Payload:
+        return self._rebuild()
+
+    @property
+    def body(self) -> bytes:
+        return self.payload.body
+
+    @property
+    def path(self) -> str:
+        return self.payload.path
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self.payload.headers
+
+    @property
+    def omitted(self) -> tuple[Omission, ...]:
+        return self.payload.omitted
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self._time)
+
+    @property
+    def outcome(self) -> Outcome:
+        """As of when this was read. It is "unknown" until a response or a failure is recorded."""
+        return self._logged.outcome if self._logged else "answered" if self._said else "unknown"
+
+    @property
+    def reply(self) -> Message | None:
+        """What entered the history."""
+        return Message(self._said) if self._said else None
+
+    @property
+    def response(self) -> Json:
+        """The provider's whole response, a stream's as it was folded."""
+        if self._logged:
+            return loads(self._logged.response) if self._logged.response else None
+        return response_of(self._said) if self._said and self._said.cuts is not None else None
+
+    @property
+    def error(self) -> str | None:
+        return self._logged.error if self._logged else None
+
+    @property
+    def usage(self) -> Usage | None:
+        answer = self._logged or self._said
+        return Usage(*answer.usage) if answer and answer.usage else None
+
+    def __repr__(self) -> str:
+        return f"Request(id={self.id!r}, agent={self.agent!r}, model={self.model!r}, outcome={self.outcome!r})"
+
+
+def replay(reader: Reader, point: int) -> Request:
+    """Rebuilds one request from the stored rows alone, never from a cache."""
+    events = _by_point(reader, point) if reader.ref.forked_at < point <= reader.tip.head else {}
+    event = events.get(point)
+    if not isinstance(event, ev.Requested):
+        raise no_such_request(f"{reader.ref.id}@{point}")
+    payload = Replayer(events).payload(event)
+    return _with_answers(reader, [event], events, lambda _: payload)[0]
+
+
+def parse_id(id: str) -> tuple[str, int]:
+    """A request's branch and point."""
+    branch, _, point = id.rpartition("@") if isinstance(id, str) else ("", "", "")
+    if not branch or not point.isascii() or not point.isdigit() or len(point) > 18:
+        raise no_such_request(id)
+    return check_name(branch, "branch id"), int(point)
+
+
+def no_such_request(id: object) -> NotFound:
+    return NotFound(f"There is no request {id!r:.300}.", "Take the id from requests(); it has the form BRANCH@POINT.")
+
+
+def listing(journal: Journal, ref: Ref, span: Span, inherited: bool) -> Page[Request, int]:
+    def read(reader: Reader) -> Page[Request, int]:
+        seen: dict[int, ev.Event] = {}
+
+        def requests() -> Iterator[ev.Requested]:
+            for event in span.scan(reader, whole(reader, inherited)):
+                if isinstance(event, ev.Requested):
+                    yield event
+                elif isinstance(event, ev.Setup) or (isinstance(event, ev.Said) and event.request):
+                    seen[event.point] = event
+
+        taken, cursor = span.take(requests())
+        newest = max((event.point for event in taken), default=0)
+        replayer = cache(lambda: Replayer(journal.scan(ref, lambda reader: _by_point(reader, newest))))
+
+        def rebuild(event: ev.Requested) -> Payload:
+            return replayer().payload(replayer().events[event.point])  # type: ignore[arg-type]
+
+        return Page(_with_answers(reader, taken, seen, rebuild), cursor)
+
+    return journal.scan(ref, read)
+
+
+def _by_point(reader: Reader, through: int) -> dict[int, ev.Event]:
+    return {event.point: event for event in reader.read(1, through).events}
+
+
+def _with_answers(
+    reader: Reader,
+    requests: list[ev.Requested],
+    seen: dict[int, ev.Event],
+    rebuild: Callable[[ev.Requested], Payload],
+) -> list[Request]:
+    """`seen` holds the replies that lie among the requests. The newest request's may lie beyond."""
+    if not requests:
+        return []
+    answers: dict[int, list[ev.Said | ev.Unanswered]] = {}
+    beyond = _up_to_reply(reader, max(request.point for request in requests))
+    for event in (*seen.values(), *beyond, *reader.sparse("outcome")):
+        if isinstance(event, ev.Said | ev.Unanswered):
+            answers.setdefault(event.request, []).append(event)
+    for point in {request.profile for request in requests} - seen.keys():
+        seen[point] = reader.event(point)
+    return [Request(r, seen[r.profile], partial(rebuild, r), answers.get(r.point, ())) for r in requests]  # type: ignore[arg-type]
+
+
+def _up_to_reply(reader: Reader, request: int) -> Iterator[ev.Event]:
+    for event in reader.scan(request + 1, reader.tip.head):
+        if isinstance(event, ev.Said) and not event.through:
+            yield event
+            return
+        if isinstance(event, ev.Requested):
+            return

@@ -1,0 +1,216 @@
+"""The store: one tenant's conversations in one database."""
+
+import os
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+from uuid import uuid4
+
+from turnstore_projections import events as ev
+from turnstore_projections.draft import Draft
+from turnstore_projections.errors import Conflict, InvalidInput, NotFound
+from turnstore_projections.jsonio import Json
+from turnstore_projections.names import check_count, check_name, check_optional_name
+from turnstore_projections.profile import Profile
+
+from . import requests
+from .branch import Branch, pack_metadata, setup_in
+from .journal import Journal
+from .leases import Leases
+from .log import connect
+from .log.branches import Log, Ref, Tip
+from .reader import check_live, not_found
+from .requests import Request
+
+if TYPE_CHECKING:
+    from .audit.erasure import Receipt
+    from .audit.seals import Seal, SealSource
+    from .audit.transfer import File, Transfer
+    from .audit.verify import Report
+    from .catalogue import Hit, Listing
+    from .pages import Page
+
+Progress = Callable[[int, int], None]  # told how much is done, and of how much
+
+
+def open(
+    database: str | os.PathLike[str] = "turnstore.db",
+    *,
+    tenant: str = "default",
+    create: bool = True,
+    schema: str | None = None,
+    wait: float = 2,
+    lease: float = 20,
+    timeout: float = 30,
+    cache_bytes: int = 256 * 1024 * 1024,
+) -> "Store":
+    """Opens a SQLite file, a `postgresql://` URL or `":memory:"`, creating its tables unless `create` is false.
+
+    In seconds: a turn waits `wait` for a busy branch, a silent holder loses it after `lease`, and no database call
+    takes over `timeout`. `cache_bytes` bounds the memory for folded branches. `schema` is PostgreSQL's.
+    """
+    check_name(tenant, "tenant")
+    check_count(cache_bytes, "cache's size")
+    if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (wait, lease, timeout)) or not lease:
+        raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, and a lease above zero.")
+    if not isinstance(database, str | os.PathLike):
+        raise InvalidInput(f"The database is a {type(database).__name__}.", "Pass a path or a URL.")
+    log = Log(connect(os.fspath(database), create=create, schema=schema, timeout=timeout))
+    return Store(Leases(Journal(log, cache_bytes, timeout), wait, lease), tenant)
+
+
+class Store:
+    """Made by `open`. Safe to share between threads, and across `os.fork`."""
+
+    def __init__(self, leases: Leases, tenant: str, owns_database: bool = True) -> None:
+        self._leases, self._journal, self._log = leases, leases.journal, leases.journal.log
+        self._owns_database = owns_database
+        self.tenant_name = tenant
+
+    def tenant(self, name: str) -> "Store":
+        """The same database, as another tenant sees it. Closing what this returns closes nothing."""
+        return Store(self._leases, check_name(name, "tenant"), owns_database=False)
+
+    def conversation(
+        self,
+        id: str | None = None,
+        profile: Profile | None = None,
+        *,
+        owner: str | None = None,
+        metadata: Mapping[str, Json] | None = None,
+    ) -> Branch:
+        """Opens a conversation's root branch, or with a `profile` creates it. Opening writes nothing.
+
+        Turns taken through the handle run under `profile`. Another owner's conversation is `NotFound`.
+        """
+        check_optional_name(owner, "owner")
+        packed = pack_metadata(metadata)
+        new = Ref.new_root(self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id"))
+        found = self._log.find(new.tenant, new.id)
+        if found is None and profile is not None:
+
+            def decide(draft: Draft) -> None:
+                draft.add(ev.Created, new.tenant, new.id, owner, packed)
+                draft.store(setup_in(new, profile))
+
+            if self._journal.create(new, decide):
+                return Branch(self._leases, new, profile)
+            found = self._log.find(new.tenant, new.id)
+        if found is None:
+            raise NotFound(f"There is no conversation {new.id!r}.", "Check the id, or pass a profile to create it.")
+        branch = self._opened(*found, profile, owner)
+        if branch.forked_at:
+            raise Conflict(f"{new.id!r} is a fork, not a conversation.", "Open it with store.branch().")
+        return branch
+
+    def branch(self, id: str, profile: Profile | None = None, *, owner: str | None = None) -> Branch:
+        """Opens any branch by its id. `profile` and `owner` are as for `conversation`."""
+        found = self._log.find(self.tenant_name, check_name(id, "branch id"))
+        if found is None:
+            raise not_found(id)
+        return self._opened(*found, profile, check_optional_name(owner, "owner"))
+
+    def _opened(self, ref: Ref, tip: Tip, profile: Profile | None, owner: str | None) -> Branch:
+        check_live(ref, tip)
+        branch = Branch(self._leases, ref, profile)
+        if owner is not None and branch.owner != owner:
+            raise not_found(ref.id)
+        return branch
+
+    def replay(self, request_id: str) -> Request:
+        """Rebuilds a recorded request from the log, and checks it against its SHA-256."""
+        branch, point = requests.parse_id(request_id)
+        found = self._log.find(self.tenant_name, branch)
+        if found is None:
+            raise requests.no_such_request(request_id)
+        return self._journal.scan(found[0], lambda reader: requests.replay(reader, point))
+
+    def conversations(
+        self,
+        *,
+        owner: str | None = None,
+        metadata: Mapping[str, Json] | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> "Page[Listing, str]":
+        """The conversations that match every filter given, latest activity first."""
+        from .catalogue import conversations
+
+        filters = {"owner": owner, "metadata": metadata, "agent": agent, "model": model, "since": since, "until": until}
+        return conversations(self._journal, self.tenant_name, limit=limit, cursor=cursor, **filters)  # type: ignore[arg-type]
+
+    def search(
+        self,
+        query: str,
+        *,
+        owner: str | None = None,
+        conversation: str | None = None,
+        limit: int = 20,
+        cursor: str | None = None,
+    ) -> "Page[Hit, str]":
+        """The messages that hold every word of the query, which may be any text."""
+        from .catalogue import search
+
+        return search(self._journal, self.tenant_name, query, owner, conversation, limit, cursor)
+
+    def rebuild(self, *, progress: Progress | None = None) -> None:
+        """Makes this tenant's catalogue and search index again from the log, and drops its snapshots."""
+        from .catalogue import rebuild
+
+        rebuild(self._journal, self.tenant_name, progress)
+
+    def verify(
+        self, *conversations: str, seal: "SealSource | None" = None, progress: Progress | None = None
+    ) -> "Report":
+        """Checks every chain, fork link and request of these conversations, or of all this tenant's."""
+        from .audit.verify import verify
+
+        return verify(self._journal, self.tenant_name, conversations, seal, progress)
+
+    def seal(self) -> "Seal":
+        """Every branch's head, to keep outside the database."""
+        from .audit.seals import seal
+
+        return seal(self._journal, self.tenant_name)
+
+    def export(self, target: "File", *conversations: str, progress: Progress | None = None) -> "Transfer":
+        """Writes these conversations, or all this tenant's, as a JSON Lines bundle."""
+        from .audit.transfer import export
+
+        return export(self._journal, self.tenant_name, target, conversations, progress)
+
+    def restore(self, source: "File", *, progress: Progress | None = None) -> "Transfer":
+        """Loads a bundle, all or nothing. Loading it again changes nothing."""
+        from .audit.transfer import restore
+
+        return restore(self._journal, self.tenant_name, source, progress)
+
+    def erase(
+        self,
+        conversation: str | None = None,
+        *,
+        owner: str | None = None,
+        before: datetime | None = None,
+        reason: str | None = None,
+        dry_run: bool = False,
+    ) -> "Receipt":
+        """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
+        from .audit.erasure import erase
+
+        return erase(self._journal, self.tenant_name, conversation, owner, before, reason, dry_run)
+
+    def close(self) -> None:
+        if self._owns_database:
+            self._leases.close()
+            self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        self.close()

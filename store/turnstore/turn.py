@@ -1,0 +1,245 @@
+"""One turn: from an input to the model's final reply."""
+
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
+
+from turnstore_projections import edits, payloads, turns
+from turnstore_projections import events as ev
+from turnstore_projections.draft import Draft
+from turnstore_projections.errors import Erased, Interrupted, InvalidInput, NotFound
+from turnstore_projections.history import TurnState
+from turnstore_projections.incoming import Input, admit
+from turnstore_projections.jsonio import Json, dumps, loads
+from turnstore_projections.message import Message
+from turnstore_projections.names import check_count
+from turnstore_projections.responses import admit_reply
+from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.neutral import ToolCall
+
+from .clients.decoding import decode
+from .folded import Folded
+from .leases import Leases
+from .log.branches import Ref
+from .requests import Request
+
+if TYPE_CHECKING:
+    from .clients.streams import Stream
+
+T = TypeVar("T")
+
+
+class Entered(NamedTuple):
+    """A turn as it stood when it was entered."""
+
+    id: int
+    setup: ev.Setup
+    held_at: int  # the event that gave this holder the branch; 0 where the turn had already finished
+    reply: ev.Said | None = None
+    request: tuple[int, ev.Setup] | None = None  # the one that awaits its response
+
+
+class Turn:
+    """Holds its branch until it is closed or suspended. Its methods may be called from several threads."""
+
+    def __init__(
+        self, leases: Leases, ref: Ref, token: str, entered: Entered, enter_again: Callable[[], Entered] | None = None
+    ) -> None:
+        self._leases, self._journal, self._ref = leases, leases.journal, ref
+        self.token = token
+        self._entered, self._enter_again = entered, enter_again
+        self._reply, self._request = entered.reply, entered.request
+        self._holding = bool(entered.held_at)
+        if self._holding:
+            leases.keep(self)
+
+    @property
+    def id(self) -> int:
+        """The point at which the turn began."""
+        return self._entered.id
+
+    @property
+    def branch(self) -> str:
+        return self._ref.id
+
+    @property
+    def wire(self) -> str:
+        return self._entered.setup.wire
+
+    @property
+    def model(self) -> str:
+        return self._entered.setup.model
+
+    @property
+    def reply(self) -> Message | None:
+        """The model's latest reply in this turn."""
+        return Message(self._reply) if self._reply else None
+
+    @property
+    def done(self) -> bool:
+        """Whether the model has given its final reply."""
+        return bool(self._reply and self._reply.traits & ev.FINAL)
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The tool calls that still need a result."""
+        return self._journal.read(self._ref, open_calls) if self._holding else []
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the turn has been stopped or taken over. It asks the database."""
+        return self._holding and not self._still_held() and not self._enter_if_lost()
+
+    def request(self, **options: Any) -> Request:
+        """Records the next request and returns it. An option replaces the param of its name; None drops it."""
+        return self.issue(options)
+
+    def issue(self, options: Mapping[str, Any], path: str | None = None) -> Request:
+        """As `request`, for a client that posts to another path than the wire's own."""
+
+        def decide(draft: Draft, turn: TurnState) -> tuple[ev.Requested, ev.Setup, Any] | None:
+            turns.carry_on(draft, self._entered.setup, turn.id)
+            if draft.events:
+                return None
+            turns.check_answerable(draft.history, turn)
+            return payloads.issue(draft, turn.id, self._entered.setup, options, path)
+
+        while (issued := self._write(decide)) is None:
+            pass
+        event, setup, payload = issued
+        self._request = (event.point, setup)
+        return Request(event, setup, lambda: payload)
+
+    def record(self, response: Any) -> Message:
+        """Stores the response to the latest request: bytes, a dict, an SDK's object, or a stream that was read.
+
+        Of a stream that was cut, only the text enters the history, and the message returned is `partial`.
+        """
+        return self.record_decoded(*decode(wire_named(self.wire), response))
+
+    def record_decoded(self, response: dict[str, Any], whole: bool) -> Message:
+        point, setup = self._awaited()
+        reply, raw = admit_reply(wire_named(setup.wire), response)
+        try:
+            if whole:
+                said = self._write(lambda draft, turn: turns.record(draft, turn, point, setup, reply))
+            else:
+                said = self._write(lambda draft, _: turns.record_unfinished(draft, point, setup, reply, raw, "cut"))
+        except Interrupted:
+            outcome: Literal["cut", "late"] = "late" if whole else "cut"
+            self._journal.write(self._ref, lambda d: turns.record_unfinished(d, point, setup, reply, raw, outcome))
+            self._request = None
+            raise
+        self._reply, self._request = said, None
+        return Message(said)
+
+    def fail(self, error: str, response: Json = None) -> None:
+        """Records that the latest request failed. The turn keeps its input, and may send again."""
+        point, _ = self._awaited()
+        fields = (loads(dumps(str(error)[:2000])), None, b"" if response is None else dumps(response, "response"))
+        self._journal.write(self._ref, lambda draft: draft.add(ev.Unanswered, point, "failed", *fields))
+        self._request = None
+
+    def send(self, client: Any, **options: Any) -> Message:
+        """Sends the next request through an official SDK's client, and records the reply."""
+        from .clients.sending import send
+
+        return send(self, client, options)
+
+    def stream(self, client: Any, **options: Any) -> "Stream":
+        """As `send`, yielding the provider's events as they come."""
+        from .clients.streams import Stream
+
+        return Stream(self, client, options)
+
+    def tool_result(self, call_id: str, content: Json, is_error: bool = False) -> Message:
+        """Answers an open call with text, any JSON value, the wire's own blocks, or Images and Documents."""
+        setup = self._entered.setup
+        return Message(self._write(lambda draft, turn: draft.answer(call_id, content, bool(is_error), setup, turn.id)))
+
+    def append(self, *messages: Input) -> list[Message]:
+        setup = self._entered.setup
+        admitted = admit(wire_named(setup.wire), messages)
+        added = self._write(lambda draft, turn: edits.append(draft, setup, admitted, turn.id))
+        if added and self.done:
+            self._reply = None
+        return list(map(Message, added))
+
+    def compact(self, summary: str, through: int | None = None) -> Message:
+        if through is not None:
+            check_count(through, "point")
+        return Message(self._write(lambda draft, _: edits.compact(draft, summary, through)))
+
+    def suspend(self) -> None:
+        """Leaves the turn, with its calls open, until `Branch.resume`. The branch stays taken, with no expiry."""
+        self._write(lambda draft, _: draft.add(ev.TurnLeft, "suspended"))
+        self.detach()
+
+    def close(self, *, failed: bool = False) -> None:
+        """Releases the branch. Calls that are still open get results saying that their outcome is unknown."""
+        if not self._holding:
+            return
+        self.detach()
+        status: Literal["closed", "failed"] = "failed" if failed else "closed"
+        try:
+            self._journal.write(self._ref, lambda d: turns.leave(d, turns.held(d, self.token), status), durable=False)
+        except (Interrupted, NotFound, Erased):
+            return  # there is nothing left to release
+
+    def detach(self) -> None:
+        """Lets go without leaving the turn, for `Branch.rejoin` to carry on with it before the lease runs out."""
+        self._holding = False
+        self._leases.release(self)
+
+    def renew(self) -> None:
+        """Renews the lease. A thread does this for as long as the turn is open and referred to."""
+        if self._still_held():
+            self._journal.log.beat(self._ref)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        self.close(failed=kind is not None)
+
+    def __repr__(self) -> str:
+        return f"Turn(branch={self.branch!r}, id={self.id}, done={self.done})"
+
+    def _awaited(self) -> tuple[int, ev.Setup]:
+        if self._request is None:
+            raise InvalidInput("No request is waiting for a response.", "Call request() before each record().")
+        return self._request
+
+    def _still_held(self) -> bool:
+        return self._journal.read(self._ref, lambda folded: turns.is_held(folded.history, self.token))
+
+    def _write(self, decide: Callable[[Draft, TurnState], T]) -> T:
+        if not self._holding and self._request is None:
+            raise InvalidInput("This turn is over.", "Read its `reply`, or start another.")
+        try:
+            result = self._journal.write(self._ref, lambda d: decide(d, turns.held(d, self.token)), holder=True)
+        except Interrupted:
+            if not self._enter_if_lost():
+                raise
+            return self._write(decide)
+        self._enter_again = None
+        return result
+
+    def _enter_if_lost(self) -> bool:
+        """Entering is not flushed, so a database server that crashes can lose it. That is not an interruption."""
+        enter, point = self._enter_again, self._entered.held_at
+        if enter is None:
+            return False
+        stored = self._journal.scan(self._ref, lambda r: r.event(point) if point <= r.tip.head else None)
+        if getattr(stored, "hold", None) == self.token:
+            return False
+        self._entered = enter()
+        return bool(self._entered.held_at)
+
+
+def open_calls(folded: Folded) -> list[ToolCall]:
+    history = folded.history
+    if history.open is None:
+        return []
+    calls = Message(history.message(history.open.point)).tool_calls
+    return [calls[index] for index in history.open.waiting]
