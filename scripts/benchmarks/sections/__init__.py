@@ -1,0 +1,1 @@
+"""Each module has a docstring that titles it, and `run(bench)`."""

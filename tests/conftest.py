@@ -1,0 +1,83 @@
+import os
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import turnstore
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Database:
+    """An empty database. `url` and `options` open it from another process."""
+
+    kind: str
+    url: str
+    options: dict = field(default_factory=dict)
+    opened: list = field(default_factory=list)
+
+    def open(self, **options):
+        self.opened.append(turnstore.open(self.url, **self.options, **options))
+        return self.opened[-1]
+
+    def sql(self, statement, **params):
+        """Runs a statement behind the store's back, in the log's own notation."""
+        with (
+            turnstore.open(self.url, **self.options) as store,
+            store._log.database.transaction() as transaction,
+        ):
+            return transaction.execute(statement, params)
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    from support import postgres
+
+    if reason := postgres.missing():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with postgres.server() as url:
+        yield url
+
+
+@pytest.fixture
+def new_database(request, tmp_path):
+    """Makes empty databases of a kind, "sqlite" or "postgres"."""
+    made = []
+
+    def make(kind):
+        name = f"test_{uuid4().hex}"
+        if kind == "sqlite":
+            made.append(Database(kind, str(tmp_path / f"{name}.db")))
+        else:
+            made.append(Database(kind, request.getfixturevalue("postgres_url"), {"schema": name}))
+        return made[-1]
+
+    yield make
+    for store in (store for database in made for store in database.opened):
+        store.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, new_database):
+    return new_database(request.param)
+
+
+@pytest.fixture
+def store(database):
+    """A store on each database in turn."""
+    return database.open()
+
+
+@pytest.fixture
+def memory():
+    """A store for tests that no database bears on."""
+    with turnstore.open(":memory:") as store:
+        yield store
