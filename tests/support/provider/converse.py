@@ -37,7 +37,7 @@ def check(request):
     need("modelId" not in body and "stream" not in body, "modelId and stream belong in the URL")
     messages = body.get("messages")
     need(messages, "messages: at least one message is required")
-    check_texts(_each(body.get("system") or (), "text"), "system")
+    check_texts(body.get("system") or (), "system")
     for index, message in enumerate(messages):
         _check_message(message, model, f"messages.{index}")
     content = [block for message in messages for block in message["content"]]
@@ -74,7 +74,7 @@ def _check_message(message, model, where):
     need(role in ("user", "assistant"), f"{where}: unexpected role {role!r}")
     need(message.keys() == {"role", "content"}, f"{where}: extra inputs are not permitted")
     need(isinstance(content, list) and _unmarked(content), f"{where}: content must be a non-empty array")
-    check_texts(_each(content, "text"), where)
+    check_texts(content, where)
     for index, block in enumerate(_without_server_tools(content)):
         _check_block(block, role, model, f"{where}.content.{index}")
     kinds = {kind for block in _without_server_tools(content) for kind in block} - {"cachePoint"}
@@ -107,7 +107,7 @@ def _check_block(block, role, model, where):
         need(all(isinstance(found, dict) for found in values), f"{where}: a json result should be an object")
         filled = value["content"] and all(text.strip() for text in texts)
         need(filled or value.get("status") != "error", f"{where}: an error result must be non-empty")
-        check_texts(texts, where)
+        check_texts(value["content"], where)
     elif kind == "reasoningContent" and "reasoningText" in value:
         signed = bool(value["reasoningText"].get("signature"))
         need(signed or not _is_claude(model), f"{where}: thinking needs its signature")
@@ -117,7 +117,7 @@ def _check_block(block, role, model, where):
 def _check_media(block, model, where, in_result):
     need(not ("video" in block and _is_claude(model)), f"{where}: this model takes no video")
     for kind in block.keys() & {"image", "document", "video"}:
-        is_refused = _is_claude(model) or (in_result and kind == "document")
+        is_refused = kind == "image" if _is_claude(model) else in_result and kind != "image"
         need(not (is_refused and "s3Location" in block[kind]["source"]), f"{where}: this model takes no S3 file here")
 
 

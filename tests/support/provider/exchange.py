@@ -90,8 +90,9 @@ def matches(pattern, value):
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
 
 
-def check_texts(texts, where):
-    """White space passes only beside other text, as it does between citations."""
+def check_texts(blocks, where):
+    """For Claude, white space passes only beside other content: between citations, say, or ahead of a call."""
+    texts = [block.get("text", "other content") for block in blocks if "cachePoint" not in block]
     need(all(texts) and (not texts or any(text.strip() for text in texts)), f"{where}: text must be non-empty")
 
 

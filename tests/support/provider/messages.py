@@ -69,7 +69,7 @@ def _check_envelope(request, body):
     need(isinstance(body.get("max_tokens"), int), "max_tokens: field required")
     need(body.get("messages"), "messages: at least one message is required")
     need(not (body.get("compaction") and body.get("context_management")), "compaction excludes context_management")
-    check_texts([block["text"] for block in _system(body)], "system")
+    check_texts(_system(body), "system")
 
 
 def _check_tools(body):
@@ -96,7 +96,7 @@ def _check_message(message, where):
 
 
 def _check_blocks(blocks, role, where):
-    check_texts([block["text"] for block in blocks if block["type"] == "text"], where)
+    check_texts(blocks, where)
     for index, block in enumerate(blocks):
         _check_block(block, role, f"{where}.content.{index}")
 
@@ -105,6 +105,7 @@ def _check_block(block, role, where):
     kind = block["type"]
     need(_ONLY_FROM.get(kind, role) == role, f"{where}: {kind} blocks are not permitted in {role} messages")
     if kind == "text":
+        need("text" in block, f"{where}.text: field required")
         need("parsed_output" not in block, f"{where}.parsed_output: extra inputs are not permitted")
     elif kind == "tool_use":
         need(matches(r"[a-zA-Z0-9_-]+", block["id"]), f"{where}: invalid tool_use id {block['id']!r}")

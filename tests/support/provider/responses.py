@@ -81,8 +81,11 @@ def _check_reasoning(body, item, follower, where):
     need(isinstance(item.get("summary"), list), f"{where}.summary: field required")
     need(item.get("encrypted_content") or body.get("store") is not False, f"{where}: not found, since store is false")
     follows = follower and follower.get("role", "assistant") == "assistant" and _kind(follower) not in _OUTPUTS
-    if follows and (name := item.get("id")):  # the server then knows the follower, and looks for it by id
-        follows = follower.get("id") and (not name.startswith("rs_tsr") or follower["id"].endswith(name[2:] + "_0"))
+    if follows and (name := item.get("id")):
+        if follower.get("id"):
+            follows = not name.startswith("rs_tsr") or follower["id"].endswith(name[2:] + "_0")
+        else:  # a server that stored the reasoning looks for its follower by id
+            follows = body.get("store") is False
     need(follows, f"{where}: reasoning was provided without its required following item")
 
 
