@@ -84,6 +84,8 @@ def answer(**fields):
 
 HI, SYSTEM, WORDS = user("Hi"), said("system", "Be brief."), {"text": "Hi"}
 TOOL = {"name": "f", "input_schema": {"type": "object"}}
+WAIT = {"type": "wait_20261101", "name": "wait"}
+REFERENCE = {"type": "tool_reference", "tool_name": "g"}
 THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "foreign"}
 SUMMARY = {"type": "compaction", "content": "So far.", "signature": "foreign"}
 CALL = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
@@ -130,6 +132,8 @@ REFUSED = {
         ("not supported by this model", claude(HI, SYSTEM, model="claude-sonnet-4-5")),
         ("invalid tool name", claude(HI, tools=[TOOL | {"name": "a b"}])),
         ("names must be unique", claude(HI, tools=[TOOL, TOOL])),
+        ("undeclared tool", claude(HI, assistant(use()), user(result(content=[REFERENCE])), tools=[TOOL])),
+        ("needs the wait tool", claude(HI, assistant(use()), user(result(status="running")))),
         ("every tool is deferred", claude(HI, tools=[TOOL | {"defer_loading": True}])),
         ("maximum of 4", claude(user(*[text(cache_control=MARK)] * 4, text()), cache_control=MARK)),
         ("must not come after", claude(user(text(cache_control=MARK), text(cache_control=MARK | {"ttl": "1h"})))),
@@ -153,6 +157,10 @@ REFUSED = {
         ("index", chat(HI, chat_call(index=0), chat_result())),
         ("should be a string", chat(HI, chat_call(function={"name": "f", "arguments": {}}), chat_result())),
         ("parts are not permitted", chat(HI, assistant({"type": "image_url"}), HI)),
+        (
+            "only on Responses",
+            chat(HI, reasoning_effort="low", tools=[{"type": "function", "function": {"name": "f"}}]),
+        ),
         ("stream_options", chat(HI, stream_options={"include_usage": True})),
     ],
     "openai-responses": [
@@ -161,6 +169,7 @@ REFUSED = {
         ("no tool output", responses(HI, CALL)),
         ("no tool call", responses(HI, OUTPUT)),
         ("invalid call_id", responses(HI, CALL | {"call_id": "a" * 65}, OUTPUT | {"call_id": "a" * 65})),
+        ("namespace", responses(HI, CALL, OUTPUT, tools=[{"type": "function", "name": "f", "defer_loading": True}])),
         ("invalid id", responses(HI, CALL | {"id": "call_1"}, OUTPUT)),
         ("duplicate item", responses(HI, FOLLOWER, FOLLOWER)),
         ("following item", responses(HI, REASONING)),
@@ -226,7 +235,10 @@ REFUSED = {
 }
 ACCEPTED = [
     ("anthropic", claude(HI, assistant(THOUGHT, use(), use("b")), user(result()), user(result("b")), HI, SYSTEM)),
-    ("anthropic", claude(HI, assistant(use()), user(result(status="running")), assistant("Wait."), user(result()))),
+    (
+        "anthropic",
+        claude(HI, assistant(use()), user(result(status="running")), assistant("Wait."), user(result()), tools=[WAIT]),
+    ),
     ("anthropic", claude(assistant(SUMMARY), user("\N{GRINNING FACE} and \\ud83d"))),
     ("openai-chat", chat(SYSTEM, HI, *[chat_call(), chat_result()] * 2, HI, HI)),
     ("openai-responses", responses(HI, REASONING, FOLLOWER, CALL, OUTPUT)),

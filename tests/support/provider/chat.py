@@ -16,6 +16,7 @@ _PARTS = {
     "function": {"text"},
 }
 _DEAF = re.compile(r"gpt-(?!.*audio)")
+_TOOLS_OR_REASONING = re.compile(r"gpt-(5\.[4-6]|6)")
 _NOT_ECHOED = {"annotations", "parsed", "parsed_arguments", "index"}
 _CACHED_SETTINGS = ("response_format", "reasoning_effort", "verbosity", "service_tier")
 
@@ -29,6 +30,8 @@ def check(request):
     for index, tool in enumerate(body.get("tools") or ()):
         if "function" in tool:
             need(matches(TOOL_NAME, tool["function"]["name"]), f"tools[{index}]: invalid tool name")
+    reasons = body.get("reasoning_effort") not in (None, "none") and _TOOLS_OR_REASONING.match(request.model)
+    need(not (reasons and body.get("tools")), "this model takes function tools with reasoning only on Responses")
     waiting = []
     for index, message in enumerate(body["messages"]):
         where = f"messages[{index}]"

@@ -26,6 +26,7 @@ def check(request):
     turns = _turns(messages)
     _check_roles(turns, request.model)
     _check_pairing(turns)
+    _check_tools_are_declared(body, turns)
     _check_compaction(request, messages)
     _check_markers(body)
     _prefix(request, messages)
@@ -163,6 +164,17 @@ def _check_pairing(turns):
             seen.add(call)
             waiting.append(call)
     need(not waiting, f"tool_use ids without a tool_result immediately after: {waiting}")
+
+
+def _check_tools_are_declared(body, turns):
+    tools, blocks = body.get("tools") or (), [block for _, _, content in turns for block in content]
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    can_wait = any(tool.get("type") == "wait_20261101" for tool in tools)
+    need(can_wait or all(r.get("status") != "running" for r in results), "a running result needs the wait tool")
+    if all("name" in tool for tool in tools) and all(block["type"] != "tool_addition" for block in blocks):
+        names = {tool["name"] for tool in tools}
+        for inner in (inner for result in results for inner in _blocks(result.get("content") or [])):
+            need(inner["type"] != "tool_reference" or inner["tool_name"] in names, "reference to an undeclared tool")
 
 
 def _check_compaction(request, messages):

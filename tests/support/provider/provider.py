@@ -62,6 +62,7 @@ class Provider:
 
     def release(self):
         """Lets go on every response that is stalled, or has begun and is about to stall."""
+        self.stalled.clear()
         self.releases += 1
 
     def respond(self, wire, body, *, model=None, account="default", say=None):

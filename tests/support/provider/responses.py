@@ -47,6 +47,7 @@ def check(request):
             need(not reasoned or f"rs_{reasoned[1]}" in ids, f"{where}: provided without its required reasoning item")
             ids.add(name)
     _check_pairing(items, continues)
+    _check_namespaces(body, items)
 
 
 def _check_item(request, item, where):
@@ -104,6 +105,12 @@ def _check_pairing(items, continues):
                 f"input[{index}]: no tool call found for the output {item['call_id']!r}",
             )
     need(not waiting, f"no tool output found for the calls {waiting}")
+
+
+def _check_namespaces(body, items):
+    deferred = {tool.get("name") for tool in body.get("tools") or () if tool.get("defer_loading")}
+    for call in (item for item in items if _kind(item) == "function_call" and item["name"] in deferred):
+        need(call.get("namespace"), f"the call to the deferred tool {call['name']!r} needs its namespace")
 
 
 def usage(request, cache):

@@ -147,15 +147,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stall(self):
         provider = self.server.provider
-        provider.stalled.set()
+        if provider.releases == self._releases:
+            provider.stalled.set()
         watch = select.poll()
         watch.register(self.connection, select.POLLIN)
-        try:
-            while provider.releases == self._releases:
-                if watch.poll(10):  # a waiting client sends nothing, so it has gone
-                    raise ConnectionAbortedError
-        finally:
-            provider.stalled.clear()
+        while provider.releases == self._releases:
+            if watch.poll(10):  # a waiting client sends nothing, so it has gone
+                provider.stalled.clear()
+                raise ConnectionAbortedError
 
 
 def _account(headers):
