@@ -5,6 +5,7 @@ That is one item on every wire but openai-responses, where a reply is several. N
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
 from ..jsonio import Json, Object
@@ -55,6 +56,13 @@ class Marks(NamedTuple):
     options: Object | None = None  # cache-neutral fields to replace, or with None to drop, in this request
 
 
+class Evidence(IntEnum):
+    NONE = 0
+    POSSIBLE = 1  # the wire to assume where nothing points to any
+    LIKELY = 2
+    CERTAIN = 3  # it holds something that no other wire has
+
+
 class Wire(ABC):
     name: ClassVar[str]
     history_key: ClassVar[str]
@@ -98,6 +106,14 @@ class Wire(ABC):
         Offsets count in `earlier + fresh`. `options` are the request's cache-neutral fields.
         """
         return Marks()
+
+    def unmarked(self, item: Object) -> Object:
+        """An item, checked or not, without its cache markers and otherwise as it is."""
+        return item
+
+    @abstractmethod
+    def recognises(self, body: Object) -> Evidence:
+        """How far an unchecked body's fields and messages point to this wire."""
 
     # Messages
 

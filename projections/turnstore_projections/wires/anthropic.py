@@ -1,0 +1,365 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..jsonio import Json, Object
+from . import anthropic_replies as replies
+from .base import Evidence, Facts, Head, Items, Layout, Marks, Reply
+from .heads import beta_header, described, history_of, settle, spell_tools, view
+from .itemwise import ItemwiseWire
+from .markers import Insert, mark_block, mark_string, may_hold, parse_items
+from .media import PDF, Media, read_media, read_text_file
+from .models import claude_binds_reasoning
+from .neutral import Call, Content, Opaque, Part, Role, Text, ToolCall, ToolResult
+from .shapes import count, is_blank, is_objects, obj, objects, present, require, string, type_of, without
+from .writing import (
+    FILLERS,
+    NO_OUTPUT,
+    Piece,
+    Result,
+    arguments_object,
+    draft,
+    fit_result,
+    merge_text,
+    only_text,
+    search_result_text,
+)
+
+NAME = replies.NAME
+MARKER = "cache_control"
+LOOKBACK = 18  # the provider looks back 20 blocks; a little less leaves room for those that it cannot mark
+ANSWER_TOKENS = 8192
+
+_NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_THINKING = ("thinking", "redacted_thinking")
+_PRIVATE = (*_THINKING, "compaction")
+_UNMARKABLE = (*_THINKING, "fallback", "mcp_tool_listing")
+_FOREIGN = ("image_url", "input_audio", "input_text", "input_image", "input_file", "output_text")
+_RESULT_BLOCKS = {
+    "text": "text",
+    "image": "source",
+    "document": "source",
+    "search_result": "content",
+    "tool_reference": "tool_name",
+}
+
+
+class Anthropic(ItemwiseWire):
+    name = NAME
+    history_key = "messages"
+    blocks_key = "content"
+    marker_limit = 4
+    neutral_options = frozenset(
+        {"max_tokens", "stream", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier"}
+        | {"diagnostics", "container", MARKER}
+    )
+
+    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+        head = settle(self, head)
+        system = [head.system] if isinstance(head.system, dict) else head.system
+        require(not isinstance(system, list) or is_objects(system), NAME, "system must be text, or a list of blocks")
+        tools = spell_tools(head.tools, _NAMES, lambda tool: {**described(tool), "input_schema": tool.parameters})
+        fields = present({"model": head.model, "tools": tools, "system": system}) | without(head.params, ("betas",))
+        fields.setdefault("max_tokens", ANSWER_TOKENS + count(obj(fields.get("thinking")).get("budget_tokens")))
+        if cache_key and self.count_markers(head) < self.marker_limit:
+            fields.setdefault(MARKER, {"type": "ephemeral"})
+        return Layout(fields, [], beta_header("anthropic-beta", head.params.get("betas")))
+
+    def split(self, body: Object) -> tuple[Head, Items]:
+        history = history_of(self, body)
+        return settle(self, Head("", None, (), without(body, ("messages",)))), history
+
+    def path(self, model: str, stream: bool) -> str:
+        return "/v1/messages"
+
+    def cache_view(self, head: Head) -> Object:
+        head = settle(self, head)
+        fields = self.arrange(head, None).fields
+        tools = [without(tool, (MARKER,)) for tool in fields.get("tools", ())]
+        blocks = [without(block, (MARKER,)) for block in _blocks(fields.get("system"))]
+        plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
+        return view(self, head, tools, blocks[0]["text"] if plain else blocks, without(head.params, ("betas",)))
+
+    def count_markers(self, head: Head) -> int:
+        head = settle(self, head)
+        system = head.system if isinstance(head.system, list) else [head.system]
+        return sum(1 for block in objects([*head.tools, *system]) if block.get(MARKER))
+
+    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        end = obj(options.get(MARKER))
+        if not end:
+            return Marks()
+        if room <= 0:
+            return Marks(options={MARKER: None})
+        change: Object | None = None
+        if b'"cache_control"' in fresh or b'"cache_control"' in earlier:
+            change, end = _beside_own_markers(end, parse_items(earlier), parse_items(fresh))
+        if room < 2 or not earlier or not may_hold(fresh, LOOKBACK):
+            return Marks((), change)
+        far = sum(len(_blocks(item.get("content"))) or 1 for item in parse_items(fresh)) >= LOOKBACK
+        return Marks(_mark_end(earlier, {MARKER: end}) if far else (), change)
+
+    def unmarked(self, item: Object) -> Object:
+        return _unmarked(item)
+
+    def recognises(self, body: Object) -> Evidence:
+        blocks = [block for item in objects(body.get("messages")) for block in objects(item.get("content"))]
+        if (
+            "anthropic_version" in body
+            or any("input_schema" in tool for tool in objects(body.get("tools")))
+            or any(_is_distinctive(block) for block in blocks)
+            or isinstance(body.get("system"), str)
+            or any("type" in block for block in objects(body.get("system")))
+        ):
+            return Evidence.CERTAIN
+        opens_with_system = any(
+            item.get("role") in ("system", "developer") for item in objects(body.get("messages"))[:1]
+        )
+        claude = string(body.get("model")).startswith("claude") or (
+            "model" not in body and any(MARKER in block for block in blocks)
+        )
+        return Evidence.LIKELY if (claude or "stop_sequences" in body) and not opens_with_system else Evidence.NONE
+
+    def inspect_item(self, item: Object) -> Facts:
+        role, content = item.get("role"), item.get("content")
+        require(role in ("user", "assistant", "system"), NAME, "the role must be user, assistant or system")
+        require(not item.get("tool_calls"), NAME, "calls are tool_use blocks, not tool_calls")
+        if content is None and role == "system":
+            content = []
+        require(isinstance(content, str) or is_objects(content), NAME, "content must be text, or a list of blocks")
+        blocks = _blocks(content)
+        calls: list[Call] = []
+        results: list[tuple[str, str]] = []
+        reasoning = compaction = flawed = False
+        for index, block in enumerate(blocks):
+            kind = _checked_type(block, role)
+            if kind == "tool_use":
+                calls.append(Call(block["id"], block["name"]))
+            elif kind == "tool_result":
+                flawed |= index != len(results) or _tidy_result(block) is not block
+                results.append((block["tool_use_id"], ""))
+            elif kind in _PRIVATE:
+                reasoning = True
+                compaction |= kind == "compaction" and bool(block.get("content"))  # null says that it failed
+            flawed |= _is_refused(block)
+        return Facts(
+            "tool" if results else item["role"],
+            tuple(calls),
+            tuple(results),
+            mixed=0 < len(results) < len(blocks),
+            reasoning=reasoning,
+            compaction=compaction,
+            flawed=flawed or not (blocks or _configures(item)),
+            markers=sum(1 for _ in _markers(blocks)),
+        )
+
+    def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
+        content = item.get("content")
+        blocks = [block for block in _blocks(content) if not _is_refused(block)]
+        if not blocks and _configures(item):
+            return {**item, "content": []} if isinstance(content, str) or content else item
+        if isinstance(content, str):
+            return item if blocks else None
+        results = [_tidy_result(block) for block in blocks if block["type"] == "tool_result"]
+        others = [b for b in blocks if b["type"] != "tool_result" and (reasoning or b["type"] not in _PRIVATE)]
+        said = results or any(block["type"] != "fallback" for block in others)
+        return {**item, "content": results + others} if said else None
+
+    def read_item(self, item: Object) -> list[Part]:
+        parts = [_read_block(block) for block in _blocks(item.get("content"))]
+        return merge_text(parts) if item["role"] == "assistant" else parts
+
+    def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
+        results, content, calls, omitted = draft(role, parts, _carries, _NAMES)
+        blocks = [*map(_result_block, results), *map(_block, content)]
+        blocks += ({"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_object(c)} for c in calls)
+        return [{"role": role if role == "assistant" else "user", "content": blocks}] if blocks else [], omitted
+
+    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+        own = content and is_objects(content) and all(_RESULT_BLOCKS.get(type_of(b)) in b for b in content)
+        block = _result_block(fit_result(call, "" if own else content, is_error, _carries, NAME))
+        return [{"role": "user", "content": [_tidy_result({**block, "content": content}) if own else block]}]
+
+    def bridge(self, before: Role | None, after: Role, calls: bool) -> Items:
+        if after == "system" and before in (None, "assistant"):
+            return self.write("user", [Text(FILLERS["user"])])[0]
+        if before == "system" and after == "user":
+            return self.write("assistant", [Text(FILLERS["assistant"])])[0]
+        return []
+
+    def awaits_reply(self, role: Role) -> bool:
+        return role == "system"
+
+    def binds_reasoning(self, model: str) -> bool:
+        return claude_binds_reasoning(model)
+
+    def reply(self, response: Object) -> Reply:
+        return replies.reply(response)
+
+    def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
+        return replies.fold(events)
+
+    def stream_text(self, event: Object) -> str:
+        source = obj(event.get("delta") or event.get("content_block"))
+        return string(source.get("text")) if source.get("type") in ("text_delta", "text") else ""
+
+
+def _blocks(content: Json) -> Items:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
+
+
+def _is_distinctive(block: Object) -> bool:
+    kind = type_of(block)
+    return bool(kind) and (
+        kind.endswith(("tool_use", "tool_result", "_thinking")) or "source" in block or "signature" in block
+    )
+
+
+def _checked_type(block: Object, role: Json) -> str:
+    kind = type_of(block)
+    require(kind and kind not in _FOREIGN, NAME, "a block has no type, or that of another wire")
+    if kind == "text":
+        require(isinstance(block.get("text"), str), NAME, "a text block needs its text")
+    elif kind == "tool_use":
+        require(role == "assistant", NAME, "only the assistant calls tools")
+        whole = string(block.get("id")) and string(block.get("name")) and isinstance(block.get("input"), dict)
+        require(whole, NAME, "a tool_use needs an id, a name and an input object")
+    elif kind == "tool_result":
+        require(role == "user", NAME, "a tool_result belongs in a user message")
+        require(string(block.get("tool_use_id")), NAME, "a tool_result needs a tool_use_id")
+        content = block.get("content")
+        require(isinstance(content, str | None) or is_objects(content), NAME, "a result must be text, or blocks")
+    return kind
+
+
+def _configures(item: Object) -> bool:
+    """A system message may change the effort, and say nothing."""
+    return item["role"] == "system" and "output_config" in item
+
+
+def _is_refused(block: Object) -> bool:
+    kind = block.get("type")
+    return is_blank(block.get("text")) if kind == "text" else kind == "thinking" and not block.get("signature")
+
+
+def _tidy_result(block: Object) -> Object:
+    """The same object where nothing is wrong with it."""
+    content = block.get("content")
+    kept = [inner for inner in content if not _is_refused(inner)] if isinstance(content, list) else content
+    if kept:
+        return {**block, "content": kept} if len(kept) < len(block["content"]) else block
+    if block.get("is_error"):
+        return {**block, "content": NO_OUTPUT}
+    return without(block, ("content",)) if isinstance(content, list) else block
+
+
+# Markers
+
+
+def _markers(blocks: Items, depth: int = 3) -> Iterator[Object]:
+    """In order. Results, search results and documents hold blocks of their own; a call's input is the user's."""
+    for block in blocks:
+        if depth and ("content" in block or "source" in block):
+            yield from _markers(objects(block.get("content") or obj(block.get("source")).get("content")), depth - 1)
+        if block.get(MARKER):
+            yield obj(block[MARKER])
+
+
+def _unmarked(holder: Object, depth: int = 8) -> Object:
+    bare = without(holder, (MARKER,))
+    if depth and is_objects(bare.get("content")):
+        bare["content"] = [_unmarked(block, depth - 1) for block in bare["content"]]
+    if depth and "content" in obj(bare.get("source")):
+        bare["source"] = _unmarked(bare["source"], depth - 1)
+    return bare
+
+
+def _beside_own_markers(end: Object, earlier: Items, fresh: Items) -> tuple[Object | None, Object]:
+    """How the top-level marker must change, and the marker for the earlier end: no hour may follow five minutes."""
+    before, after = ([block for item in items for block in _blocks(item.get("content"))] for items in (earlier, fresh))
+    lives_before, lives_after = (
+        {marker.get("ttl") == "1h" for marker in _markers(blocks)} for blocks in (before, after)
+    )
+    change: Object | None = None
+    if end.get("ttl") == "1h" and False in lives_before | lives_after:
+        end = without(end, ("ttl",))
+        change = {MARKER: end}
+    last = next((block for block in reversed(before + after) if type_of(block) not in _UNMARKABLE), {})
+    if last.get(MARKER):  # the end is marked already, and a second marker there must not differ
+        change = {MARKER: None}
+    return change, {**end, "ttl": "1h"} if True in lives_after else end
+
+
+def _mark_end(earlier: bytes, marker: Object) -> list[Insert]:
+    items = parse_items(earlier)
+    for index, item in reversed(list(enumerate(items))):
+        content = item.get("content")
+        if "clear_at" in item:
+            continue
+        if isinstance(content, str) and not is_blank(content):
+            return mark_string(items, len(earlier), (index, "content"), "text", marker)
+        for position, block in reversed(list(enumerate(objects(content)))):
+            if MARKER in block:
+                return []
+            if type_of(block) not in _UNMARKABLE and not _is_refused(block):
+                return mark_block(items, len(earlier), (index, "content", position), marker)
+    return []
+
+
+# The neutral form
+
+
+def _read_block(block: Object) -> Part:
+    if block["type"] == "tool_use":
+        return ToolCall(block["id"], block["name"], block["input"])
+    if block["type"] == "tool_result":
+        content = tuple(map(_read_content, _blocks(block.get("content"))))
+        failed = bool(block.get("is_error")) or block.get("status") == "failed"
+        return ToolResult(block["tool_use_id"], "", content, failed)
+    return _read_content(block)
+
+
+def _read_content(block: Object) -> Content:
+    kind, source = type_of(block), obj(block.get("source"))
+    if kind == "text":
+        return Text(string(block.get("text")))
+    if kind == "search_result":
+        return search_result_text(block)
+    if kind == "document" and source.get("type") in ("text", "content"):
+        texts = (string(inner.get("text")) for inner in _blocks(source.get("data") or source.get("content")))
+        return read_text_file("\n".join(texts), block.get("title"))
+    if kind in ("image", "document"):
+        media_type = source.get("media_type") or (PDF if kind == "document" else None)
+        return read_media(
+            kind, data=source.get("data"), url=source.get("url"), media_type=media_type, name=block.get("title")
+        )
+    return Opaque("reasoning" if kind in _THINKING else kind or "block", silent=kind in (*_UNMARKABLE, "compaction"))
+
+
+def _carries(media: Media, in_result: bool) -> bool:
+    return media.is_reachable and (media.is_web_image or media.media_type == PDF or media.is_text)
+
+
+def _block(piece: Piece) -> Object:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if piece.url:
+        source = {"type": "url", "url": piece.url}
+    elif piece.is_text:
+        source = {"type": "text", "media_type": "text/plain", "data": piece.as_text}
+    else:
+        source = {"type": "base64", "media_type": piece.media_type, "data": piece.base64}
+    if piece.is_image:
+        return {"type": "image", "source": source}
+    return present({"type": "document", "source": source, "title": piece.name[:500]})
+
+
+def _result_block(result: Result) -> Object:
+    content = only_text(result.content) or [*map(_block, result.content)] or (NO_OUTPUT if result.is_error else "")
+    return present(
+        {"type": "tool_result", "tool_use_id": result.call.id, "content": content, "is_error": result.is_error}
+    )
+
+
+WIRE = Anthropic()

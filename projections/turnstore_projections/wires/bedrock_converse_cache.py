@@ -1,0 +1,74 @@
+"""Where Bedrock takes a cache point. That depends on the model's family, and most families refuse any."""
+
+from ..jsonio import Json, Object, dumps
+from .base import Items
+from .markers import Insert, end_of, parse_items
+from .models import claude_version
+from .shapes import obj, objects
+
+POINT = "cachePoint"
+LIMIT = 4
+LOOKBACK = 18  # "about 20" blocks
+
+
+def unmarked(blocks: list[Json]) -> Items:
+    return [block for block in blocks if POINT not in block]
+
+
+def mark_head(model: str, tools: Items, system: Items) -> tuple[Items, Items]:
+    """Points that let other conversations share the head. A user who placed any has chosen where they go."""
+    family = _family(model)
+    if not family or any(POINT in block for block in tools + system):
+        return tools, system
+    if system and "text" in system[-1]:
+        return tools, [*system, _point()]
+    return [*tools, _point()] if tools and family == "claude" else tools, system
+
+
+def mark_history(model: str, earlier: bytes, fresh: bytes, room: int) -> list[Insert]:
+    family = _family(model)
+    if not family or room <= 0:
+        return []
+    if not fresh:
+        earlier, fresh = b"", earlier
+    items = parse_items(fresh)
+    inserts = _mark_end(family, items, len(earlier) + len(fresh), _point())
+    blocks = [block for item in items for block in objects(item.get("content"))]
+    marked = bool(inserts) or any(POINT in block for block in blocks)
+    if earlier and room > len(inserts) and (len(blocks) >= LOOKBACK or not marked):
+        hour = any(obj(block.get(POINT)).get("ttl") == "1h" for block in blocks)  # longer lives must come first
+        inserts = _mark_end(family, parse_items(earlier), len(earlier), _point(hour and family == "claude")) + inserts
+    return inserts
+
+
+def _point(hour: bool = False) -> Object:
+    return {POINT: {"type": "default", "ttl": "1h"} if hour else {"type": "default"}}
+
+
+def _family(model: str) -> str | None:
+    if "amazon.nova-" in model:
+        return "nova"
+    version = claude_version(model)
+    return "claude" if version and (version >= (3, 7) or "claude-3-5-haiku" in model) else None
+
+
+def _mark_end(family: str, items: Items, size: int, point: Object) -> list[Insert]:
+    """A point at the last place that takes one, unless the user's own is there or later."""
+    for index in reversed(range(len(items))):
+        blocks = objects(items[index].get("content"))
+        for position in reversed(range(len(blocks))):
+            if POINT in blocks[position]:
+                return []
+            if _may_precede(family, blocks[position], position == len(blocks) - 1):
+                return [(end_of(items, size, (index, "content", position)), f",{dumps(point).decode()}")]
+    return []
+
+
+def _may_precede(family: str, block: Object, last: bool) -> bool:
+    if family == "nova":
+        return "text" in block
+    # A point inside a message changes how Claude's documents are rendered, and the next request would not have it.
+    if not last or "reasoningContent" in block or "video" in block:
+        return False
+    document = obj(block.get("document"))
+    return not document or document.get("format") == "pdf" or bool(obj(document.get("citations")).get("enabled"))

@@ -1,0 +1,152 @@
+"""What OpenAI's two wires share."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import ClassVar
+
+from ..jsonio import Json, Object
+from .base import Head, Items, Layout, Marks, Wire
+from .heads import beta_header, settle, view
+from .markers import Insert, mark_block, mark_string, may_hold, parse_items
+from .media import read_media
+from .models import gpt_version
+from .neutral import Content, Usage
+from .shapes import count, is_blank, is_objects, obj, objects, require, string, type_of, without
+from .writing import NO_OUTPUT, Piece, Result
+
+BREAKPOINT = "prompt_cache_breakpoint"
+LOOKBACK = 20  # ends of user messages, and of runs of results
+SYSTEM_ROLES = ("system", "developer")
+NEUTRAL = frozenset(
+    {"stream", "stream_options", "temperature", "top_p", "top_logprobs", "metadata", "store", "safety_identifier"}
+    | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention"}
+)
+
+_MARKERS = (BREAKPOINT, "cache_control")  # gateways to Claude take Anthropic's marker
+_CONTENT_KEYS = ("content", "output")
+
+
+class OpenAIWire(Wire):
+    takes_system_messages = True
+    text_type: ClassVar[str]
+    markable: ClassVar[tuple[str, ...]]  # the types of part that take a breakpoint
+
+    @abstractmethod
+    def input_key(self, item: Object) -> str | None:
+        """Where an item that is not the model's keeps its content."""
+
+    def layout(self, head: Head, opening: Object, lead: Items, cache_key: str | None) -> Layout:
+        fields = opening | without(head.params, ("betas",))
+        if cache_key:
+            fields.setdefault("prompt_cache_key", cache_key)
+        return Layout(fields, lead, beta_header("OpenAI-Beta", head.params.get("betas")))
+
+    def lead(self, system: Json, role: str) -> Items:
+        """The opening messages, from text, content parts, or those messages themselves."""
+        if system is None:
+            return []
+        if isinstance(system, str):
+            return [{"role": role, "content": system}]
+        given: Items = [system] if isinstance(system, dict) else system
+        require(is_objects(given), self.name, "system must be text, content parts or messages")
+        if not any("role" in element for element in given):
+            return [{"role": role, "content": given}]
+        require(all(map(_is_system, given)), self.name, "system can hold only system and developer messages")
+        return given
+
+    def cache_view(self, head: Head) -> Object:
+        head = settle(self, head)
+        fields, lead, _ = self.arrange(head, None)
+        system = [self._as_text(self.unmarked(message)) for message in lead]
+        if fields.get("instructions"):
+            system.insert(0, {"instructions": fields["instructions"]})
+        tools = [without(tool, _MARKERS) for tool in fields.get("tools", ())]
+        return view(self, head, tools, system, without(head.params, ("betas", "instructions")))
+
+    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        if not earlier or gpt_version(model) < (5, 6) or not may_hold(fresh, LOOKBACK):
+            return Marks()
+        if obj(options.get("prompt_cache_options")).get("mode") == "explicit":  # the user places every marker
+            return Marks()
+        return Marks(self._mark_end(earlier)) if self._count_ends(parse_items(fresh)) >= LOOKBACK else Marks()
+
+    def unmarked(self, item: Object) -> Object:
+        bare = without(item, _MARKERS)
+        for key in _CONTENT_KEYS:
+            if is_objects(bare.get(key)):
+                bare[key] = [without(part, _MARKERS) for part in bare[key]]
+        return bare
+
+    def _as_text(self, message: Object) -> Object:
+        parts = objects(message.get("content"))
+        plain = len(parts) == 1 and parts[0].keys() == {"type", "text"}
+        return {**message, "content": parts[0]["text"]} if plain else message
+
+    def _count_ends(self, items: Items) -> int:
+        answers = [bool(self.input_key(item)) and item.get("role") not in ("user", *SYSTEM_ROLES) for item in items]
+        following = [*answers[1:], False]
+        return sum(
+            bool(self.input_key(item)) and not (answer and followed)
+            for item, answer, followed in zip(items, answers, following, strict=False)
+        )
+
+    def _mark_end(self, earlier: bytes) -> list[Insert]:
+        items, marker = parse_items(earlier), {BREAKPOINT: {"mode": "explicit"}}
+        index = len(items) - 1
+        key = self.input_key(items[index])
+        content = items[index].get(key) if key else None
+        if key and not is_blank(content):
+            return mark_string(items, len(earlier), (index, key), self.text_type, marker)
+        last = obj(content[-1]) if isinstance(content, list) and content else {}
+        if key and content and type_of(last) in self.markable and BREAKPOINT not in last:
+            return mark_block(items, len(earlier), (index, key, len(content) - 1), marker)
+        return []
+
+
+def hoist(history: Items, role: str) -> tuple[Json, Items]:
+    """The system prompt that opens a history, and the rest. It is a str where `lead` would spell it the same."""
+    opening = list(takewhile(_is_system, history))
+    if len(opening) == 1 and list(opening[0]) == ["role", "content"]:
+        first = opening[0]
+        if first["role"] == role and not is_blank(first["content"]):
+            return first["content"], history[1:]
+    return opening or None, history[len(opening) :]
+
+
+def usage_of(usage: Json, input_key: str, output_key: str) -> Usage | None:
+    """OpenAI counts what was cached within the input."""
+    if not obj(usage):
+        return None
+    details = obj(usage.get(f"{input_key}_details"))
+    read = count(details.get("cached_tokens")) or count(usage.get("prompt_cache_hit_tokens"))  # DeepSeek's name
+    written = count(details.get("cache_write_tokens"))
+    return Usage(max(count(usage.get(input_key)) - read - written, 0), read, written, count(usage.get(output_key)))
+
+
+def flagged(result: Result) -> list[Piece]:
+    """A result's content. These wires have no error flag, so the text has to say it."""
+    if not result.is_error:
+        return result.content
+    first, *rest = result.content or [NO_OUTPUT]
+    if not isinstance(first, str):
+        return ["Error:", first, *rest]
+    return [first if first[:5].lower() == "error" else f"Error: {first}", *rest]
+
+
+def read_file(file: Object) -> Content:
+    data = string(file.get("file_data"))
+    url = data if data.startswith("data:") else file.get("file_url")
+    return read_media("document", data=None if url else data, url=url, name=file.get("filename"))
+
+
+def is_blank_part(part: Object) -> bool:
+    return part.get("type") in ("text", "input_text", "output_text") and is_blank(part.get("text"))
+
+
+def tidy_parts(parts: Iterable[Object]) -> Items:
+    return [part for part in parts if not is_blank_part(part)]
+
+
+def _is_system(item: Object) -> bool:
+    return item.get("role") in SYSTEM_ROLES and item.get("type", "message") == "message"

@@ -1,0 +1,376 @@
+"""OpenAI's Responses API. Its history is a flat list of items, and a reply is a run of them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+
+from ..jsonio import Json, Object
+from . import openai_responses_calls as calls
+from .base import Evidence, Facts, Head, Items, Layout, Reply
+from .folding import STREAM_ERROR, Joiner, in_order
+from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
+from .media import read_media
+from .models import gpt_version
+from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolResult
+from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts, usage_of
+from .shapes import (
+    count,
+    is_blank,
+    is_objects,
+    obj,
+    objects,
+    present,
+    require,
+    require_response,
+    string,
+    type_of,
+    without,
+)
+from .writing import draft, joined, json_text, merge_text, only_text, placeholder
+
+NAME = calls.NAME
+
+_SETTINGS = ("configuration_update", "additional_tools", "compaction_trigger", "current_time_reminder")
+_UNSEEN = (
+    "reasoning",
+    "reasoning_deadline",
+    "compaction",
+    "compaction_trigger",
+    "configuration_update",
+    "mcp_list_tools",
+)
+_FOREIGN = ("text", "image_url", "image", "tool_use", "tool_result")
+_OPTIONAL_IDS = (
+    "function_call",
+    "custom_tool_call",
+    "shell_call",
+    "shell_call_output",
+    "apply_patch_call",
+    "tool_search_call",
+    "tool_search_output",
+)
+_ENDS = ("response.completed", "response.incomplete")
+
+
+class OpenAIResponses(OpenAIWire):
+    name = NAME
+    history_key = "input"
+    text_type = "input_text"
+    markable = ("input_text", "input_image", "input_file")
+    neutral_options = NEUTRAL | {"max_output_tokens", "max_tool_calls", "include", "background"}
+
+    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+        head = settle(self, head)
+        opening = present({"model": head.model, "tools": spell_tools(head.tools, TOOL_NAMES, _tool)})
+        if isinstance(head.system, str) and _caches_instructions(head.model):
+            return self.layout(head, {**opening, "instructions": head.system}, [], cache_key)
+        return self.layout(head, opening, self.lead(head.system, "developer"), cache_key)
+
+    def split(self, body: Object) -> tuple[Head, Items]:
+        if isinstance(obj(body).get("input"), str):
+            body = {**body, "input": [{"role": "user", "content": body["input"]}]}
+        history, params = history_of(self, body), without(body, ("input",))
+        as_instructions = _caches_instructions(string(body.get("model")))
+        system, history = hoist(history, "" if as_instructions else "developer")
+        if system is None and as_instructions and not is_blank(params.get("instructions")):
+            system = params.pop("instructions")
+        return settle(self, Head("", system, (), params)), history
+
+    def path(self, model: str, stream: bool) -> str:
+        return "/v1/responses"
+
+    def input_key(self, item: Object) -> str | None:
+        if _is_message(item):
+            return None if item.get("role") == "assistant" else "content"
+        return "output" if item.get("type") in ("function_call_output", "custom_tool_call_output") else None
+
+    def recognises(self, body: Object) -> Evidence:
+        for item in objects(body.get("input")):
+            parts = objects(item.get("content"))
+            if (
+                ("type" in item and "role" not in item)
+                or "phase" in item
+                or any(type_of(p) in (*self.markable, "output_text") for p in parts)
+            ):
+                return Evidence.CERTAIN
+        return Evidence.NONE
+
+    def group(self, items: Items) -> list[Items]:
+        messages: list[Items] = []
+        for role, run in groupby(zip(_roles(items), items, strict=True), key=lambda pair: pair[0]):
+            members = [item for _, item in run]
+            messages += [members] if role == "assistant" else ([item] for item in members)
+        return messages
+
+    def inspect(self, items: Items) -> Facts:
+        require(items and is_objects(items), NAME, "an item must be an object")
+        roles = list(_roles(items))
+        made, results = [], []
+        reasoning = compaction = flawed = False
+        for role, item in zip(roles, items, strict=True):
+            if _is_message(item):
+                _check_message(item)
+                flawed |= _tidy_message(item) is not item
+            elif role == "tool":
+                results.append(calls.answered(item))
+            elif calls.is_call(item):
+                made.append(calls.call_of(item))
+            else:
+                require(type_of(item), NAME, "an item's type must be a string")
+                reasoning |= item["type"] in ("reasoning", "compaction")
+                compaction |= item["type"] == "compaction"
+                flawed |= item["type"] == "reasoning" and not _is_whole(item)
+        flawed |= items[-1].get("type") == "reasoning"
+        role = "assistant" if "assistant" in roles else "tool" if results else roles[0]
+        # A compacted history keeps the user's own messages beside the summary.
+        beside = {"tool": "user", "assistant": "user" if compaction else role}.get(role, role)
+        require(
+            all(other in (role, beside) for other in roles), NAME, "these are several messages, where one is expected"
+        )
+        mixed = 0 < len(results) < len(items)
+        return Facts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
+
+    def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
+        given = items if reasoning else [item for item in _own(items) if item.get("type") != "compaction"]
+        kept = [tidied for item in given if (tidied := _tidy_message(item) if _is_message(item) else item)]
+        while kept and kept[-1].get("type") == "reasoning":
+            kept.pop()
+        # Items are tied by id to the reasoning before them, and it to the item that followed it.
+        tied = reasoning and all(_is_whole(item) for item in kept if item.get("type") == "reasoning")
+        if not tied or _lost_a_follower(given, len(kept)):
+            kept = _without_reasoning(kept)
+        return kept if markers else [self.unmarked(item) for item in kept]
+
+    def read(self, items: Items) -> list[Part]:
+        items = _own(items)
+        parts: list[Part] = []
+        for role, item in zip(_roles(items), items, strict=True):
+            if _is_message(item):
+                content = _read_content(item["content"])
+                if role == "assistant" and parts and isinstance(parts[-1], Text):
+                    parts.append(Text("\n\n"))
+                parts += content
+            elif role == "tool":
+                parts.append(_read_result(item))
+            elif calls.is_call(item):
+                parts.append(calls.read_call(item))
+            elif item["type"] == "image_generation_call":
+                parts.append(read_media("image", data=item.get("result")))
+            else:
+                parts.append(Opaque(item["type"], silent=item["type"] in _UNSEEN))
+        return merge_text(parts) if items and next(_roles(items)) == "assistant" else parts
+
+    def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
+        results, content, made, omitted = draft(role, parts, calls.carries, TOOL_NAMES)
+        items = [calls.spell_result(result) for result in results]
+        if content and role == "assistant":
+            items.append({"role": role, "content": joined(content)})
+        elif content:
+            speaker = "system" if role == "system" else "user"
+            items.append({"role": speaker, "content": only_text(content) or [*map(calls.spell_part, content)]})
+        return items + [calls.spell_call(call) for call in made], omitted
+
+    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+        return [calls.result(call, content, is_error)]
+
+    def reply(self, response: Object) -> Reply:
+        require_response(response, NAME, "output")
+        require(is_objects(response["output"]), NAME, "a response's output must be a list of items")
+        status = string(response.get("status"))
+        require(status not in ("queued", "in_progress"), NAME, "this background response has not finished yet")
+        items = [_echo(item) for item in response["output"]] or [{"role": "assistant", "content": ""}]
+        stop_reason = string(obj(response.get("incomplete_details")).get("reason")) or status or None
+        return Reply(items, usage_of(response.get("usage"), "input_tokens", "output_tokens"), stop_reason)
+
+    def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
+        response: Object = {}
+        stream, ended, error = _Output(), False, None
+        for event in map(obj, events):
+            if isinstance(event.get("response"), dict):
+                response = event["response"]
+                ended = event.get("type") in _ENDS
+                error = response.get("error") or error
+            elif event.get("type") == "error" or ("type" not in event and event.get("error")):
+                error = event.get("error") or event
+            else:
+                stream.add(event)
+        # Some servers leave the output out of the last event.
+        response = {**response, "output": objects(response.get("output")) or stream.finish()}
+        if error:
+            response |= {"error": None, STREAM_ERROR: error}
+        if response.get("status") in (None, "queued", "in_progress"):
+            response["status"] = "completed" if ended and not error else "incomplete"
+        return response, ended and not error
+
+    def stream_text(self, event: Object) -> str:
+        visible = event.get("type") in ("response.output_text.delta", "response.refusal.delta")
+        return string(event.get("delta")) if visible else ""
+
+
+def _caches_instructions(model: str) -> bool:
+    """Some later models render `instructions` after the input, where no cache holds them."""
+    return gpt_version(model) < (6, 2)
+
+
+def _tool(tool: Tool) -> Object:
+    # Left unsaid, `strict` is on here and off on every other wire.
+    return {"type": "function", **described(tool), "parameters": tool.parameters, "strict": False}
+
+
+def _is_message(item: Object) -> bool:
+    return item.get("type") in (None, "message")
+
+
+def _roles(items: Items) -> Iterator[Role]:
+    """Who made each item. The provider answers the calls of its hosted tools itself."""
+    hosted: set[str] = set()
+    for item in items:
+        if _is_message(item):
+            role = item.get("role")
+            yield "assistant" if role == "assistant" else "system" if role in SYSTEM_ROLES else "user"
+        elif calls.is_result(item) and string(item.get("call_id")) not in hosted:
+            yield "tool"
+        else:
+            if string(item.get("call_id")) and not calls.is_call(item):
+                hosted.add(item["call_id"])
+            yield "system" if item["type"] in _SETTINGS else "assistant"
+
+
+def _own(items: Items) -> Items:
+    """Without the copies of earlier messages that come with a compacted history."""
+    if any(item.get("type") == "compaction" for item in items):
+        return [item for item in items if not _is_message(item) or item["role"] == "assistant"]
+    return items
+
+
+def _check_message(item: Object) -> None:
+    content = item.get("content")
+    require(
+        item.get("role") in ("user", "assistant", *SYSTEM_ROLES),
+        NAME,
+        "the role must be user, assistant, system or developer",
+    )
+    require(not item.get("tool_calls"), NAME, "calls are function_call items, not tool_calls")
+    if not isinstance(content, str):
+        require(is_objects(content), NAME, "content must be text, or a list of parts")
+        require(
+            all(type_of(part) not in ("", *_FOREIGN) for part in objects(content)),
+            NAME,
+            "a part has no type, or another wire's",
+        )
+
+
+def _is_whole(reasoning: Object) -> bool:
+    """With only an id, it is looked up among stored responses, and fails once that one is gone or if it never was."""
+    return bool(reasoning.get("encrypted_content") or reasoning.get("content"))
+
+
+def _tidy_message(item: Object) -> Object | None:
+    """The same object where nothing is wrong with it."""
+    content = item["content"]
+    if isinstance(content, str):
+        return None if is_blank(content) else item
+    if content and not any(map(is_blank_part, content)):
+        return item
+    return {**item, "content": kept} if (kept := tidy_parts(content)) else None
+
+
+def _lost_a_follower(items: Items, kept: int) -> bool:
+    return kept < len(items) and any(
+        before.get("type") == "reasoning" and _is_message(item) and not _tidy_message(item)
+        for before, item in pairwise(items)
+    )
+
+
+def _without_reasoning(items: Items) -> Items:
+    first = next((index for index, item in enumerate(items) if item.get("type") == "reasoning"), len(items))
+    later = (item for item in items[first:] if item.get("type") not in ("reasoning", "reasoning_deadline"))
+    return items[:first] + [untied for item in later if (untied := _untied(item))]
+
+
+def _untied(item: Object) -> Object | None:
+    """The item in a form that does not send the provider looking for its reasoning."""
+    kind = type_of(item)
+    if "id" not in item or kind in ("compaction", "mcp_list_tools", calls.APPROVAL):
+        return item
+    if _is_message(item):
+        text = "".join(part.text for part in _read_content(item["content"]) if isinstance(part, Text))
+        return None if is_blank(text) else present({"role": item["role"], "content": text, "phase": item.get("phase")})
+    if kind in _OPTIONAL_IDS:
+        return without(item, ("id",))
+    if calls.is_call(item):
+        prefix, _, rest = string(item["id"]).partition("_")
+        return {**item, "id": f"{prefix}_{hashlib.sha256(rest.encode(errors='replace')).hexdigest()[:32]}"}
+    return {"role": "assistant", "content": placeholder(kind)}
+
+
+def _read_content(content: Json) -> list[Content]:
+    return [Text(content)] if isinstance(content, str) else [_read_part(part) for part in objects(content)]
+
+
+def _read_part(part: Object) -> Content:
+    kind = type_of(part)
+    if kind in ("input_text", "output_text", "refusal"):
+        return Text(string(part.get("refusal" if kind == "refusal" else "text")))
+    if kind in ("input_image", "computer_screenshot"):
+        return read_media("image", url=part.get("image_url"))
+    return read_file(part) if kind == "input_file" else Opaque(kind or "part")
+
+
+def _read_result(item: Object) -> ToolResult:
+    output, kind = item.get("output"), calls.kind_answered(item)
+    if kind == "computer_call":
+        content = [_read_part(obj(output))]
+    elif kind in ("", "custom_tool_call") or isinstance(output, str):
+        content = _read_content(output)
+    else:
+        content = [Text(json_text(output or without(item, ("type", "id", "call_id", "execution", "status"))))]
+    return ToolResult(*calls.answered(item), tuple(content), item.get("status") == "failed", kind)
+
+
+def _echo(item: Object) -> Object:
+    item = without(item, ("status",) if item.get("type") == "reasoning" else ("created_by", "parsed_arguments"))
+    for key in ("content", "output"):
+        if is_objects(item.get(key)):
+            item[key] = [without(part, ("created_by", "parsed")) for part in item[key]]
+    return item
+
+
+class _Output:
+    """The output items of a stream, for when no last event gives them."""
+
+    def __init__(self) -> None:
+        self._joiner = Joiner()
+        self._done: dict[int, Object] = {}
+        self._open: dict[int, Object] = {}
+        self._parts: dict[int, dict[int, Object]] = {}
+
+    def add(self, event: Object) -> None:
+        kind, index = type_of(event), count(event.get("output_index"))
+        if kind == "response.output_item.done":
+            self._done[index] = obj(event.get("item"))
+        elif kind == "response.output_item.added":
+            self._open[index] = obj(event.get("item"))
+        elif kind in ("response.output_text.delta", "response.refusal.delta"):
+            refusal = kind == "response.refusal.delta"
+            blank: Object = {"type": "refusal"} if refusal else {"type": "output_text", "text": "", "annotations": []}
+            part = self._parts.setdefault(index, {}).setdefault(count(event.get("content_index")), blank)
+            self._joiner.add(part, "refusal" if refusal else "text", string(event.get("delta")))
+
+    def finish(self) -> Items:
+        """Of an unfinished item only the text is of use: half a call cannot be run, nor half the reasoning read."""
+        self._joiner.finish()
+        cut = {
+            index: {
+                **self._open.get(index, {}),
+                "type": "message",
+                "role": "assistant",
+                "status": "incomplete",
+                "content": in_order(parts),
+            }
+            for index, parts in self._parts.items()
+        }
+        return in_order(cut | self._done)
+
+
+WIRE = OpenAIResponses()
