@@ -1,0 +1,10 @@
+"""The `turnstore` command. Each module listed here adds its commands to the frame, in the order that help shows."""
+
+from importlib import import_module
+
+from .frame import app, main
+
+for _module in ():
+    import_module(f".{_module}", __name__)
+
+__all__ = ["app", "main"]
