@@ -172,8 +172,7 @@ class Log:
         return float(rows[0][0]) if rows else 0
 
     def beat(self, ref: Ref) -> None:
-        with self.database.transaction(durable=False) as transaction:
-            transaction.execute(f"UPDATE {{branches}} SET beat = {{now}} WHERE {_THIS_BRANCH}", ref.key)
+        self.database.write(f"UPDATE {{branches}} SET beat = {{now}} WHERE {_THIS_BRANCH}", ref.key)
 
     def snapshot(self, ref: Ref, through: int, epoch: int) -> bytes | None:
         rows = self.database.query(_NEAREST_SNAPSHOT, {**ref.key, "through": through, "epoch": epoch})

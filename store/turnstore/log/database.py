@@ -80,6 +80,11 @@ class Database(AggregateRecorder):
     @abstractmethod
     def close(self) -> None: ...
 
+    def write(self, sql: str, params: Params) -> None:
+        """One statement that is safe to repeat, and need not be durable."""
+        with self.transaction(durable=False) as transaction:
+            transaction.execute(sql, params)
+
     def select_events(
         self,
         originator_id: UUID | str,

@@ -18,7 +18,7 @@ _TABLES = (
     # `stale` says that the derived tables have yet to take in the branch's latest events.
     """CREATE TABLE IF NOT EXISTS {branches} (
         conversation BIGINT NOT NULL, stream BIGINT NOT NULL,
-        tenant TEXT NOT NULL, id TEXT NOT NULL, parent BIGINT, forked_at BIGINT NOT NULL,
+        tenant TEXT {bytewise} NOT NULL, id TEXT {bytewise} NOT NULL, parent BIGINT, forked_at BIGINT NOT NULL,
         head BIGINT NOT NULL, hash {bytes} NOT NULL, epoch BIGINT NOT NULL, status TEXT NOT NULL,
         beat DOUBLE PRECISION NOT NULL DEFAULT 0, stale BOOLEAN NOT NULL DEFAULT TRUE,
         PRIMARY KEY (conversation, stream), UNIQUE (tenant, id)) {clustered}""",

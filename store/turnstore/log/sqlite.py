@@ -21,6 +21,7 @@ from .schema import READ_FORMAT, check_format, create_tables
 _DIALECT = Dialect(
     "turnstore_",
     bytes="BLOB",
+    bytewise="",
     clustered="WITHOUT ROWID",
     now="(julianday('now') - 2440587.5) * 86400",
     for_share="",

@@ -1,0 +1,213 @@
+"""The log in PostgreSQL. An append is one statement, and nothing depends on a connection's state."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from eventsourcing.persistence import IntegrityError, StoredEvent
+from psycopg import errors, pq
+
+from turnstore_projections.errors import CorruptLog, InvalidInput, StoreUnavailable
+from turnstore_projections.names import check_name
+
+from .database import Database, Guard, Params, Row, Transaction, stream_columns
+from .pgconnection import Connection, Silence
+from .pgpool import Pool, Unreachable
+from .schema import READ_FORMAT, check_format, create_tables
+
+_SET_UP_LOCK = int.from_bytes(b"turnstor")
+_UNGUARDED = "SELECT 1"
+
+# Either setting lasts for its transaction alone. A server that is set not to flush must still flush what is durable.
+_FLUSH = {
+    True: "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', TRUE) END",
+    False: "set_config('synchronous_commit', 'off', TRUE)",
+}
+
+_IS_STORED = """SELECT 1 FROM {events} WHERE conversation = :conversation AND stream = :stream AND point = :point
+    AND substr(state, 1, 32) = :hash"""
+
+
+@lru_cache
+def _append(guard: str, durable: bool) -> str:
+    return f"""WITH guard AS ({guard}), stored AS (
+        INSERT INTO {{events}} (conversation, stream, point, topic, state)
+        SELECT new.* FROM guard, unnest(:_conversations, :_streams, :_points, :_topics, :_states) new)
+        SELECT {_FLUSH[durable]} FROM guard"""
+
+
+def _prefix(schema: str | None) -> str:
+    if schema is None:
+        return ""
+    if len(check_name(schema, "schema").encode()) > 63:  # PostgreSQL would cut it short, and two names could meet
+        raise InvalidInput("The schema's name is over PostgreSQL's limit of 63 bytes.", "Shorten it.")
+    return '"' + schema.replace('"', '""') + '".'
+
+
+def _translated(error: psycopg.Error) -> Exception:
+    cause = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
+    if isinstance(error, errors.UniqueViolation):
+        return IntegrityError(cause)
+    if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
+        return CorruptLog(f"The PostgreSQL database is damaged: {cause}.")
+    if isinstance(error, errors.DiskFull):
+        remedy = "Check that the server's disk has room, then try again."
+    elif isinstance(error, errors.InsufficientPrivilege):
+        remedy = "Grant the role what it lacks, or create the tables by opening the store once as their owner."
+    else:
+        remedy = "Check the server, then try again."
+    return StoreUnavailable(f"PostgreSQL cannot be used: {cause}.", remedy)
+
+
+class _Transaction:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def execute(self, sql: str, params: Params | None = None) -> list[Row]:
+        return self._connection.run(sql, params or {})
+
+    def execute_many(self, sql: str, params: Iterable[Params]) -> None:
+        for each in params:
+            self._connection.run(sql, each)
+
+
+class PostgresDatabase(Database):
+    kind = "postgres"
+
+    def __init__(self, url: str, *, create: bool = True, schema: str | None = None, timeout: float = 30) -> None:
+        self.timeout = timeout
+        self._pool = Pool(url, _prefix(schema), timeout)
+        try:
+            self._set_up(create, schema)
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self, create: bool, schema: str | None) -> None:
+        exists, params = (
+            "SELECT 1 WHERE to_regclass(:table) IS NOT NULL",
+            {"table": f"{_prefix(schema)}turnstore_format"},
+        )
+        if not self.query(exists, params):
+            if not create:
+                place = "The PostgreSQL database" if schema is None else f"Schema {schema!r}"
+                raise StoreUnavailable(f"{place} holds no turnstore tables.", "Check the URL and the schema.")
+            with self.transaction() as transaction:
+                transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
+                # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
+                if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :s", {"s": schema}):
+                    transaction.execute("CREATE SCHEMA {schema}")
+                # Only the catalogue's own rows are sure to show what an opener before us has just made.
+                if not transaction.execute(_JUST_MADE, {"schema": schema or ""}):
+                    create_tables(transaction, self.kind)
+        check_format(self.query(READ_FORMAT, {}))
+
+    def insert_events(
+        self, stored_events: Sequence[StoredEvent], *, guard: Guard | None = None, durable: bool = True, **_: Any
+    ) -> None:
+        if not stored_events:
+            return
+        rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
+        params = dict(guard.params) if guard else {}
+        params["_conversations"], params["_streams"], params["_points"], params["_topics"], params["_states"] = map(
+            list, zip(*rows, strict=True)
+        )
+        losses: list[psycopg.Error] = []
+        with suppress(IntegrityError):
+            if self._run(_append(f"{guard.sql} RETURNING 1" if guard else _UNGUARDED, durable), params, losses):
+                return
+        # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
+        conversation, stream, point, _topic, state = rows[-1]
+        last = {"conversation": conversation, "stream": stream, "point": point, "hash": state[:32]}
+        if not (losses and self._run(_IS_STORED, last, losses)):
+            raise IntegrityError("the guard failed, or a key is taken")
+
+    def query(self, sql: str, params: Params) -> list[Row]:
+        return self._run(sql, params)
+
+    def write(self, sql: str, params: Params) -> None:
+        self._run(f"WITH written AS ({sql}) SELECT {_FLUSH[False]}", params)
+
+    def _run(self, sql: str, params: Params, losses: list[psycopg.Error] | None = None) -> list[Row]:
+        """Runs a statement that is safe to repeat, on another connection if one is lost.
+
+        `losses` collects those. Once it holds one, a write may have been stored, so finding out is worth a long wait.
+        """
+        deadline = time.monotonic() + self.timeout
+        while True:
+            try:
+                connection = self._pool.take()
+            except Unreachable as error:
+                if losses and time.monotonic() < deadline:
+                    continue
+                raise _in_doubt(error) if losses else error from None
+            try:
+                return connection.run(sql, params)
+            except psycopg.Error as error:
+                if connection.closed and losses is not None:
+                    losses.append(error)
+                if not _passing(error, connection) or time.monotonic() >= deadline:
+                    raise _in_doubt(_translated(error)) if losses else _translated(error) from error
+            finally:
+                self._pool.give_back(connection)
+
+    @contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[Transaction]:
+        connection = self._begin(durable)
+        try:
+            yield _Transaction(connection)
+            if connection.info.transaction_status == pq.TransactionStatus.INERROR:
+                raise errors.InFailedSqlTransaction("a statement of the transaction failed")
+            connection.run_script("COMMIT")
+        except BaseException as error:
+            with suppress(psycopg.Error):
+                connection.run_script("ROLLBACK")
+            if isinstance(error, psycopg.Error):
+                raise _translated(error) from error
+            raise
+        finally:
+            self._pool.give_back(connection)
+
+    def _begin(self, durable: bool) -> Connection:
+        """The server ends a transaction whose client stalls, so that a paused process cannot keep its locks."""
+        limit = int(min(1000 * self.timeout, 2**31 - 1))
+        script = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit};
+            SET LOCAL idle_in_transaction_session_timeout = {limit}; SELECT {_FLUSH[durable]}"""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            connection = self._pool.take()
+            try:
+                connection.run_script(script)
+            except BaseException as error:
+                self._pool.give_back(connection)
+                if not isinstance(error, psycopg.Error):
+                    raise
+                if not _passing(error, connection) or time.monotonic() >= deadline:
+                    raise _translated(error) from error
+            else:
+                return connection
+
+    def purge(self) -> None:
+        """Old row versions go when the server vacuums, and its write-ahead log is not ours to clear."""
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+_JUST_MADE = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
+    AND schemaname = coalesce(nullif(:schema, ''), current_schema())"""
+
+
+def _passing(error: psycopg.Error, connection: Connection) -> bool:
+    """Whether another try may well succeed."""
+    lost = connection.closed and not isinstance(error, Silence)
+    return lost or isinstance(error, errors.SerializationFailure | errors.DeadlockDetected)
+
+
+def _in_doubt(error: Exception) -> Exception:
+    if not isinstance(error, StoreUnavailable):
+        return error
+    return StoreUnavailable(f"{error.cause} The write may have been stored.", "Repeat it with the same `key`.")
