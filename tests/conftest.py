@@ -3,15 +3,15 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import turnstore
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
+settings.register_profile("shrink", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+# Shrinking a failure can take minutes: ask for it with --hypothesis-profile=shrink.
+settings.register_profile("seeded", settings.get_profile("shrink"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
 
 

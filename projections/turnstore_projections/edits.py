@@ -125,7 +125,7 @@ def _check_tool_loop(history: History, setup: Setup, kept_from: int) -> None:
         if message.traits & ev.REASONING and reasoning_readable(message, history, setup):
             raise Conflict(
                 f"The tool loop that is running depends on the signed reasoning at point {point}.",
-                "Compact through its latest result, or after the turn.",
+                "Compact through its latest result, or after the model's final reply.",
             )
 
 
