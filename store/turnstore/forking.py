@@ -1,12 +1,14 @@
 """Tells objects that hold locks, threads or connections when the process forks, as pre-forking servers do."""
 
 import os
+from threading import RLock
 from weakref import WeakSet
 
 
 class ForkAware:
     def watch_forks(self) -> None:
-        _watching.add(self)
+        with _forking:
+            _watching.add(self)
 
     def before_fork(self) -> None:
         pass
@@ -20,9 +22,11 @@ class ForkAware:
 
 _watching: WeakSet[ForkAware] = WeakSet()
 _paused: list[ForkAware] = []
+_forking = RLock()  # held across a fork, since two threads may fork at once
 
 
 def _before() -> None:
+    _forking.acquire()
     for watcher in list(_watching):
         watcher.before_fork()
         _paused.append(watcher)
@@ -31,11 +35,13 @@ def _before() -> None:
 def _in_parent() -> None:
     while _paused:
         _paused.pop().after_fork_in_parent()
+    _forking.release()
 
 
 def _in_child() -> None:
     while _paused:
         _paused.pop().after_fork_in_child()
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Lock, Thread
@@ -9,7 +10,7 @@ from typing import Protocol, TypeVar
 from weakref import WeakSet, finalize
 
 from turnstore_projections.draft import Draft
-from turnstore_projections.errors import BranchBusy, TurnstoreError
+from turnstore_projections.errors import BranchBusy, Erased, Interrupted, NotFound, StoreUnavailable, TurnstoreError
 
 from .folded import Folded
 from .forking import ForkAware
@@ -17,6 +18,8 @@ from .journal import Journal
 from .log.branches import Ref
 
 T = TypeVar("T")
+
+_ENDINGS_KEPT = 4096
 
 
 class Holder(Protocol):
@@ -26,6 +29,9 @@ class Holder(Protocol):
 class Leases(ForkAware):
     def __init__(self, journal: Journal, wait: float, lease: float) -> None:
         self.journal, self.wait, self.lease = journal, wait, lease
+        journal.log.lease = float(lease)
+        # Holds that are known to be over. The log may not say so: leaving can fail, or be lost in a server's crash.
+        self._ended: deque[str] = deque(maxlen=_ENDINGS_KEPT)
         self._reset()
         self.watch_forks()
 
@@ -38,15 +44,24 @@ class Leases(ForkAware):
     after_fork_in_child = _reset
 
     def when_free(self, ref: Ref, decide: Callable[[Draft, str | None], T], *, durable: bool, holder: bool) -> T:
-        """Writes once no turn holds the branch. `decide` is told the hold, if any, whose holder has gone silent."""
+        """Writes once no turn holds the branch. `decide` is told the hold, if any, whose holder is gone."""
         deadline, pause = time.monotonic() + self.wait, 0.001
         dead: str | None = None
+
+        def attempt(draft: Draft) -> T:
+            turn = draft.history.turn
+            if turn and not turn.holds_branch:
+                self._ended.append(turn.hold)
+            elif turn and turn.hold in self._ended:
+                return decide(draft, turn.hold)
+            return decide(draft, dead)
+
         while True:
             try:
-                return self.journal.write(ref, lambda draft: decide(draft, dead), durable=durable, holder=holder)  # noqa: B023
+                return self.journal.write(ref, attempt, durable=durable, holder=holder)
             except BranchBusy:
                 status, hold = self.journal.read(ref, _turn_status)
-                if status == "open" and hold != dead and self.journal.log.silence(ref) > self.lease:
+                if status == "open" and hold != dead and self.journal.log.lapsed(ref):
                     dead = hold
                 elif status == "suspended" or (status == "open" and time.monotonic() >= deadline):
                     raise
@@ -65,6 +80,16 @@ class Leases(ForkAware):
     def release(self, holder: Holder) -> None:
         with self._lock:
             self._holders.discard(holder)
+
+    def leave(self, ref: Ref, hold: str, decide: Callable[[Draft], None]) -> None:
+        """Ends a hold. If that cannot be stored, no acknowledged write is at stake, and the lease runs out instead."""
+        try:
+            self.journal.write(ref, decide, durable=False)
+        except (Interrupted, NotFound, Erased):
+            return  # there is nothing left to release
+        except StoreUnavailable:
+            pass
+        self._ended.append(hold)
 
     def close(self) -> None:
         self._closed.set()

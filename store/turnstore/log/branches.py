@@ -59,7 +59,8 @@ _THIS_BRANCH = "conversation = :conversation AND stream = :stream"
 
 _ADVANCE = f"""UPDATE {{branches}} SET head = :head, hash = :hash {{mark_stale}} %s
     WHERE {_THIS_BRANCH} AND hash = :previous AND epoch = :epoch"""
-_ADVANCE_BY = {True: _ADVANCE % ", beat = {now}", False: _ADVANCE % ""}
+_BEAT = "beat = {now}, lease = :lease"
+_ADVANCE_BY = {True: _ADVANCE % f", {_BEAT}", False: _ADVANCE % ""}
 
 _INSERT_BRANCH = """INSERT INTO {branches}
         (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
@@ -103,6 +104,7 @@ def branch_in(row: Row) -> tuple[Ref, Tip]:
 class Log:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.lease = 0.0  # the seconds that each sign of life from this process asks for
 
     def find(self, tenant: str, id: str) -> tuple[Ref, Tip] | None:
         rows = self.database.query(
@@ -131,6 +133,7 @@ class Log:
             "hash": last.state[:32],
             "previous": previous,
             "epoch": epoch,
+            "lease": self.lease,
         }
         return self._insert(events, Guard(_ADVANCE_BY[holder], params), durable)
 
@@ -166,13 +169,13 @@ class Log:
         """The whole conversation's rows of one rare topic, as `rows` gives them, each with the hash before it."""
         return self.database.query(_SPARSE % topic, ref.key)
 
-    def silence(self, ref: Ref) -> float:
-        """Seconds since the turn's holder last showed life. A clock that was set back counts as time gone by."""
-        rows = self.database.query(f"SELECT abs({{now}} - beat) FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
-        return float(rows[0][0]) if rows else 0
+    def lapsed(self, ref: Ref) -> bool:
+        """Whether the turn's holder has been silent for its lease. A clock that was set back counts as time gone by."""
+        sql = f"SELECT 1 FROM {{branches}} WHERE {_THIS_BRANCH} AND abs({{now}} - beat) > lease"
+        return bool(self.database.query(sql, ref.key))
 
     def beat(self, ref: Ref) -> None:
-        self.database.write(f"UPDATE {{branches}} SET beat = {{now}} WHERE {_THIS_BRANCH}", ref.key)
+        self.database.write(f"UPDATE {{branches}} SET {_BEAT} WHERE {_THIS_BRANCH}", {**ref.key, "lease": self.lease})
 
     def snapshot(self, ref: Ref, through: int, epoch: int) -> bytes | None:
         rows = self.database.query(_NEAREST_SNAPSHOT, {**ref.key, "through": through, "epoch": epoch})

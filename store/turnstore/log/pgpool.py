@@ -96,6 +96,7 @@ class Pool(ForkAware):
                     open=True,
                 )
                 self._finalizer = finalize(self, self._pool.close, 1)
+                self._finalizer.atexit = False  # a program's own exit handlers may still write
             return self._pool
 
     def take(self) -> Connection:

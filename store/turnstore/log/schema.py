@@ -14,13 +14,15 @@ _TABLES = (
     # Events that bear on earlier ones, so that a page of a branch can be read without all that follows it.
     """CREATE INDEX IF NOT EXISTS turnstore_events_sparse ON {events} (conversation, topic, stream, point)
         WHERE topic = 'rewind' OR topic = 'outcome' OR topic = 'erasure'""",
-    # A root branch has stream 0. `beat` is when a turn's holder last showed life, by the database's clock.
+    # A root branch has stream 0. `beat` is when a turn's holder last showed life, by the database's clock, and `lease`
+    # is how long that holder asked others to bear with its silence.
     # `stale` says that the derived tables have yet to take in the branch's latest events.
     """CREATE TABLE IF NOT EXISTS {branches} (
         conversation BIGINT NOT NULL, stream BIGINT NOT NULL,
         tenant TEXT {bytewise} NOT NULL, id TEXT {bytewise} NOT NULL, parent BIGINT, forked_at BIGINT NOT NULL,
         head BIGINT NOT NULL, hash {bytes} NOT NULL, epoch BIGINT NOT NULL, status TEXT NOT NULL,
-        beat DOUBLE PRECISION NOT NULL DEFAULT 0, stale BOOLEAN NOT NULL DEFAULT TRUE,
+        beat DOUBLE PRECISION NOT NULL DEFAULT 0, lease DOUBLE PRECISION NOT NULL DEFAULT 0,
+        stale BOOLEAN NOT NULL DEFAULT TRUE,
         PRIMARY KEY (conversation, stream), UNIQUE (tenant, id)) {clustered}""",
     "CREATE INDEX IF NOT EXISTS turnstore_branches_stale ON {branches} (tenant) WHERE stale",
     """CREATE TABLE IF NOT EXISTS {snapshots} (

@@ -34,6 +34,7 @@ _MARK_STALE = """CREATE TRIGGER IF NOT EXISTS turnstore_mark_stale AFTER UPDATE 
     WHEN NOT new.stale BEGIN
         UPDATE {branches} SET stale = TRUE WHERE conversation = new.conversation AND stream = new.stream;
     END"""
+_LONGEST_WAIT = 2e6  # seconds; SQLite counts milliseconds in 32 bits
 _INSERT_EVENT = "INSERT INTO turnstore_events VALUES (?, ?, ?, ?, ?)"
 
 
@@ -46,11 +47,21 @@ class _Connection:
     """A connection that is made on first use, for one thread at a time."""
 
     def __init__(self, database: "SQLiteDatabase") -> None:
-        self.uri, self.timeout = database.uri, database.timeout
+        self.uri, self.timeout = database.uri, min(database.timeout, _LONGEST_WAIT)
         self.lock = RLock()
         self.raw: sqlite3.Connection | None = None
         self.durable = True
         self.closed = False
+
+    def __enter__(self) -> None:
+        if not self.lock.acquire(timeout=self.timeout):
+            raise StoreUnavailable(
+                f"Other threads kept the database busy for {self.timeout:g} s.",
+                "Try again. For many writers, use PostgreSQL.",
+            )
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
 
     def open(self) -> sqlite3.Connection:
         if self.closed:
@@ -131,7 +142,7 @@ class SQLiteDatabase(Database, ForkAware):
         deadline = time.monotonic() + self.timeout
         while True:
             try:
-                with self._writer.lock:
+                with self._writer:
                     self._writer.execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.Error as error:
@@ -143,7 +154,7 @@ class SQLiteDatabase(Database, ForkAware):
         self, stored_events: Sequence[StoredEvent], *, guard: Guard | None = None, durable: bool = True, **_: Any
     ) -> None:
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
-        with self._writer.lock:  # as `transaction`, without the cost of a generator on every append
+        with self._writer:  # as `transaction`, without the cost of a generator on every append
             try:
                 raw = self._writer.begin(durable)
                 if guard and raw.execute(_sql(guard.sql), guard.params).rowcount != 1:
@@ -156,7 +167,7 @@ class SQLiteDatabase(Database, ForkAware):
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[Transaction]:
-        with self._writer.lock:
+        with self._writer:
             try:
                 raw = self._writer.begin(durable)
                 yield self._writer
@@ -171,14 +182,14 @@ class SQLiteDatabase(Database, ForkAware):
             raise self._translated(error) from error
 
     def query(self, sql: str, params: Params) -> list[Row]:
-        with self._reader.lock:
+        with self._reader:
             try:
                 return self._reader.execute(sql, params)
             except sqlite3.Error as error:
                 raise self._translated(error) from error
 
     def purge(self) -> None:
-        with self._writer.lock:
+        with self._writer:
             try:
                 [(blocked, _, _)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             except sqlite3.Error as error:
