@@ -121,6 +121,10 @@ class Log:
         rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
         return Tip(*rows[0]) if rows else None
 
+    def holds(self, ref: Ref, tip: Tip) -> bool:
+        """Whether the event that a tip named is still stored."""
+        return self.database.is_stored(ref.conversation, ref.stream, tip.head, tip.hash)
+
     def append(
         self, ref: Ref, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
     ) -> bool:

@@ -85,6 +85,11 @@ class Database(AggregateRecorder):
         with self.transaction(durable=False) as transaction:
             transaction.execute(sql, params)
 
+    def is_stored(self, conversation: int, stream: int, point: int, hash: bytes) -> bool:
+        sql = """SELECT 1 FROM {events} WHERE conversation = :conversation AND stream = :stream AND point = :point
+            AND substr(state, 1, 32) = :hash"""
+        return bool(self.query(sql, {"conversation": conversation, "stream": stream, "point": point, "hash": hash}))
+
     def select_events(
         self,
         originator_id: UUID | str,

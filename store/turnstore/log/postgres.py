@@ -27,9 +27,6 @@ _FLUSH = {
     False: "set_config('synchronous_commit', 'off', TRUE)",
 }
 
-_IS_STORED = """SELECT 1 FROM {events} WHERE conversation = :conversation AND stream = :stream AND point = :point
-    AND substr(state, 1, 32) = :hash"""
-
 
 @lru_cache
 def _append(guard: str, durable: bool) -> str:
@@ -121,9 +118,12 @@ class PostgresDatabase(Database):
                 return
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
-        last = {"conversation": conversation, "stream": stream, "point": point, "hash": state[:32]}
-        if not (losses and self._run(_IS_STORED, last, losses)):
-            raise IntegrityError("the guard failed, or a key is taken")
+        try:
+            if losses and self.is_stored(conversation, stream, point, state[:32]):
+                return
+        except StoreUnavailable as error:
+            raise _in_doubt(error) from error
+        raise IntegrityError("the guard failed, or a key is taken")
 
     def query(self, sql: str, params: Params) -> list[Row]:
         return self._run(sql, params)
