@@ -37,11 +37,11 @@ _PRIVATE = (*_THINKING, "compaction")
 _UNMARKABLE = (*_THINKING, "fallback", "mcp_tool_listing")
 _FOREIGN = ("image_url", "input_audio", "input_text", "input_image", "input_file", "output_text")
 _RESULT_BLOCKS = {
-    "text": "text",
-    "image": "source",
-    "document": "source",
-    "search_result": "content",
-    "tool_reference": "tool_name",
+    "text": ("text", str),
+    "image": ("source", dict),
+    "document": ("source", dict),
+    "search_result": ("content", list),
+    "tool_reference": ("tool_name", str),
 }
 
 
@@ -50,6 +50,7 @@ class Anthropic(ItemwiseWire):
     history_key = "messages"
     blocks_key = "content"
     marker_limit = 4
+    merging_role = "assistant"
     neutral_options = frozenset(
         {"max_tokens", "stream", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier"}
         | {"diagnostics", "container", MARKER}
@@ -131,7 +132,7 @@ class Anthropic(ItemwiseWire):
         blocks = _blocks(content)
         calls: list[Call] = []
         results: list[tuple[str, str]] = []
-        reasoning = compaction = flawed = False
+        reasoning = compaction = flawed = refused = False
         for index, block in enumerate(blocks):
             kind = _checked_type(block, role)
             if kind == "tool_use":
@@ -142,7 +143,8 @@ class Anthropic(ItemwiseWire):
             elif kind in _PRIVATE:
                 reasoning = True
                 compaction |= kind == "compaction" and bool(block.get("content"))  # null says that it failed
-            flawed |= _is_refused(block)
+            refused |= _is_refused(block)
+        flawed |= (refused or reasoning) and len(_sendable(blocks)) < len(blocks)
         return Facts(
             "tool" if results else item["role"],
             tuple(calls),
@@ -156,13 +158,13 @@ class Anthropic(ItemwiseWire):
 
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
         content = item.get("content")
-        blocks = [block for block in _blocks(content) if not _is_refused(block)]
+        blocks = _sendable([block for block in _blocks(content) if reasoning or block["type"] not in _PRIVATE])
         if not blocks and _configures(item):
             return {**item, "content": []} if isinstance(content, str) or content else item
         if isinstance(content, str):
             return item if blocks else None
         results = [_tidy_result(block) for block in blocks if block["type"] == "tool_result"]
-        others = [b for b in blocks if b["type"] != "tool_result" and (reasoning or b["type"] not in _PRIVATE)]
+        others = [block for block in blocks if block["type"] != "tool_result"]
         said = results or any(block["type"] != "fallback" for block in others)
         return {**item, "content": results + others} if said else None
 
@@ -177,7 +179,7 @@ class Anthropic(ItemwiseWire):
         return [{"role": role if role == "assistant" else "user", "content": blocks}] if blocks else [], omitted
 
     def result(self, call: Call, content: Json, is_error: bool) -> Items:
-        own = content and is_objects(content) and all(_RESULT_BLOCKS.get(type_of(b)) in b for b in content)
+        own = content and is_objects(content) and all(map(_is_result_block, content))
         block = _result_block(fit_result(call, "" if own else content, is_error, _carries, NAME))
         return [{"role": "user", "content": [_tidy_result({**block, "content": content}) if own else block]}]
 
@@ -233,6 +235,13 @@ def _checked_type(block: Object, role: Json) -> str:
     return kind
 
 
+def _is_result_block(block: Object) -> bool:
+    """Strict, since a tool's own data may well have a "type" and a "text" or a "source"."""
+    key, form = _RESULT_BLOCKS.get(type_of(block), ("", None))
+    fitting = form is not None and isinstance(block.get(key), form)
+    return fitting and (key != "text" or block.keys() <= {"type", "text", "citations", MARKER})
+
+
 def _configures(item: Object) -> bool:
     """A system message may change the effort, and say nothing."""
     return item["role"] == "system" and "output_config" in item
@@ -241,6 +250,16 @@ def _configures(item: Object) -> bool:
 def _is_refused(block: Object) -> bool:
     kind = block.get("type")
     return is_blank(block.get("text")) if kind == "text" else kind == "thinking" and not block.get("signature")
+
+
+def _sendable(blocks: Items) -> Items:
+    """White space passes beside other content. Replies have it between citations, and a signature may cover it."""
+    kept = [block for block in blocks if not _is_refused(block)]
+    if any(block["type"] not in _UNMARKABLE for block in kept):
+        kept = [block for block in blocks if not _is_refused(block) or (block["type"] == "text" and block["text"])]
+    while kept and kept[-1]["type"] in _THINKING:  # a message may not end in thought
+        kept.pop()
+    return kept
 
 
 def _tidy_result(block: Object) -> Object:

@@ -247,11 +247,16 @@ def _is_blank(block: Object) -> bool:
 
 
 def _tidy_blocks(blocks: Items, role: str) -> Items:
-    kept = [_tidy_block(block) for block in blocks if not _is_blank(block)]
+    # White space passes beside other text, as between citations.
+    worded = any("citationsContent" in block or not is_blank(block.get("text")) for block in blocks)
+    kept = [_tidy_block(block) for block in blocks if not _is_blank(block) or (worded and block["text"])]
     if role == "user":
         results = [index for index, block in enumerate(kept) if "toolResult" in block]
         if results and any("toolResult" not in block and POINT not in block for block in kept[: results[-1]]):
             kept.sort(key=lambda block: "toolResult" not in block)
+    end = max((i for i, block in enumerate(kept) if POINT not in block and "reasoningContent" not in block), default=-1)
+    if any("reasoningContent" in block for block in kept[end + 1 :]):  # a message may not end in thought
+        del kept[end + 1 :]
     start = next((index for index, block in enumerate(kept) if POINT not in block), len(kept))
     return _with_needed_text(kept[start:])  # a point needs something before it
 

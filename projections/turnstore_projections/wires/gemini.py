@@ -41,6 +41,7 @@ class Gemini(ItemwiseWire):
     name = NAME
     history_key = "contents"
     blocks_key = "parts"
+    merging_role = "model"
     neutral_options = frozenset({"labels", "safetySettings"})
 
     def arrange(self, head: Head, cache_key: str | None) -> Layout:
@@ -110,7 +111,8 @@ class Gemini(ItemwiseWire):
         parts = _parts(item)
         if not reasoning:
             parts = [_without_signature(part) for part in parts if not part.get("thought") or _pairs(part)]
-        parts = [part for part in parts if not _is_empty(part)]
+        said = not all(map(_is_empty, parts))  # white space may stand beside other content
+        parts = [part for part in parts if said and (part.get("text") or not _is_empty(part))]
         for index, part in enumerate(parts):
             if _field(part, "functionCall") is not None:  # the first call of a step must be signed
                 if not _field(part, "thoughtSignature"):

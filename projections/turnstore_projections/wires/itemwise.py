@@ -1,15 +1,18 @@
 """A base for the wires on which each item of the history is a whole message."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from ..jsonio import Object
 from .base import Facts, Items, Wire
 from .neutral import Part
-from .shapes import is_objects, require
+from .shapes import is_objects, obj, require
 
 
 class ItemwiseWire(Wire):
-    """Several items are one message only where `write` made them so: results, and then other content."""
+    """Several items are one message in two cases: results and what `write` put after them, and a divided reply."""
+
+    merging_role: ClassVar[str | None] = None  # the model's role, where the provider joins a run of its messages
 
     @abstractmethod
     def inspect_item(self, item: Object) -> Facts: ...
@@ -21,17 +24,32 @@ class ItemwiseWire(Wire):
     @abstractmethod
     def read_item(self, item: Object) -> list[Part]: ...
 
+    def group(self, items: Items) -> list[Items]:
+        """The model's messages between a call and its result belong with the call."""
+        messages: list[Items] = []
+        for item in items:
+            follows = messages and self.merging_role and obj(item).get("role") == self.merging_role
+            if follows and self.inspect(messages[-1][:1]).calls:
+                messages[-1].append(item)
+            else:
+                messages.append([item])
+        return messages
+
     def inspect(self, items: Items) -> Facts:
         require(items and is_objects(items), self.name, "a message must be an object")
         if len(items) == 1:
             return self.inspect_item(items[0])
         each = [self.inspect_item(item) for item in items]
-        together = each[0].results and not any(facts.calls for facts in each)
-        require(together, self.name, "these are several messages, where one is expected")
+        calls = tuple(call for facts in each for call in facts.calls)
+        divided = self.merging_role and all(facts.role == "assistant" for facts in each)
+        require(
+            divided or (each[0].results and not calls), self.name, "these are several messages, where one is expected"
+        )
         return Facts(
-            "tool",
+            each[0].role,
+            calls,
             results=tuple(result for facts in each for result in facts.results),
-            mixed=any(facts.mixed or not facts.results for facts in each),
+            mixed=not divided and any(facts.mixed or not facts.results for facts in each),
             reasoning=any(facts.reasoning for facts in each),
             flawed=any(facts.flawed for facts in each),
             markers=sum(facts.markers for facts in each),

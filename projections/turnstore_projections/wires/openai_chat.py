@@ -1,32 +1,29 @@
 """OpenAI's Chat Completions, and the servers that copy it."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 
-from ..jsonio import Json, Object, dumps
+from ..jsonio import Json, Object
+from . import openai_chat_replies as replies
 from .base import Evidence, Facts, Head, Items, Layout, Reply
-from .folding import STREAM_ERROR, Joiner, in_order, overlay
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
 from .itemwise import ItemwiseWire
 from .media import BY_EXTENSION, PDF, Media, read_media
 from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult
-from .openai_common import NEUTRAL, OpenAIWire, flagged, hoist, is_blank_part, read_file, tidy_parts, usage_of
+from .openai_common import MARKERS, NEUTRAL, OpenAIWire, flagged, hoist, is_blank_part, read_file, tidy_parts
 from .shapes import (
-    count,
     is_blank,
     is_objects,
     obj,
     objects,
     present,
     require,
-    require_response,
     string,
     type_of,
     without,
 )
 from .writing import Piece, Result, arguments_text, draft, fit_result, joined, json_text, only_text, parse_arguments
 
-NAME = "openai-chat"
+NAME = replies.NAME
 CUSTOM, LEGACY = "custom", "function_call"  # the kinds of call
 
 _ROLES: dict[str, Role] = {
@@ -39,22 +36,8 @@ _ROLES: dict[str, Role] = {
 }
 # State that only the producing server reads: compatible servers' reasoning, and the id of a spoken reply.
 _PRIVATE = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content", "audio")
-_NOT_ECHOED = ("annotations", "parsed", "executed_tools", "channel")
 _FOREIGN = ("tool_use", "tool_result", "input_text", "input_image", "input_file", "output_text")
 _OWN_FIELDS = ("max_completion_tokens", "response_format", "reasoning_effort", "stream_options", "n", "functions")
-_GROWING = (
-    "content",
-    "refusal",
-    "reasoning",
-    "reasoning_content",
-    "arguments",
-    "input",
-    "text",
-    "summary",
-    "data",
-    "transcript",
-    "signature",
-)
 
 
 class OpenAIChat(OpenAIWire, ItemwiseWire):
@@ -109,7 +92,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             _check_parts(content, optional=role in ("assistant", "tool"))
         if role == "assistant":
             calls = tuple(_call(entry) for entry in _entries(item))
-            flawed = _has_blank_part(content) or item.get("tool_calls") == []
+            flawed = _has_blank_part(content) or [] in (content, item.get("tool_calls"))
             flawed |= not (calls or item.get("audio") or _says_something(content))
             return Facts("assistant", calls, reasoning=_has_reasoning(item), flawed=flawed)
         require(not item.get("tool_calls"), NAME, "only the assistant calls tools")
@@ -155,40 +138,17 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
         return items, omitted
 
     def result(self, call: Call, content: Json, is_error: bool) -> Items:
-        own = (
-            content
-            and is_objects(content)
-            and all(p.get("type") == "text" and isinstance(p.get("text"), str) for p in content)
-        )
+        own = content and is_objects(content) and all(map(_is_text_part, content))
         if own and (is_error or call.kind == LEGACY):
             own, content = False, [Text(part["text"]) for part in content]
         item = _result(fit_result(call, "" if own else content, is_error, _carries, NAME))
         return [{**item, "content": tidy_parts(content) or ""} if own else item]
 
     def reply(self, response: Object) -> Reply:
-        require_response(response, NAME, "choices")
-        choice = next(iter(objects(response["choices"])), {})
-        require(isinstance(choice.get("message"), dict), NAME, "the response has no choice with a message")
-        usage = usage_of(response.get("usage"), "prompt_tokens", "completion_tokens")
-        return Reply(
-            [_echo(choice["message"], string(response.get("id")))], usage, string(choice.get("finish_reason")) or None
-        )
+        return replies.reply(response)
 
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
-        response: Object = {}
-        choices = {0: _Choice(0)}
-        for chunk in map(obj, events):
-            overlay(response, without(chunk, ("choices", "error", "obfuscation")))
-            if chunk.get("error"):
-                response[STREAM_ERROR] = chunk["error"]
-            for choice in objects(chunk.get("choices")):
-                index = count(choice.get("index"))
-                if index not in choices:
-                    choices[index] = _Choice(index)
-                choices[index].add(choice)
-        folded = in_order({index: choice.finish() for index, choice in choices.items()})
-        complete = STREAM_ERROR not in response and folded[0].get("finish_reason") not in (None, "", "error")
-        return {**response, "object": "chat.completion", "choices": folded}, complete
+        return replies.fold(events)
 
     def stream_text(self, event: Object) -> str:
         delta = next((obj(c.get("delta")) for c in objects(event.get("choices")) if not c.get("index")), {})
@@ -212,6 +172,12 @@ def _check_parts(content: Json, optional: bool) -> None:
         kind = type_of(part)
         require(kind and kind not in _FOREIGN and "source" not in part, NAME, "a part has no type, or another wire's")
         require(kind != "text" or isinstance(part.get("text"), str), NAME, "a text part needs its text")
+
+
+def _is_text_part(part: Object) -> bool:
+    """Strict, since a tool's own data may well have a "type" and a "text"."""
+    plain = without(part, MARKERS).keys() == {"type", "text"}
+    return plain and part["type"] == "text" and isinstance(part["text"], str)
 
 
 def _says_something(content: Json) -> bool:
@@ -320,82 +286,6 @@ def _result(result: Result) -> Object:
     if result.call.kind == LEGACY:
         return {"role": "function", "name": result.call.name, "content": joined(flagged(result))}
     return {"role": "tool", "tool_call_id": result.call.id, "content": joined(flagged(result))}
-
-
-# Responses
-
-
-def _echo(message: Object, response_id: str) -> Object:
-    item = {
-        key: value for key, value in message.items() if key == "content" or not (value is None or key in _NOT_ECHOED)
-    }
-    item["role"] = "assistant"
-    if is_objects(item.get("tool_calls")):
-        item["tool_calls"] = [_echo_call(entry, response_id, index) for index, entry in enumerate(item["tool_calls"])]
-        if not item["tool_calls"]:
-            del item["tool_calls"]
-    if obj(item.get("audio")):  # the id expires, and the words must outlast it
-        item["content"] = item.get("content") or item["audio"].get("transcript")
-        item["audio"] = {"id": item["audio"].get("id")}
-    return item
-
-
-def _echo_call(entry: Object, response_id: str, index: int) -> Object:
-    entry = without(entry, ("index",))
-    if isinstance(entry.get("function"), dict):
-        entry["function"] = without(entry["function"], ("parsed_arguments",))
-    if not entry.get("id"):  # some compatible servers give none, and then need one to pair the result
-        entry["id"] = f"call_{hashlib.sha256(dumps([response_id, index, entry])).hexdigest()[:24]}"
-    return entry
-
-
-class _Choice:
-    """One choice of a stream, as its deltas arrive."""
-
-    def __init__(self, index: int) -> None:
-        self._joiner = Joiner()
-        self._message: Object = {"role": "assistant", "content": None}
-        self._choice: Object = {"index": index, "message": self._message, "finish_reason": None}
-        self._logprobs: Object = {}
-        self._open: dict[tuple[str, int, str], Object] = {}
-
-    def add(self, choice: Object) -> None:
-        overlay(self._choice, without(choice, ("delta", "message", "logprobs")))
-        self._merge(self._logprobs, obj(choice.get("logprobs")))
-        for key, value in obj(choice.get("delta")).items():
-            if key in ("tool_calls", "reasoning_details"):
-                for fragment in objects(value):
-                    self._merge(self._entry(key, fragment), fragment)
-            else:
-                self._merge(self._message, {key: value})
-
-    def finish(self) -> Object:
-        self._joiner.finish()
-        if "tool_calls" in self._message:
-            named = (e for e in self._message["tool_calls"] if obj(e.get("function") or e.get(CUSTOM)).get("name"))
-            self._message["tool_calls"] = [without(entry, ("index",)) for entry in named]
-            self._message["content"] = self._message["content"] or None
-        return self._choice | present({"logprobs": self._logprobs})
-
-    def _entry(self, key: str, fragment: Object) -> Object:
-        """The list entry that a fragment continues. Some servers give every call index 0, so a new id starts one."""
-        slot = (key, count(fragment.get("index")), type_of(fragment) if key == "reasoning_details" else "")
-        entry = self._open.get(slot)
-        if entry is None or (fragment.get("id") and entry.get("id") and fragment["id"] != entry["id"]):
-            entry = self._open[slot] = {}
-            self._message.setdefault(key, []).append(entry)
-        return entry
-
-    def _merge(self, target: Object, fragment: Object, depth: int = 2) -> None:
-        for key, value in fragment.items():
-            if isinstance(value, dict) and depth:
-                if not isinstance(target.get(key), dict):
-                    self._joiner.add(target, key, {})
-                self._merge(target[key], value, depth - 1)
-            elif key in _GROWING or isinstance(value, list):
-                self._joiner.add(target, key, value)
-            elif value or not target.get(key):  # ids, names and roles come whole, and then again or empty
-                target[key] = value
 
 
 WIRE = OpenAIChat()

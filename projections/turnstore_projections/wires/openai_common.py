@@ -23,7 +23,7 @@ NEUTRAL = frozenset(
     | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention"}
 )
 
-_MARKERS = (BREAKPOINT, "cache_control")  # gateways to Claude take Anthropic's marker
+MARKERS = (BREAKPOINT, "cache_control")  # gateways to Claude take Anthropic's marker
 _CONTENT_KEYS = ("content", "output")
 
 
@@ -61,7 +61,7 @@ class OpenAIWire(Wire):
         system = [self._as_text(self.unmarked(message)) for message in lead]
         if fields.get("instructions"):
             system.insert(0, {"instructions": fields["instructions"]})
-        tools = [without(tool, _MARKERS) for tool in fields.get("tools", ())]
+        tools = [without(tool, MARKERS) for tool in fields.get("tools", ())]
         return view(self, head, tools, system, without(head.params, ("betas", "instructions")))
 
     def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
@@ -72,10 +72,10 @@ class OpenAIWire(Wire):
         return Marks(self._mark_end(earlier)) if self._count_ends(parse_items(fresh)) >= LOOKBACK else Marks()
 
     def unmarked(self, item: Object) -> Object:
-        bare = without(item, _MARKERS)
+        bare = without(item, MARKERS)
         for key in _CONTENT_KEYS:
             if is_objects(bare.get(key)):
-                bare[key] = [without(part, _MARKERS) for part in bare[key]]
+                bare[key] = [without(part, MARKERS) for part in bare[key]]
         return bare
 
     def _as_text(self, message: Object) -> Object:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
+from ..errors import InvalidInput
 from ..jsonio import Json, Object
 from . import openai_responses_calls as calls
 from .base import Evidence, Facts, Head, Items, Layout, Reply
@@ -49,6 +50,7 @@ _OPTIONAL_IDS = (
     "tool_search_call",
     "tool_search_output",
 )
+_UNFINISHED = ("queued", "in_progress")
 _ENDS = ("response.completed", "response.incomplete")
 
 
@@ -177,7 +179,8 @@ class OpenAIResponses(OpenAIWire):
         require_response(response, NAME, "output")
         require(is_objects(response["output"]), NAME, "a response's output must be a list of items")
         status = string(response.get("status"))
-        require(status not in ("queued", "in_progress"), NAME, "this background response has not finished yet")
+        if status in _UNFINISHED:
+            raise InvalidInput(f"The response is still {status}.", "Retrieve it when it has finished, and record that.")
         items = [_echo(item) for item in response["output"]] or [{"role": "assistant", "content": ""}]
         stop_reason = string(obj(response.get("incomplete_details")).get("reason")) or status or None
         return Reply(items, usage_of(response.get("usage"), "input_tokens", "output_tokens"), stop_reason)
@@ -198,7 +201,7 @@ class OpenAIResponses(OpenAIWire):
         response = {**response, "output": objects(response.get("output")) or stream.finish()}
         if error:
             response |= {"error": None, STREAM_ERROR: error}
-        if response.get("status") in (None, "queued", "in_progress"):
+        if response.get("status") in (None, *_UNFINISHED):
             response["status"] = "completed" if ended and not error else "incomplete"
         return response, ended and not error
 
