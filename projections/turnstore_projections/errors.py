@@ -27,6 +27,10 @@ class Interrupted(TurnstoreError):
     """The turn was stopped or taken over, and can write no more."""
 
 
+class StreamCut(TurnstoreError):
+    """The stream ended before the reply did. Only its text is kept, marked partial."""
+
+
 class Conflict(TurnstoreError):
     """The write contradicts something that is already stored."""
 

@@ -13,6 +13,7 @@ from turnstore_projections.errors import (
     NotFound,
     PrefixBroken,
     StoreUnavailable,
+    StreamCut,
     TurnstoreError,
 )
 from turnstore_projections.incoming import Annotated
@@ -55,6 +56,7 @@ __all__ = [
     "Request",
     "Store",
     "StoreUnavailable",
+    "StreamCut",
     "Tool",
     "ToolCall",
     "ToolResult",

@@ -13,6 +13,7 @@ from turnstore_projections.incoming import Input, admit
 from turnstore_projections.jsonio import Json, dumps, loads
 from turnstore_projections.message import Message
 from turnstore_projections.names import check_count
+from turnstore_projections.profile import Profile, profile_of
 from turnstore_projections.responses import admit_reply
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import ToolCall
@@ -50,6 +51,7 @@ class Turn:
         self._entered, self._enter_again = entered, enter_again
         self._reply, self._request = entered.reply, entered.request
         self._holding = bool(entered.held_at)
+        self.end_stream: Callable[[], None] | None = None  # set while a stream is being read
         if self._holding:
             leases.keep(self)
 
@@ -69,6 +71,10 @@ class Turn:
     @property
     def model(self) -> str:
         return self._entered.setup.model
+
+    @property
+    def profile(self) -> Profile:
+        return profile_of(self._entered.setup)
 
     @property
     def reply(self) -> Message | None:
@@ -104,6 +110,7 @@ class Turn:
             turns.check_answerable(draft.history, turn)
             return payloads.issue(draft, turn.id, self._entered.setup, options, path)
 
+        self._settle()
         while (issued := self._write(decide)) is None:
             pass
         event, setup, payload = issued
@@ -115,6 +122,7 @@ class Turn:
 
         Of a stream that was cut, only the text enters the history, and the message returned is `partial`.
         """
+        self._settle()
         return self.record_decoded(*decode(wire_named(self.wire), response))
 
     def record_decoded(self, response: dict[str, Any], whole: bool) -> Message:
@@ -158,6 +166,7 @@ class Turn:
         return Message(self._write(lambda draft, turn: draft.answer(call_id, content, bool(is_error), setup, turn.id)))
 
     def append(self, *messages: Input) -> list[Message]:
+        self._settle()
         setup = self._entered.setup
         admitted = admit(wire_named(setup.wire), messages)
         added = self._write(lambda draft, turn: edits.append(draft, setup, admitted, turn.id))
@@ -166,17 +175,20 @@ class Turn:
         return list(map(Message, added))
 
     def compact(self, summary: str, through: int | None = None) -> Message:
+        self._settle()
         if through is not None:
             check_count(through, "point")
         return Message(self._write(lambda draft, _: edits.compact(draft, summary, through)))
 
     def suspend(self) -> None:
         """Leaves the turn, with its calls open, until `Branch.resume`. The branch stays taken, with no expiry."""
+        self._settle()
         self._write(lambda draft, _: draft.add(ev.TurnLeft, "suspended"))
         self.detach()
 
     def close(self, *, failed: bool = False) -> None:
         """Releases the branch. Calls that are still open get results saying that their outcome is unknown."""
+        self._settle()
         if not self._holding:
             return
         self.detach()
@@ -204,6 +216,11 @@ class Turn:
 
     def __repr__(self) -> str:
         return f"Turn(branch={self.branch!r}, id={self.id}, done={self.done})"
+
+    def _settle(self) -> None:
+        """Records a stream that its reader walked away from, before a later step could be taken for its request."""
+        if end := self.end_stream:
+            end()
 
     def _awaited(self) -> tuple[int, ev.Setup]:
         if self._request is None:
