@@ -67,7 +67,7 @@ class Draft:
     ) -> Said:
         """Adds a message, if it may come next: results for the open calls, and anything else once there are none."""
         facts = message.facts
-        answers = self._pair(message) if kind not in ("summary", "orphan") else None
+        answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
         signed = facts.reasoning and not message.foreign
         calls = self._named(facts.calls) if facts.calls else None
         origin = f"{setup.signer}/{setup.binding}" if signed else None
@@ -80,8 +80,9 @@ class Draft:
             )
         )  # fmt: skip
         self.events.append(said)
-        still = OpenCalls.after(self.open, said)
-        self.open = still if still and still.waiting else None
+        if (calls or answers) and kind not in ("orphan", "observed"):
+            still = OpenCalls.after(self.open, said)
+            self.open = still if still and still.waiting else None
         return said
 
     def answer(

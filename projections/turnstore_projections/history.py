@@ -191,9 +191,9 @@ class History:
 
     def _said(self, message: Said) -> None:
         point = message.point
-        if message.kind == "orphan":
-            return
         self.stored[point] = message
+        if message.kind in ("orphan", "observed"):
+            return
         if message.erased:
             self.holds_erased = True
         elif self.holds_erased and message.traits & ev.REASONING and not self._request_survives(message):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from . import events as ev
 from .errors import InvalidInput
-from .jsonio import Json, Object, dumps, loads, serialise
-from .message import items_in, to_microseconds
+from .jsonio import Json, dumps, serialise
+from .message import to_microseconds
 from .names import check_count, check_optional_name
 from .views import results_opening
 from .wires.base import Facts, Items, Wire
@@ -79,9 +79,11 @@ def built(wire: Wire, items: Items) -> Incoming:
     """A message that a wire made, from a response or from the caller's values."""
     if not items:
         return Incoming(wire.name, b"", Facts("assistant"), 0)
-    data, repaired = serialise(items[0] if len(items) == 1 else items, "message")
-    data = data if len(items) == 1 else data[1:-1]
-    return incoming(wire, items_in(data), data, repaired)
+    if len(items) == 1:
+        data, item, repaired = serialise(items[0], "message")
+        return incoming(wire, [item], data, repaired)
+    data, items, repaired = serialise(items, "message")
+    return incoming(wire, items, data[1:-1], repaired)
 
 
 def incoming(wire: Wire, items: Items, data: bytes, repaired: bool = False) -> Incoming:
@@ -124,12 +126,11 @@ def _parts(values: Sequence[Any]) -> list[Part]:
 
 def _in_wire_form(wire: Wire, values: Sequence[Any]) -> Iterator[Incoming]:
     serialised = [serialise(value, "message") for value in values]
-    items: list[Object] = [loads(data) for data, _ in serialised]
     start = 0
-    for group in wire.group(items):
+    for group in wire.group([item.value for item in serialised]):
         own = serialised[start : start + len(group)]
         start += len(group)
-        yield incoming(wire, group, b",".join(data for data, _ in own), any(repaired for _, repaired in own))
+        yield incoming(wire, group, b",".join(item.data for item in own), any(item.repaired for item in own))
 
 
 def _annotated(wire: Wire, note: Annotated) -> Incoming:

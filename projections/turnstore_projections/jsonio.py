@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic_core import from_json
@@ -22,25 +22,39 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 
 
+class Serialised(NamedTuple):
+    data: bytes
+    value: Json  # what `data` reads back as: plain JSON, and the caller's no longer
+    repaired: bool  # a lone surrogate became U+FFFD
+
+
 def dumps(value: Json, name: str = "value") -> bytes:
     """Compact UTF-8, in the value's own key order. `name` is what an error calls the value."""
-    return serialise(value, name)[0]
+    return serialise(value, name).data
 
 
-def serialise(value: Json, name: str) -> tuple[bytes, bool]:
-    """The value's bytes, and whether a lone surrogate in it became U+FFFD."""
+def serialise(value: Json, name: str) -> Serialised:
     repairs: list[str] = []
     try:
-        data = orjson.dumps(value, option=_PLAIN_TYPES_ONLY)
+        data = _within_limit(orjson.dumps(value, option=_PLAIN_TYPES_ONLY), name)
     except TypeError:
-        data = orjson.dumps(_plain(value, name, 1, repairs))
-    else:
-        # orjson writes NaN as null, and nests deeper than we allow. Only a walk can tell.
-        if len(data) <= MAX_BYTES and (b"null" in data or data.count(b"{") + data.count(b"[") > MAX_DEPTH):
-            _plain(value, name, 1, repairs)
+        data = _within_limit(orjson.dumps(_plain(value, name, 1, repairs)), name)
+        return Serialised(data, loads(data), bool(repairs))
+    copy = orjson.loads(data)  # exact, since orjson has just written it
+    # orjson writes NaN as null, and nests deeper than we allow. Where either may have happened, a walk names it.
+    if (copy != value and b"null" in data) or _may_nest_too_deep(data):
+        _plain(value, name, 1, repairs)
+    return Serialised(data, copy, False)
+
+
+def _within_limit(data: bytes, name: str) -> bytes:
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"The {name} is over the limit of 64 MB.", "Split it, or refer to large files by URL.")
-    return data, bool(repairs)
+    return data
+
+
+def _may_nest_too_deep(data: bytes) -> bool:
+    return len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH
 
 
 def loads(data: bytes) -> Json:

@@ -13,8 +13,8 @@ _WORTH_CUTTING = 24
 
 def admit_reply(wire: Wire, response: Object) -> tuple[Incoming, bytes]:
     """The response's message, with the rest of the response attached; and the response's own bytes."""
-    raw, repaired = serialise(response, "response")
-    reply = wire.reply(loads(raw))
+    raw, plain, repaired = serialise(response, "response")
+    reply = wire.reply(plain)
     message = built(wire, reply.items)
     if message.facts.role != "assistant":
         raise InvalidInput("The response does not hold an assistant's message.", "Pass the provider's whole response.")

@@ -17,7 +17,8 @@ from .recipes import Omission
 from .views import Lane, View, Views
 
 _LAYOUT = b"1"  # change it with History, View or how either is built: snapshots of other layouts are ignored
-_HEADER = chain.HASH_SIZE + 8
+_SIZE_AT = len(_LAYOUT) + chain.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
+_HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
 _VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
 
@@ -44,19 +45,23 @@ def pack(history: History, views: Views, link: bytes) -> bytes:
     front = orjson.dumps(index, default=list)
     rows = b"".join(row for _, row in events.values())
     checksum = _checksum(front, digests)
-    return b"".join([checksum, len(front).to_bytes(8), front, rows, *(view.buffer for view in saved)])
+    return b"".join([_LAYOUT, checksum, len(front).to_bytes(8), front, rows, *(view.buffer for view in saved)])
+
+
+def is_current(blob: bytes) -> bool:
+    return blob.startswith(_LAYOUT)
 
 
 def unpack(blob: bytes) -> tuple[History, Views, bytes] | None:
     """None for a snapshot that is damaged or of another layout."""
     try:
-        return _unpack(blob)
+        return _unpack(blob) if is_current(blob) else None
     except (ValueError, LookupError, TypeError, AttributeError, CorruptLog):
         return None
 
 
 def _unpack(blob: bytes) -> tuple[History, Views, bytes]:
-    done = _HEADER + int.from_bytes(blob[chain.HASH_SIZE : _HEADER])
+    done = _HEADER + int.from_bytes(blob[_SIZE_AT:_HEADER])
     front = blob[_HEADER:done]
     index = orjson.loads(front)
     stored: dict[int, Event] = {}
@@ -69,14 +74,14 @@ def _unpack(blob: bytes) -> tuple[History, Views, bytes]:
         digests.append(view.digest(len(view.buffer)))
         view.digests = dict(described["digests"])
         done += described["size"]
-    if _checksum(front, digests) != blob[: chain.HASH_SIZE] or done != len(blob):
+    if _checksum(front, digests) != blob[len(_LAYOUT) : _SIZE_AT] or done != len(blob):
         raise ValueError("the checksum does not match")
     return _history(index["history"], index["lists"], stored), views, bytes.fromhex(index["link"])
 
 
 def _checksum(front: bytes, digests: list[str]) -> bytes:
     """Covers each buffer through its digest, which the next request needs anyway."""
-    return sha256(_LAYOUT + front + "".join(digests).encode()).digest()
+    return sha256(front + "".join(digests).encode()).digest()
 
 
 def _describe(view: View) -> Object:

@@ -87,6 +87,8 @@ class View:
 class Views(list[View]):
     """A history's views, the latest used last."""
 
+    memo: Any = None  # what a recorder keeps of its last body: here, so that erasure and eviction drop it too
+
     def current(self, history: History, setup: Setup) -> View:
         lane = Lane.of(setup)
         self[:] = [view for view in self if view.revision == history.revision]

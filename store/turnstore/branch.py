@@ -132,7 +132,9 @@ class Branch:
             turn = turns.held(draft, token)
             return entering.as_it_stands(draft.history, turn, turn.id)
 
-        return Turn(self._leases, self._ref, token, self._journal.write(self._ref, find))
+        turn = Turn(self._leases, self._ref, token, self._journal.write(self._ref, find))
+        turn.renew()
+        return turn
 
     def interrupt(self) -> bool:
         """Ends the running or suspended turn, from any process. False if there was none."""
@@ -234,11 +236,11 @@ class Branch:
 
         return redact(self._journal, self._ref, point, reason)
 
-    def delete(self, *, reason: str | None = None) -> "Receipt":
+    def delete(self, *, reason: str | None = None, dry_run: bool = False) -> "Receipt":
         """Removes this branch, and destroys all of it that no surviving fork inherits."""
         from .audit.erasure import delete
 
-        return delete(self._journal, self._ref, reason)
+        return delete(self._journal, self._ref, reason, dry_run)
 
     # Reads
 

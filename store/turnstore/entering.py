@@ -23,7 +23,7 @@ def earlier_use(
     No digest of the content is kept to compare with, since one could confirm a guess after erasure.
     """
     events = reader.scan(point, reader.tip.head)
-    first = next(events)
+    first = next(events, None)
     if isinstance(first, expected):
         said = (event for event in events if isinstance(event, ev.Said) and event.kind != "notice")
         stored = list(islice(said, first.inputs))

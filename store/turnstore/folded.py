@@ -65,6 +65,8 @@ class Folded:
     def weight(self) -> int:
         """About how many bytes of memory it holds."""
         weight = self.size + getattr(self.history.stored, "size", 0)
+        if self.views.memo:
+            weight += self.views.memo.weight
         for view in self.views:
             weight += len(view.buffer) * (2 if view.unstored else 1)
         return weight

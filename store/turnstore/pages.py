@@ -56,7 +56,8 @@ def events(reader: Reader, span: Span, inherited: bool) -> Page[Event, int]:
 
 
 def transcript(reader: Reader, span: Span) -> Page[Message, int]:
-    said = (event for event in span.scan(reader, standing_ranges(reader)) if isinstance(event, ev.Said))
+    events = span.scan(reader, standing_ranges(reader))
+    said = (event for event in events if isinstance(event, ev.Said) and event.kind != "observed")
     taken, cursor = span.take(said)
     return Page(map(Message, taken), cursor)
 

@@ -14,7 +14,7 @@ _FIRST_WINDOW, _WIDEST_WINDOW = 8, 4096
 
 
 class Overtaken(Exception):
-    """An erasure came while the branch was being read. Read it again."""
+    """An erasure or a crash changed the branch while it was being read. Read it again."""
 
 
 class Run(NamedTuple):
@@ -44,19 +44,26 @@ class Reader:
     """One branch, as it stood when the reader was made."""
 
     def __init__(self, log: Log, ref: Ref, tip: Tip | None = None) -> None:
+        """With a `tip`, it reads a branch that is no longer live too."""
         self.log, self.ref = log, ref
         self.tip = tip or check_live(ref, log.tip(ref))
 
-    def read(self, first: int, through: int, previous: bytes | None = None) -> Run:
-        """`previous` is the hash before `first`, where the caller is sure of it."""
-        start = first if previous or first == 1 else first - 1
+    def read(self, first: int, through: int) -> Run:
+        try:
+            return self._read(first, through)
+        except CorruptLog:
+            now = self.log.tip(self.ref)  # a database server's crash takes back what it had not flushed
+            if now and now != self.tip and not self.log.holds(self.ref, self.tip):
+                raise Overtaken from None
+            raise
+
+    def _read(self, first: int, through: int) -> Run:
+        start = max(first - 1, 1)  # the row before gives the hash that the first follows
         rows = self.log.rows(self.ref, start, through)
         if [row[0] for row in rows] != list(range(start, start + len(rows))) or len(rows) != through - start + 1:
             missing = next((start + i for i, row in enumerate(rows) if row[0] != start + i), start + len(rows))
             raise CorruptLog(f"The event at point {missing} of branch {self.ref.id!r} is missing.")
-        if start < first:
-            previous = rows.pop(0)[3][: chain.HASH_SIZE]
-        link = opening = previous or chain.GENESIS
+        link = previous = rows.pop(0)[3][: chain.HASH_SIZE] if start < first else chain.GENESIS
         events, size = [], 0
         for point, branch, topic, state in rows:
             events.append(chain.decode(point, branch, topic, state, link))
@@ -65,7 +72,7 @@ class Reader:
         if through == self.tip.head and link != self.tip.hash:
             raise CorruptLog(f"Branch {self.ref.id!r} does not end with the event that its record names.")
         self._check(events)
-        return Run(opening, events, link, size)
+        return Run(previous, events, link, size)
 
     def event(self, point: int) -> Event:
         return self.read(point, point).events[0]

@@ -1,6 +1,6 @@
 """Recorded requests, each with what came of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Literal
@@ -20,6 +20,8 @@ from .pages import Page, Span, whole
 from .reader import Reader
 
 Outcome = Literal["answered", "failed", "cut", "late", "unknown"]
+
+_REPLY_WITHIN = 10_000  # points after a page's newest request
 
 
 class Request:
@@ -148,23 +150,37 @@ def _with_answers(
     seen: dict[int, ev.Event],
     rebuild: Callable[[ev.Requested], Payload],
 ) -> list[Request]:
-    """`seen` holds the replies that lie among the requests. The newest request's may lie beyond."""
+    """`seen` holds the replies that lie among the requests."""
     if not requests:
         return []
     answers: dict[int, list[ev.Said | ev.Unanswered]] = {}
-    beyond = _up_to_reply(reader, max(request.point for request in requests))
-    for event in (*seen.values(), *beyond, *reader.sparse("outcome")):
+    for event in (*seen.values(), *reader.sparse("outcome")):
         if isinstance(event, ev.Said | ev.Unanswered):
             answers.setdefault(event.request, []).append(event)
+    for reply in _replies_beyond(reader, requests, answers):
+        answers.setdefault(reply.request, []).append(reply)
     for point in {request.profile for request in requests} - seen.keys():
         seen[point] = reader.event(point)
     return [Request(r, seen[r.profile], partial(rebuild, r), answers.get(r.point, ())) for r in requests]  # type: ignore[arg-type]
 
 
-def _up_to_reply(reader: Reader, request: int) -> Iterator[ev.Event]:
-    for event in reader.scan(request + 1, reader.tip.head):
-        if isinstance(event, ev.Said) and not event.through:
+def _replies_beyond(
+    reader: Reader, requests: list[ev.Requested], known: Mapping[int, Sequence[ev.Event]]
+) -> Iterator[ev.Said]:
+    """A turn's reply comes before its next request. Another program's calls may overlap, so theirs can come later."""
+    newest = max(request.point for request in requests)
+    overlapping = {r.point for r in requests if r.extra and r.extra.get("observed")}
+    wanted = {point for point in (newest, *overlapping) if not any(map(_settles, known.get(point, ())))}
+    for event in reader.scan(newest + 1, min(newest + _REPLY_WITHIN, reader.tip.head)) if wanted else ():
+        if isinstance(event, ev.Said) and event.request in wanted:
+            wanted.remove(event.request)
             yield event
+        elif isinstance(event, ev.Requested):
+            wanted &= overlapping
+        if not wanted:
             return
-        if isinstance(event, ev.Requested):
-            return
+
+
+def _settles(answer: ev.Event) -> bool:
+    """A cut or late response may still have its text follow it."""
+    return not isinstance(answer, ev.Unanswered) or answer.outcome == "failed"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -20,13 +21,14 @@ from .journal import Journal
 from .leases import Leases
 from .log import connect
 from .log.branches import Log, Ref, Tip
-from .reader import check_live, not_found
+from .reader import Overtaken, Reader, check_live, not_found
 from .requests import Request
 
 if TYPE_CHECKING:
     from .audit.erasure import Receipt
+    from .audit.files import File
     from .audit.seals import Seal, SealSource
-    from .audit.transfer import File, Transfer
+    from .audit.transfer import Transfer
     from .audit.verify import Report
     from .catalogue import Hit, Listing
     from .pages import Page
@@ -52,8 +54,8 @@ def open(
     """
     check_name(tenant, "tenant")
     check_count(cache_bytes, "cache's size")
-    if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (wait, lease, timeout)) or not lease:
-        raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, and a lease above zero.")
+    if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (wait, lease, timeout)) or not (lease and timeout):
+        raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, the last two above zero.")
     if not isinstance(database, str | os.PathLike):
         raise InvalidInput(f"The database is a {type(database).__name__}.", "Pass a path or a URL.")
     log = Log(connect(os.fspath(database), create=create, schema=schema, timeout=timeout))
@@ -121,10 +123,12 @@ class Store:
     def replay(self, request_id: str) -> Request:
         """Rebuilds a recorded request from the log, and checks it against its SHA-256."""
         branch, point = requests.parse_id(request_id)
-        found = self._log.find(self.tenant_name, branch)
-        if found is None:
-            raise requests.no_such_request(request_id)
-        return self._journal.scan(found[0], lambda reader: requests.replay(reader, point))
+        while found := self._log.find(self.tenant_name, branch):
+            ref, tip = found
+            with suppress(Overtaken):  # a deleted branch still holds the requests that its forks inherit
+                reader = Reader(self._log, ref, tip if tip.status == "deleted" else check_live(ref, tip))
+                return requests.replay(reader, point)
+        raise requests.no_such_request(request_id)
 
     def conversations(
         self,
@@ -165,30 +169,45 @@ class Store:
         rebuild(self._journal, self.tenant_name, progress)
 
     def verify(
-        self, *conversations: str, seal: "SealSource | None" = None, progress: Progress | None = None
+        self,
+        *conversations: str,
+        seal: "SealSource | None" = None,
+        all_tenants: bool = False,
+        progress: Progress | None = None,
     ) -> "Report":
         """Checks every chain, fork link and request of these conversations, or of all this tenant's."""
         from .audit.verify import verify
 
-        return verify(self._journal, self.tenant_name, conversations, seal, progress)
+        return verify(self._journal, self._scope(all_tenants), conversations, seal, progress)
 
-    def seal(self) -> "Seal":
+    def seal(self, *, all_tenants: bool = False) -> "Seal":
         """Every branch's head, to keep outside the database."""
-        from .audit.seals import seal
+        from .audit.files import File
+    from .audit.seals import seal
 
-        return seal(self._journal, self.tenant_name)
+        return seal(self._journal, self._scope(all_tenants))
 
-    def export(self, target: "File", *conversations: str, progress: Progress | None = None) -> "Transfer":
+    def export(
+        self,
+        target: "File",
+        *conversations: str,
+        all_tenants: bool = False,
+        skip_damaged: bool = False,
+        progress: Progress | None = None,
+    ) -> "Transfer":
         """Writes these conversations, or all this tenant's, as a JSON Lines bundle."""
         from .audit.transfer import export
 
-        return export(self._journal, self.tenant_name, target, conversations, progress)
+        return export(self._journal, self._scope(all_tenants), target, conversations, progress, skip_damaged)
 
-    def restore(self, source: "File", *, progress: Progress | None = None) -> "Transfer":
+    def restore(self, source: "File", *, all_tenants: bool = False, progress: Progress | None = None) -> "Transfer":
         """Loads a bundle, all or nothing. Loading it again changes nothing."""
         from .audit.transfer import restore
 
-        return restore(self._journal, self.tenant_name, source, progress)
+        return restore(self._journal, self._scope(all_tenants), source, progress)
+
+    def _scope(self, all_tenants: bool) -> str | None:
+        return None if all_tenants else self.tenant_name
 
     def erase(
         self,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 from turnstore_projections import edits, payloads, turns
 from turnstore_projections import events as ev
 from turnstore_projections.draft import Draft
-from turnstore_projections.errors import Erased, Interrupted, InvalidInput, NotFound
+from turnstore_projections.errors import Interrupted, InvalidInput
 from turnstore_projections.history import TurnState
 from turnstore_projections.incoming import Input, admit
 from turnstore_projections.jsonio import Json, dumps, loads
@@ -193,10 +193,7 @@ class Turn:
             return
         self.detach()
         status: Literal["closed", "failed"] = "failed" if failed else "closed"
-        try:
-            self._journal.write(self._ref, lambda d: turns.leave(d, turns.held(d, self.token), status), durable=False)
-        except (Interrupted, NotFound, Erased):
-            return  # there is nothing left to release
+        self._leases.leave(self._ref, self.token, lambda d: turns.leave(d, turns.held(d, self.token), status))
 
     def detach(self) -> None:
         """Lets go without leaving the turn, for `Branch.rejoin` to carry on with it before the lease runs out."""
