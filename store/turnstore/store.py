@@ -54,7 +54,9 @@ def open(
     """
     check_name(tenant, "tenant")
     check_count(cache_bytes, "cache's size")
-    if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (wait, lease, timeout)) or not (lease and timeout):
+    if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (wait, lease, timeout)) or not (
+        lease and timeout
+    ):
         raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, the last two above zero.")
     if not isinstance(database, str | os.PathLike):
         raise InvalidInput(f"The database is a {type(database).__name__}.", "Pass a path or a URL.")
@@ -182,8 +184,7 @@ class Store:
 
     def seal(self, *, all_tenants: bool = False) -> "Seal":
         """Every branch's head, to keep outside the database."""
-        from .audit.files import File
-    from .audit.seals import seal
+        from .audit.seals import seal
 
         return seal(self._journal, self._scope(all_tenants))
 
