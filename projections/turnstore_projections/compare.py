@@ -69,7 +69,7 @@ def compare(earlier: object, later: object, *, wire: str | None = None) -> Compa
     for key in view | later_view:
         one, other = _compact(view.get(key)), _compact(later_view.get(key))
         if one != other:
-            return Comparison(False, key, None, 0, size, *_excerpts(one, other))
+            return Comparison(False, key, None, 0, size, *excerpts(one, other))
         size += len(one) if key in ("tools", "system") and view[key] else 0
     whole = first.body.get(spoken.history_key)
     lead = len(whole) - len(history) if isinstance(whole, list) else 0
@@ -141,11 +141,11 @@ def _compare_histories(wire: Wire, earlier: Items, later: Items, lead: int, size
         if one != other:
             one, other = _compact(_comparable(wire, item, later_item)), _compact(_comparable(wire, later_item, item))
             if one != other:
-                return Comparison(False, "message", index, index, size, *_excerpts(one, other))
+                return Comparison(False, "message", index, index, size, *excerpts(one, other))
         size += len(one)
     if len(later) < len(earlier):
         index = lead + len(later)
-        return Comparison(False, "shorter", index, index, size, *_excerpts(_compact(earlier[len(later)]), b""))
+        return Comparison(False, "shorter", index, index, size, *excerpts(_compact(earlier[len(later)]), b""))
     return Comparison(True, shared_messages=lead + len(earlier), shared_bytes=size)
 
 
@@ -160,7 +160,8 @@ def _comparable(wire: Wire, item: Object, other: Object) -> Object:
     return bare
 
 
-def _excerpts(one: bytes, other: bytes) -> tuple[str, str]:
+def excerpts(one: bytes, other: bytes) -> tuple[str, str]:
+    """Each side around its first differing byte, safe to print."""
     low, high = 0, min(len(one), len(other))
     while low < high:  # bisecting compares in C, which matters inside an image
         middle = (low + high + 1) // 2

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from support.wires import joined, with_inserts
@@ -111,3 +113,15 @@ def test_bedrock_puts_a_point_only_where_the_family_takes_it():
     assert marked(BEDROCK, [], [user(word, pdf)], NOVA)[0] == [user(word, POINT, pdf)]
     assert marked(BEDROCK, [], [user({"toolResult": {}})], NOVA)[0] == [user({"toolResult": {}})]
     assert marked(BEDROCK, [], [user(word, POINT)], CLAUDE)[0] == [user(word, POINT)]
+
+
+@pytest.mark.parametrize(
+    ("wire", "model", "content"),
+    [(ANTHROPIC, "m", TRICKY), (ANTHROPIC, "m", [text()]), (CHAT, "gpt-6", TRICKY), (BEDROCK, CLAUDE, [{"text": "é"}])],
+)
+def test_markers_find_their_place_in_another_programs_spelling(wire, model, content):
+    items = [{"content": content, "role": "user", "n": 1.5}] * 21
+    earlier, *rest = (f" {json.dumps(item, indent=1).replace('1.5', '1.50')}\n".encode() for item in items)
+    fresh = b"," + b",".join(rest)
+    found = with_inserts(earlier + fresh, wire.marks(model, {"cache_control": BRIEF}, earlier, fresh, 4).inserts)
+    assert items != found == marked(wire, items[:1], items[1:], model, cache_control=BRIEF)[0]

@@ -317,12 +317,12 @@ def _mark_end(earlier: bytes, marker: Object) -> list[Insert]:
         if "clear_at" in item:
             continue
         if isinstance(content, str) and not is_blank(content):
-            return mark_string(items, len(earlier), (index, "content"), "text", marker)
+            return mark_string(earlier, (index, "content"), "text", marker)
         for position, block in reversed(list(enumerate(objects(content)))):
             if MARKER in block:
                 return []
             if type_of(block) not in _UNMARKABLE and not _is_refused(block):
-                return mark_block(items, len(earlier), (index, "content", position), marker)
+                return mark_block(earlier, (index, "content", position), marker)
     return []
 
 

@@ -5,17 +5,18 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
-from ..jsonio import MAX_DEPTH, Json, Object, dumps
+from ..jsonio import Json, Object, dumps
 from . import bedrock_converse_cache as cache
+from . import bedrock_converse_replies as replies
 from .base import Evidence, Facts, Head, Items, Layout, Marks, Reply
 from .bedrock_converse_cache import POINT
-from .folding import STREAM_ERROR, Joiner, in_order
+from .bedrock_converse_replies import without_blank_keys
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
 from .media import BY_EXTENSION, EXTENSIONS, WEB_IMAGES, Media, read_media, read_text_file
 from .models import claude_binds_reasoning
-from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult, Usage
-from .shapes import count, is_blank, is_objects, obj, objects, present, require, require_response, string, without
+from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult
+from .shapes import is_blank, is_objects, obj, objects, present, require, string, without
 from .writing import (
     FILLERS,
     NO_OUTPUT,
@@ -24,18 +25,16 @@ from .writing import (
     arguments_object,
     draft,
     fit_result,
+    joined,
     json_text,
     merge_text,
-    parse_arguments,
     search_result_text,
 )
 
-NAME = "bedrock-converse"
+NAME = replies.NAME
 
 _DOCUMENTS = ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")
 _RESULT_BLOCKS = {"text": str, "json": object, "image": dict, "document": dict, "video": dict, "searchResult": dict}
-_FRAGMENTS = "partialInput"  # stays on a call whose input was cut short, which must be neither run nor sent back
-_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens")
 _NEEDED_TEXT = "See the attached file."
 
 
@@ -95,6 +94,7 @@ class BedrockConverse(ItemwiseWire):
         markers, reasoning = 0, False
         for block in blocks:
             require(block and "type" not in block, NAME, "a block is an object with one key, and no type")
+            require(POINT not in block or len(block) == 1, NAME, "a cachePoint is a block of its own")
             require(isinstance(block.get("text", ""), str), NAME, "a text block must hold a string")
             if _is_call(block):
                 use = obj(block["toolUse"])
@@ -142,11 +142,12 @@ class BedrockConverse(ItemwiseWire):
 
     def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
         results, content, calls, omitted = draft(role, parts, _carries, TOOL_NAMES)
-        blocks = [_block(piece, str(index)) for index, piece in enumerate(content)]
+        words = joined(content)
+        blocks = [_block(piece, index, words) for index, piece in enumerate(content)]
         for call in calls:
             arguments = arguments_object(call)
             blocks.append(
-                {"toolUse": {"toolUseId": call.id, "name": call.name, "input": _without_blank_keys(arguments)}}
+                {"toolUse": {"toolUseId": call.id, "name": call.name, "input": without_blank_keys(arguments)}}
             )
             if blocks[-1]["toolUse"]["input"] != arguments:
                 omitted.append("tool argument with a blank name")
@@ -175,33 +176,10 @@ class BedrockConverse(ItemwiseWire):
         return claude_binds_reasoning(model)
 
     def reply(self, response: Object) -> Reply:
-        require_response(response, NAME, "output")
-        blocks = obj(obj(response["output"]).get("message")).get("content")
-        require(is_objects(blocks), NAME, "the response has no message with a list of blocks")
-        echoed = [_echo(block) for block in objects(blocks) if _is_sendable(block)]
-        usage = obj(response.get("usage"))
-        counts = Usage(*[count(usage.get(key)) for key in _COUNTS]) if usage else None
-        return Reply([{"role": "assistant", "content": echoed}], counts, string(response.get("stopReason")) or None)
+        return replies.reply(response)
 
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
-        response: Object = {}
-        blocks: dict[int, Object] = {}
-        joiner = Joiner()
-        for kind, event in ((kind, obj(event)) for wrapper in events for kind, event in obj(wrapper).items()):
-            if kind in ("contentBlockStart", "contentBlockDelta"):
-                block = blocks.setdefault(count(event.get("contentBlockIndex")), {})
-                for key, value in obj(event.get("start")).items():
-                    joiner.add(block, key, dict(value) if isinstance(value, dict) else value)
-                for key, value in obj(event.get("delta")).items():
-                    _add_delta(block, key, value, joiner)
-            elif kind in ("messageStop", "metadata"):
-                response |= without(event, ("p",))  # padding
-            elif kind.endswith("Exception"):
-                response[STREAM_ERROR] = {kind: event}
-        joiner.finish()
-        message = {"role": "assistant", "content": [_finished(block) for block in in_order(blocks) if block]}
-        complete = "stopReason" in response and STREAM_ERROR not in response
-        return {"output": {"message": message}, **without(response, ("output",))}, complete
+        return replies.fold(events)
 
     def stream_text(self, event: Object) -> str:
         return string(obj(obj(event.get("contentBlockDelta")).get("delta")).get("text"))
@@ -246,10 +224,18 @@ def _is_blank(block: Object) -> bool:
     return len(block) == 1 and "text" in block and is_blank(block["text"])
 
 
+def _lost_its_signature(block: Object) -> bool:
+    """Claude's reasoning needs a signature. That of other families has no such field."""
+    return "reasoningContent" in block and not obj(obj(block["reasoningContent"]).get("reasoningText")).get(
+        "signature", True
+    )
+
+
 def _tidy_blocks(blocks: Items, role: str) -> Items:
     # White space passes beside other text, as between citations.
     worded = any("citationsContent" in block or not is_blank(block.get("text")) for block in blocks)
     kept = [_tidy_block(block) for block in blocks if not _is_blank(block) or (worded and block["text"])]
+    kept = [block for block in kept if not _lost_its_signature(block)]
     if role == "user":
         results = [index for index, block in enumerate(kept) if "toolResult" in block]
         if results and any("toolResult" not in block and POINT not in block for block in kept[: results[-1]]):
@@ -267,7 +253,7 @@ def _tidy_block(block: Object) -> Object:
         arguments = (
             arguments_object(ToolCall("", "", use["input"])) if not isinstance(use["input"], dict) else use["input"]
         )
-        return {**block, "toolUse": {**use, "input": _without_blank_keys(arguments)}}
+        return {**block, "toolUse": {**use, "input": without_blank_keys(arguments)}}
     result = obj(block.get("toolResult"))
     if not is_objects(result.get("content")):
         return block
@@ -286,15 +272,6 @@ def _with_needed_text(blocks: Items) -> Items:
     if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
         return [*blocks, {"text": _NEEDED_TEXT}]
     return blocks
-
-
-def _without_blank_keys(value: Json, depth: int = MAX_DEPTH) -> Json:
-    """Models can emit them, and Bedrock refuses them when they come back."""
-    if depth and isinstance(value, dict):
-        return {key: _without_blank_keys(item, depth - 1) for key, item in value.items() if not is_blank(key)}
-    if depth and isinstance(value, list):
-        return [_without_blank_keys(item, depth - 1) for item in value]
-    return value
 
 
 # The neutral form
@@ -331,7 +308,7 @@ def _carries(media: Media, in_result: bool) -> bool:
     return known and not media.is_text and (bool(media.data) or media.url.startswith("s3://"))
 
 
-def _block(piece: Piece, place: str) -> Object:
+def _block(piece: Piece, index: int, context: str) -> Object:
     if isinstance(piece, str):
         return {"text": piece}
     form = EXTENSIONS[piece.media_type]
@@ -340,59 +317,14 @@ def _block(piece: Piece, place: str) -> Object:
         return {"image": {"format": form, "source": source}}
     # Names take few characters, and no two in a request may be the same.
     words = re.findall(r"[A-Za-z0-9()\[\]-]+", piece.name[:150]) or ["document"]
-    digest = hashlib.sha256(piece.data + dumps([piece.url, place])).hexdigest()[:8]
+    digest = hashlib.sha256(piece.data + dumps([piece.url, index, context[:1000]])).hexdigest()[:8]
     return {"document": {"format": form, "name": f"{' '.join(words)} ({digest})", "source": source}}
 
 
 def _result_block(result: Result) -> Object:
-    content = [_block(piece, f"{result.call.id} {index}") for index, piece in enumerate(result.content or [NO_OUTPUT])]
+    content = [_block(piece, index, result.call.id) for index, piece in enumerate(result.content or [NO_OUTPUT])]
     status = {"status": "error"} if result.is_error else {}  # some families refuse the field, so success is unsaid
     return {"toolResult": {"toolUseId": result.call.id, "content": content, **status}}
-
-
-# Responses
-
-
-def _is_sendable(block: Object) -> bool:
-    """boto3 leaves only a stub of a block that it does not know."""
-    return "SDK_UNKNOWN_MEMBER" not in block and _FRAGMENTS not in obj(block.get("toolUse"))
-
-
-def _echo(block: Object) -> Object:
-    use = obj(block.get("toolUse"))
-    return {**block, "toolUse": {**use, "input": _without_blank_keys(use["input"])}} if "input" in use else block
-
-
-def _add_delta(block: Object, key: str, value: Json, joiner: Joiner) -> None:
-    if key == "citation":
-        joiner.add(block, "citations", [value])
-    elif key == "toolResult":
-        joiner.add(_inner(block, key, joiner), "content", value)
-    elif key == "toolUse":
-        joiner.add(_inner(block, key, joiner), _FRAGMENTS, obj(value).get("input"))
-    elif isinstance(value, dict):
-        for field, fragment in value.items():
-            joiner.add(_inner(block, key, joiner), field, fragment)
-    else:
-        joiner.add(block, key, value)
-
-
-def _inner(block: Object, key: str, joiner: Joiner) -> Object:
-    if not isinstance(block.get(key), dict):
-        joiner.add(block, key, {})
-    return obj(block[key])
-
-
-def _finished(block: Object) -> Object:
-    if "citations" in block:
-        return {"citationsContent": {"content": [{"text": block.get("text", "")}], "citations": block["citations"]}}
-    thought, use = obj(block.get("reasoningContent")), obj(block.get("toolUse"))
-    if thought and "redactedContent" not in thought:
-        return {"reasoningContent": {"reasoningText": {"text": "", **thought}}}
-    arguments = parse_arguments(use.get(_FRAGMENTS))
-    if use and isinstance(arguments, dict):
-        return {"toolUse": {**without(use, (_FRAGMENTS,)), "input": arguments}}
-    return block
 
 
 WIRE = BedrockConverse()

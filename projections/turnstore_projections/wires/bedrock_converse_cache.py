@@ -2,7 +2,7 @@
 
 from ..jsonio import Json, Object, dumps
 from .base import Items
-from .markers import Insert, end_of, parse_items
+from .markers import Insert, parse_items, span
 from .models import claude_version
 from .shapes import obj, objects
 
@@ -32,12 +32,12 @@ def mark_history(model: str, earlier: bytes, fresh: bytes, room: int) -> list[In
     if not fresh:
         earlier, fresh = b"", earlier
     items = parse_items(fresh)
-    inserts = _mark_end(family, items, len(earlier) + len(fresh), _point())
+    inserts = [(len(earlier) + at, text) for at, text in _mark_end(family, items, fresh, _point())]
     blocks = [block for item in items for block in objects(item.get("content"))]
     marked = bool(inserts) or any(POINT in block for block in blocks)
     if earlier and room > len(inserts) and (len(blocks) >= LOOKBACK or not marked):
         hour = any(obj(block.get(POINT)).get("ttl") == "1h" for block in blocks)  # longer lives must come first
-        inserts = _mark_end(family, parse_items(earlier), len(earlier), _point(hour and family == "claude")) + inserts
+        inserts = _mark_end(family, parse_items(earlier), earlier, _point(hour and family == "claude")) + inserts
     return inserts
 
 
@@ -52,7 +52,7 @@ def _family(model: str) -> str | None:
     return "claude" if version and (version >= (3, 7) or "claude-3-5-haiku" in model) else None
 
 
-def _mark_end(family: str, items: Items, size: int, point: Object) -> list[Insert]:
+def _mark_end(family: str, items: Items, data: bytes, point: Object) -> list[Insert]:
     """A point at the last place that takes one, unless the user's own is there or later."""
     for index in reversed(range(len(items))):
         blocks = objects(items[index].get("content"))
@@ -60,7 +60,7 @@ def _mark_end(family: str, items: Items, size: int, point: Object) -> list[Inser
             if POINT in blocks[position]:
                 return []
             if _may_precede(family, blocks[position], position == len(blocks) - 1):
-                return [(end_of(items, size, (index, "content", position)), f",{dumps(point).decode()}")]
+                return [(span(data, (index, "content", position))[1], f",{dumps(point).decode()}")]
     return []
 
 

@@ -27,12 +27,15 @@ class ItemwiseWire(Wire):
     def group(self, items: Items) -> list[Items]:
         """The model's messages between a call and its result belong with the call."""
         messages: list[Items] = []
+        follows = joining = False
         for item in items:
-            follows = messages and self.merging_role and obj(item).get("role") == self.merging_role
-            if follows and self.inspect(messages[-1][:1]).calls:
+            models = self.merging_role is not None and obj(item).get("role") == self.merging_role
+            if models and (joining or (follows and self.inspect(messages[-1]).calls)):
                 messages[-1].append(item)
+                joining = True
             else:
                 messages.append([item])
+                follows, joining = models, False
         return messages
 
     def inspect(self, items: Items) -> Facts:

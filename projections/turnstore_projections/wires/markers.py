@@ -1,45 +1,57 @@
-"""Finding where a cache marker goes in bytes that `dumps` wrote, so that it can be inserted and nothing else moved."""
+"""Finding where a cache marker goes in a message's bytes, so that it can be inserted and nothing else moved."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 
-from ..jsonio import Json, Object, dumps, loads
+from ..jsonio import Object, dumps, loads
 from .base import Items
 
 Insert = tuple[int, str]
+Path = Sequence[int | str]
+
+_decode = json.JSONDecoder().raw_decode
+_SEPARATORS = re.compile(r"[ \t\r\n,:]*")
 
 
 def parse_items(data: bytes) -> Items:
     """Items that are joined by commas, perhaps after a leading one."""
-    items: Items = loads(b"[%b]" % data.removeprefix(b","))
+    items: Items = loads(b"[%b]" % data.lstrip().removeprefix(b","))
     return items
 
 
 def may_hold(data: bytes, blocks: int) -> bool:
     """A quick bound that spares most turns a parse: every message and block opens an object."""
-    return data.count(b'{"') >= blocks
+    return data.count(b"{") >= blocks
 
 
-def end_of(items: Items, size: int, path: Sequence[int | str]) -> int:
-    """The offset just past the value at `path`, where the items end at `size`. It measures only what follows."""
-    value: Json = items
-    offset = size + 1  # no bracket closes the items
+def span(data: bytes, path: Path) -> tuple[int, int]:
+    """Where the value at `path` lies among the items, however they are spaced: other programs' bytes are kept too."""
+    text = data.decode("latin-1")  # one character a byte, so that positions are offsets
+    inside = 0
     for step in path:
+        starts = _starts(text, inside)
         if isinstance(step, int):
-            offset -= 1 + sum(len(dumps(later)) + 1 for later in value[step + 1 :])
-        else:
-            keys = list(value)
-            offset -= 1 + sum(len(dumps({key: value[key]})) - 1 for key in keys[keys.index(step) + 1 :])
-        value = value[step]
-    return offset
+            start = next(at for index, at in enumerate(starts) if index == step)
+        else:  # keys and values alternate, and of a repeated key the last counts
+            start = [at for key, at in zip(starts, starts, strict=True) if _decode(text, key)[0] == step][-1]
+        inside = start + 1
+    return start, _decode(text, start)[1]
 
 
-def mark_block(items: Items, size: int, path: Sequence[int | str], marker: Object) -> list[Insert]:
+def mark_block(data: bytes, path: Path, marker: Object) -> list[Insert]:
     """Adds the marker's fields to the block at `path`."""
-    return [(end_of(items, size, path) - 1, f",{dumps(marker).decode()[1:-1]}")]
+    return [(span(data, path)[1] - 1, f",{dumps(marker).decode()[1:-1]}")]
 
 
-def mark_string(items: Items, size: int, path: tuple[int, str], text_type: str, marker: Object) -> list[Insert]:
+def mark_string(data: bytes, path: Path, text_type: str, marker: Object) -> list[Insert]:
     """Makes the string at `path` a list of one text block, with the marker's fields."""
-    end = end_of(items, size, path)
-    start = end - len(dumps(items[path[0]][path[1]]))
+    start, end = span(data, path)
     return [(start, f'[{{"type":"{text_type}","text":'), (end, f",{dumps(marker).decode()[1:]}]")]
+
+
+def _starts(text: str, at: int) -> Iterator[int]:
+    """Where each value begins, from `at` to the end of the list or object that holds it."""
+    while (gap := _SEPARATORS.match(text, at)) and text[gap.end()] not in "]}":
+        yield gap.end()
+        at = _decode(text, gap.end())[1]

@@ -97,10 +97,10 @@ class OpenAIWire(Wire):
         key = self.input_key(items[index])
         content = items[index].get(key) if key else None
         if key and not is_blank(content):
-            return mark_string(items, len(earlier), (index, key), self.text_type, marker)
+            return mark_string(earlier, (index, key), self.text_type, marker)
         last = obj(content[-1]) if isinstance(content, list) and content else {}
         if key and content and type_of(last) in self.markable and BREAKPOINT not in last:
-            return mark_block(items, len(earlier), (index, key, len(content) - 1), marker)
+            return mark_block(earlier, (index, key, len(content) - 1), marker)
         return []
 
 

@@ -45,8 +45,6 @@ _NO_SCREENSHOT = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
 )
 
-_NO_VIDEO: Object = {}
-
 # The least that each kind must hold, to stand in for a call whose content was erased.
 _EMPTY_CALLS: dict[str, Object] = {
     "computer_call": {"action": {"type": "screenshot"}, "pending_safety_checks": [], "status": "completed"},
@@ -204,15 +202,13 @@ def _output_fields(kind: str, result: Result) -> Object:
     if kind == "shell_call":
         streams = {"stdout": "", "stderr": text} if result.is_error else {"stdout": text, "stderr": ""}
         return {"output": [{**streams, "outcome": {"type": "exit", "exit_code": int(result.is_error)}}]}
-    if kind == "local_shell_call":
+    if kind in ("local_shell_call", "video_metadata_call"):
         return {"output": joined(content)}
     if kind == "apply_patch_call":
         return {"status": "failed" if result.is_error else "completed", "output": text}
     if kind == "tool_search_call":
         return {"execution": "client", "tools": []}
     if kind == "video_read_call":
-        return {"execution": "client", "status": "completed", "output": {"frames": []}}
-    if kind == "video_metadata_call":
-        return {"execution": "client", "output": _NO_VIDEO}
+        return {"execution": "client", "status": "completed", "output": joined(content)}
     plain = only_text(content)
     return {"output": [*map(spell_part, content)] if plain is None else plain}
