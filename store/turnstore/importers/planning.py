@@ -1,0 +1,143 @@
+"""From a conversation's entries to the runs of messages that the store does not have yet."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from turnstore_projections.errors import InvalidInput
+from turnstore_projections.jsonio import Json
+from turnstore_projections.wires.neutral import Usage
+
+from .outline import Entry, Outline
+
+START = ""  # the key of a conversation's beginning
+
+
+class Place(NamedTuple):
+    branch: str
+    point: int
+
+
+class Step(NamedTuple):
+    """One message to store, and the entries that it is made of."""
+
+    entries: list[Entry]
+    message: Json
+    usage: Usage | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [entry.key for entry in self.entries]
+
+
+class Run(NamedTuple):
+    """Messages that follow each other, and the entry `after`."""
+
+    after: str
+    steps: list[Step]
+
+
+@dataclass(slots=True, eq=False)
+class _Exchange:
+    """A message and, if it calls tools, all that came back. A branch can start only between two of these."""
+
+    parent: "_Exchange | None"
+    pieces: list[Entry]
+    results: list[Entry] = field(default_factory=list)
+    context: list[Entry] = field(default_factory=list)
+    calls: set[str] = field(default_factory=set)
+    children: list["_Exchange"] = field(default_factory=list)
+    rank: int = 0  # of the latest entry in or below it
+
+    def take(self, entry: Entry) -> bool:
+        if entry.group and self.pieces and entry.group == self.pieces[0].group:
+            self.pieces.append(entry)
+        elif entry.answers in self.calls:
+            self.results.append(entry)
+        elif entry.context and self.calls:
+            self.context.append(entry)
+        else:
+            return False
+        return True
+
+    def new_steps(self, places: Mapping[str, Place]) -> list[Step]:
+        """If an earlier import met this reply half written, its calls are answered first and the rest of it follows."""
+        old = [piece for piece in self.pieces if piece.key in places]
+        new = [piece for piece in self.pieces if piece.key not in places]
+        old_calls = {call for piece in old for call in piece.calls}
+        others = [_step([entry]) for entry in (*self.results, *self.context) if entry.key not in places]
+        return [
+            *(step for step in others if step.entries[0].answers in old_calls),
+            *([_step(new, _usage(old))] if new else []),
+            *(step for step in others if step.entries[0].answers not in old_calls),
+        ]
+
+
+def plan(outline: Outline, places: Mapping[str, Place]) -> list[Run]:
+    """`places` has the entries that are stored. Where the tree splits, the run of the latest branch comes first."""
+    runs: list[Run] = []
+    pending: list[tuple[_Exchange, str, Run | None]] = [(_tree(outline), START, None)]
+    while pending:
+        exchange, after, run = pending.pop()
+        keys = [entry.key for entry in (*exchange.pieces, *exchange.results, *exchange.context)]
+        if stored := [key for key in keys if key in places]:
+            after, run = max(stored, key=lambda key: places[key].point), None
+        if steps := exchange.new_steps(places):
+            if run is None:
+                runs.append(run := Run(after, []))
+            run.steps.extend(steps)
+            after = steps[-1].keys[-1]
+        children = sorted(exchange.children, key=lambda child: child.rank)
+        pending += ((child, after, None) for child in reversed(children[:-1]))
+        pending += ((child, after, run) for child in children[-1:])
+    return runs
+
+
+def _tree(outline: Outline) -> _Exchange:
+    exchanges = [_Exchange(None, [])]
+    by_key: dict[str | None, _Exchange] = {None: exchanges[0]}
+    for rank, entry in _parents_first(outline.entries):
+        exchange = by_key[entry.parent]
+        if entry.message is not None:
+            if not exchange.take(entry):
+                exchange.children.append(child := _Exchange(exchange, [entry]))
+                exchanges.append(exchange := child)
+            exchange.calls.update(entry.calls)
+            exchange.rank = max(exchange.rank, rank)
+        by_key[entry.key] = exchange
+    by_key.get(outline.current, exchanges[0]).rank = len(outline.entries)
+    for exchange in reversed(exchanges):
+        if exchange.parent:
+            exchange.parent.rank = max(exchange.parent.rank, exchange.rank)
+    return exchanges[0]
+
+
+def _parents_first(entries: list[Entry]) -> Iterator[tuple[int, Entry]]:
+    """In the file's order, but that an entry waits for its parent."""
+    given: set[str | None] = {None}
+    waiting: dict[str | None, list[tuple[int, Entry]]] = {}
+    for numbered in enumerate(entries):
+        waiting.setdefault(numbered[1].parent, []).append(numbered)
+        ready = waiting.pop(numbered[1].parent) if numbered[1].parent in given else []
+        for rank, entry in ready:
+            yield rank, entry
+            given.add(entry.key)
+            ready += waiting.pop(entry.key, ())
+    for (_, entry), *_ in waiting.values():
+        cause = f"At {entry.where}: the parent {entry.parent!r:.80} is missing, or the chain of parents is a loop."
+        raise InvalidInput(cause, "Export the conversation again.")
+
+
+def _step(entries: list[Entry], counted: Usage | None = None) -> Step:
+    message, usage = entries[0].message, _usage(entries)
+    if isinstance(message, list):
+        message = [item for entry in entries for item in entry.message]
+    elif len(entries) > 1:
+        message = {**message, "content": [block for entry in entries for block in entry.message["content"]]}
+    if usage and counted:
+        usage = Usage(*(max(total - part, 0) for total, part in zip(usage, counted, strict=True)))
+    return Step(entries, message, usage)
+
+
+def _usage(entries: list[Entry]) -> Usage | None:
+    return next((entry.usage for entry in reversed(entries) if entry.usage), None)

@@ -1,0 +1,102 @@
+"""A file's JSON values, each with its line: one value, or JSON Lines."""
+
+import codecs
+import io
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import BinaryIO, NamedTuple
+
+from turnstore_projections.errors import InvalidInput
+from turnstore_projections.jsonio import Json
+
+_CHUNK = 1 << 20
+_BLANK = " \t\n\ufeff"  # files that were joined have a byte order mark at each seam
+
+
+class Record(NamedTuple):
+    where: str  # such as "line 7"
+    value: Json
+
+
+@contextmanager
+def at(where: str) -> Iterator[None]:
+    """Names the place in the file of any input that is refused within."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidInput(f"At {where}: {error.cause}", error.remedy) from error
+
+
+def records_in(file: BinaryIO, notes: list[str], on_read: Callable[[int], None]) -> Iterator[Record]:
+    """A last line that was cut short is named in `notes`. Any other damage is an error."""
+    numbered = enumerate(_lines(file, on_read), 1)
+    filled = ((number, text) for number, line in numbered if (text := line.strip(_BLANK)))
+    first = True
+    for number, text in filled:
+        try:
+            value = _parsed(text, number)
+        except json.JSONDecodeError as error:
+            if first:  # not JSON Lines, then, but one value over many lines
+                yield _whole("\n".join(chain([text], (line for _, line in numbered))), number)
+            elif _cut_short(text, error) and next(filled, None) is None:
+                notes.append(f"The last line, {number:,}, is cut short, and was left out.")
+            else:
+                raise _damaged(error, number) from error
+            return
+        yield Record(f"line {number:,}", value)
+        first = False
+
+
+def _whole(text: str, line: int) -> Record:
+    try:
+        return Record(f"line {line:,}", _parsed(text, line))
+    except json.JSONDecodeError as error:
+        raise _damaged(error, line + error.lineno - 1) from error
+
+
+def _parsed(text: str, line: int) -> Json:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"At line {line:,}: a value nests too deeply, or has too many digits.", "Remove it."
+        ) from error
+
+
+def _cut_short(text: str, error: json.JSONDecodeError) -> bool:
+    within_last_token = error.msg != "Extra data" and len(text) - error.pos <= len("\\uXXXX")
+    return text[0] in "{[" and (error.msg.startswith("Unterminated string") or within_last_token)
+
+
+def _damaged(error: json.JSONDecodeError, line: int) -> InvalidInput:
+    problem = error.msg.removesuffix(" at").removesuffix(" starting")
+    cause = f"At line {line:,}, column {error.colno:,}: this is not valid JSON ({problem})."
+    return InvalidInput(cause, "Mend it, or remove that record.")
+
+
+def _lines(file: BinaryIO, on_read: Callable[[int], None]) -> Iterator[str]:
+    """Half a character at the very end is dropped, which leaves its line to be judged as cut short."""
+    chunk = file.read(_CHUNK)
+    encoding = json.detect_encoding(chunk)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    unfinished: list[str] = []
+    count = 0
+    while chunk:
+        try:
+            *ended, rest = decoder.decode(chunk).split("\n")
+        except UnicodeDecodeError as error:
+            line = count + error.object[: error.start].count(b"\n") + 1
+            cause = f"At line {line:,}: this is not {error.encoding.upper()} text."
+            raise InvalidInput(cause, "Save the file as UTF-8; if it is an archive, unpack it.") from error
+        for text in ended:
+            yield "".join([*unfinished, text])
+            unfinished = []
+        unfinished.append(rest)
+        count += len(ended)
+        on_read(len(chunk))
+        chunk = file.read(_CHUNK)
+    yield "".join(unfinished)

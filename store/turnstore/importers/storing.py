@@ -1,0 +1,180 @@
+"""Stores one conversation of a file, in two stages, so that all of the file is checked before any of it is written."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from itertools import groupby
+
+from turnstore_projections.edits import FIRST_POINT
+from turnstore_projections.incoming import admit
+from turnstore_projections.jsonio import dumps, loads
+from turnstore_projections.message import items_in
+from turnstore_projections.names import MAX_NAME, check_name
+from turnstore_projections.profile import cache_key_for, setup_for
+from turnstore_projections.wires import wire_named
+
+from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
+from .earlier import MARKER, Earlier
+from .outline import Imported, Outline, Report
+from .planning import START, Run, Step, plan
+from .records import at
+
+SOURCE = "imported_from"  # the key in a conversation's metadata that names its format
+
+_BATCH_MESSAGES, _BATCH_BYTES = 2000, 8 << 20
+_SUFFIX = 8  # hex digits that a fork's id adds to its conversation's
+_GONE = "messages of a conversation or branch that was erased or deleted here"
+
+
+class Storing:
+    """Making one checks the conversation, against the wire and against the store. Only `write` writes."""
+
+    def __init__(self, store: Store, outline: Outline, owner: str | None, report: Report) -> None:
+        self.store, self.outline, self.owner, self.report = store, outline, owner, report
+        self.id = check_name(outline.id, "conversation id", MAX_NAME - _SUFFIX - 1)
+        self.wire = wire_named(outline.profile.wire)
+        self.metadata = {**outline.metadata, SOURCE: report.format}
+        dumps(self.metadata, "metadata")
+        self.earlier = self._earlier()
+        self.present = len(set(self.earlier.places[e.key] for e in outline.entries if e.key in self.earlier.places))
+        self.runs = plan(outline, self.earlier.places)
+        self.sizes: dict[str, int] = {}  # of each step, by its first key
+        self.signed: set[str] = set()
+        for step in (step for run in self.runs for step in run.steps):
+            self._check(step)
+        self.added = self.forks = 0
+
+    def _earlier(self) -> Earlier:
+        try:
+            root = self.store.conversation(self.id)
+        except (NotFound, Erased):
+            return Earlier.nothing(self.id)
+        if root.metadata.get(SOURCE) != self.report.format:
+            raise self._taken("it was not imported from this format")
+        if self.owner not in (None, root.owner):
+            raise self._taken("it does not have this owner")
+        earlier = Earlier.read(self.store, root, self.outline.by_position)
+        if self.outline.by_position:
+            self._check_same(root, earlier)
+        return earlier
+
+    def _check_same(self, root: Branch, earlier: Earlier) -> None:
+        """That the file is the one imported before, or that one grown. Cache markers may have moved."""
+        first = root.events(limit=FIRST_POINT)[-1]
+        if (
+            first.data["prefix"]
+            != setup_for(self.outline.profile, cache_key_for(self.store.tenant_name, self.id)).prefix
+        ):
+            raise self._taken("it has another model, system prompt, tools or settings")
+        for entry in self.outline.entries:
+            if (stored := earlier.data.get(entry.key)) is not None:
+                with at(entry.where):
+                    given = loads(dumps(entry.message, "message"))
+                if [*map(self.wire.unmarked, given)] != [*map(self.wire.unmarked, items_in(stored.encode()))]:
+                    raise self._taken(f"it differs from the file at {entry.where}")
+
+    def _taken(self, why: str) -> Conflict:
+        return Conflict(f"There is a conversation {self.id!r} already, and {why}.", "Import this under another id.")
+
+    def _check(self, step: Step) -> None:
+        with at(step.entries[0].where):
+            message = admit(self.wire, [self._annotated(step)])[0]
+            dumps(step.keys, "record's id")
+        self.sizes[step.entries[0].key] = len(message.data)
+        if message.facts.reasoning and message.foreign:
+            self.signed.add(step.entries[0].key)
+
+    def _annotated(self, step: Step) -> Annotated:
+        first, last = step.entries[0], step.entries[-1]
+        foreign = not self.outline.prompt_known
+        return Annotated(step.message, first.time, usage=step.usage, stop_reason=last.stop_reason, foreign=foreign)
+
+    def write(self, on_stored: Callable[[int], None]) -> Imported | None:
+        """None if the conversation was erased or deleted. `on_stored` is told the bytes of each write."""
+        try:
+            self.store.conversation(self.id, self.outline.profile, owner=self.owner, metadata=self.metadata)
+        except (NotFound, Erased):
+            self.report.left_out[_GONE] += len(self.sizes)
+            return None
+        for run in self.runs:
+            profile = next((step.entries[0].profile for step in run.steps if step.entries[0].profile), None)
+            branch = self._branch_for(run, profile or self.outline.profile)
+            if branch is None:
+                self.report.left_out[_GONE] += len(run.steps)
+                continue
+            for steps in self._batches(run.steps):
+                profile = steps[0].entries[0].profile or profile
+                self._write(self.store.branch(branch, profile), steps)
+                on_stored(sum(self.sizes[step.entries[0].key] for step in steps))
+        return Imported(self.id, self.added, self.forks, self.present)
+
+    def _branch_for(self, run: Run, profile: Profile) -> str | None:
+        """The branch that ends where the run begins, or else a fork from there. None if that was deleted."""
+        place, first = self.earlier.places.get(run.after), run.steps[0].entries[0]
+        if place is None:
+            return None
+        aside = first.aside and run.after == START
+        if self.earlier.ends[place.branch] == run.after and not aside:
+            return place.branch
+        # The id follows from the entry, so a deleted fork is recognised, and one left empty by a crash is used.
+        id = f"{self.id}.{sha256(dumps(first.key)).hexdigest()[:_SUFFIX]}"
+        if self.earlier.ends.get(id) != START:
+            try:
+                fork = self.store.branch(place.branch).fork(place.point, id=id, profile=profile)
+            except Conflict:
+                with suppress(NotFound):
+                    self.store.branch(id)
+                    raise
+                return None
+            self.earlier.ends[id], self.earlier.heads[id] = START, fork.head
+        self.forks += 1
+        return id
+
+    def _batches(self, steps: list[Step]) -> Iterator[list[Step]]:
+        """Each is one transaction, of bounded size and under one profile. A summary is alone in its own."""
+        number = count = size = 0
+        profile: Profile | None = None
+        alone = False
+
+        def batch_of(step: Step) -> int:
+            nonlocal number, count, size, profile, alone
+            own, summary = step.entries[0].profile, isinstance(step.message, str)
+            changed = own is not None and profile is not None and own is not profile
+            if alone or summary or changed or count >= _BATCH_MESSAGES or size >= _BATCH_BYTES:
+                number, count, size = number + 1, 0, 0
+            count, size, profile, alone = count + 1, size + self.sizes[step.entries[0].key], own or profile, summary
+            return number
+
+        return (list(batch) for _, batch in groupby(steps, batch_of))
+
+    def _write(self, branch: Branch, steps: list[Step]) -> None:
+        self.added += len(steps)
+        if isinstance(steps[0].message, str) and self._compact(branch, steps[0]):
+            return
+        marker = {MARKER: {"messages": [step.keys for step in steps]}}
+        head = self.earlier.heads[branch.id]
+        stored = branch.append(*map(self._annotated, steps), state=marker, expect=head, repair=True)
+        self.earlier.heads[branch.id] = stored[-1].point + 1
+        for step, message in zip(steps, (m for m in stored if m.kind != "notice"), strict=True):
+            self.earlier.add(step.keys, branch.id, message.point)
+        counts = {
+            "tool results with no call: stored, but never sent": sum(m.kind == "orphan" for m in stored),
+            "tool results missing from the file: marked as of unknown outcome": len(stored) - len(steps),
+            "signed reasoning whose prompt is unknown: stored, but never sent": sum(
+                step.entries[0].key in self.signed for step in steps
+            ),
+        }
+        self.report.left_out.update({reason: count for reason, count in counts.items() if count})
+
+    def _compact(self, branch: Branch, step: Step) -> bool:
+        """False where there is nothing to replace, as when a file opens with the summary of an earlier one."""
+        heads = self.earlier.heads
+        branch.append(state={MARKER: {"messages": [], "summary": step.keys[0]}}, expect=heads[branch.id])
+        heads[branch.id] += 1
+        try:
+            summary = branch.compact(self._annotated(step), heads[branch.id])
+        except InvalidInput:
+            return False
+        self.earlier.add(step.keys, branch.id, summary.point)
+        heads[branch.id] = summary.point
+        return True
