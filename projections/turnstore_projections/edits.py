@@ -7,7 +7,7 @@ from .draft import Draft
 from .errors import Conflict, InvalidInput, NotFound
 from .events import Said, Setup
 from .history import History
-from .incoming import Incoming, admit
+from .incoming import Annotated, Incoming, admit
 from .jsonio import Json, dumps
 from .names import check_name
 from .views import reasoning_readable
@@ -79,7 +79,7 @@ def no_such_point(branch: str, point: int, head: int) -> NotFound:
     return NotFound(f"Branch {branch!r} has no point {point}.", f"Its head is point {head}.")
 
 
-def compact(draft: Draft, summary: str, through: int | None) -> Said:
+def compact(draft: Draft, summary: str | Annotated, through: int | None) -> Said:
     history = draft.history
     through = history.point if through is None else through
     check_reached(draft, through)
@@ -145,7 +145,7 @@ def exclude(draft: Draft, point: int) -> None:
     draft.add(ev.Excluded, point)
 
 
-def _user_text(setup: Setup, text: str, what: str) -> Incoming:
-    if not isinstance(text, str):
+def _user_text(setup: Setup, text: str | Annotated, what: str) -> Incoming:
+    if not isinstance(text.message if isinstance(text, Annotated) else text, str):
         raise InvalidInput(f"The {what} is a {type(text).__name__}.", "Pass it as a str.")
     return admit(wire_named(setup.wire), [text])[0]

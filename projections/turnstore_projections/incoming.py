@@ -97,7 +97,8 @@ def incoming(wire: Wire, items: Items, data: bytes, repaired: bool = False) -> I
         | (ev.LOOSE if loose else 0)
         | (ev.REPAIRED if repaired else 0)
     )
-    return Incoming(wire.name, data, facts, traits)
+    # orjson leaves kilobytes of spare room behind even a short result, which a cache would hold on to.
+    return Incoming(wire.name, bytes(memoryview(data)) if len(data) < 65536 else data, facts, traits)
 
 
 def _flattened(inputs: Iterable[Any]) -> Iterator[Any]:

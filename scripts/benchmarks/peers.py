@@ -1,13 +1,14 @@
 """Each store behind one interface. Every method returns the seconds that it spent on storage and serialising.
 
-All flush each write to disk, and peers serialise with orjson. Peers get plain dicts, their cheapest form, and their
-histories are loaded in bulk; turnstore's is built turn by turn, with every request recorded.
+All flush each write to disk, and peers serialise with orjson. Their histories are loaded in bulk, which leaves
+their tables small; turnstore's is built turn by turn, with every request recorded.
 """
 
 import asyncio
 import operator
 import os
 import sqlite3
+from hashlib import sha256
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated, TypedDict
@@ -21,7 +22,12 @@ LOOP = asyncio.new_event_loop()
 
 
 def body_of(messages):
-    return orjson.dumps({"model": PROFILE.model, "messages": messages}, default=vars)  # DeltaChannel makes objects
+    return orjson.dumps({"model": PROFILE.model, "messages": messages}, default=wire_form)
+
+
+def wire_form(message):
+    """Of a LangChain message, by the least work that keeps its content."""
+    return {"role": message.type, "content": message.content, "tool_calls": getattr(message, "tool_calls", None)}
 
 
 def awaited(work):
@@ -45,7 +51,7 @@ def create_schema(place):
 
 
 class Turnstore:
-    name = "turnstore"
+    name, kinds = "turnstore", ["sqlite", "postgres"]
 
     def __init__(self, place, steps):
         self.place, self.store = place, place.open()
@@ -158,7 +164,9 @@ class LangGraph:
         self.graph.update_state(self.config, {"messages": messages_of(steps)}, as_node="model")
 
     def channel(self):
-        return operator.add
+        from langgraph.graph import add_messages
+
+        return add_messages
 
     def open(self):
         from langgraph.graph import START, StateGraph
@@ -233,6 +241,15 @@ class LangGraph:
         self.graph.checkpointer.conn.close()
 
 
+class LangGraphDicts(LangGraph):
+    """The state as bare dicts, which LangChain's models and agents do not use. It shows the saver at its fastest."""
+
+    name = "LangGraph with bare dicts"
+
+    def channel(self):
+        return operator.add
+
+
 class LangGraphDelta(LangGraph):
     name = "LangGraph with DeltaChannel"
 
@@ -300,7 +317,7 @@ def text_of(message):
 class Floor:
     """What no durable store can go without: two bare commits, one copy of the body, and one hash of the new bytes."""
 
-    name = "floor"
+    name, kinds, cold, fork = "floor", ["sqlite", "postgres"], None, None
 
     def __init__(self, place, steps):
         self.history = bytearray(body_of(messages_of(steps)))
@@ -316,8 +333,6 @@ class Floor:
             self.insert = f"INSERT INTO {place.schema}.t VALUES (%b)"
 
     def step(self, inputs, reply):
-        from hashlib import sha256
-
         start = perf_counter()
         for data in (orjson.dumps(inputs), orjson.dumps(reply)):
             self.connection.execute(self.insert, [data])
@@ -330,4 +345,4 @@ class Floor:
         self.connection.close()
 
 
-PEERS = [SQLiteSession, AdvancedSQLiteSession, SQLAlchemySession, LangGraph, LangGraphDelta, Strands]
+PEERS = [SQLiteSession, AdvancedSQLiteSession, SQLAlchemySession, LangGraph, LangGraphDicts, LangGraphDelta, Strands]

@@ -9,7 +9,7 @@ from turnstore_projections import edits, payloads, turns
 from turnstore_projections import events as ev
 from turnstore_projections.draft import Draft
 from turnstore_projections.errors import Conflict, InvalidInput
-from turnstore_projections.incoming import Input, admit
+from turnstore_projections.incoming import Annotated, Input, admit
 from turnstore_projections.jsonio import Json, Object, dumps, loads
 from turnstore_projections.message import Event, Message
 from turnstore_projections.names import check_count, check_name, check_optional_name
@@ -208,7 +208,7 @@ class Branch:
         ref = self._journal.fork(self._ref, _point(at), id, lambda d: edits.fork(d, setup, boundary, results, packed))
         return Branch(self._leases, ref)
 
-    def compact(self, summary: str, through: int | None = None) -> Message:
+    def compact(self, summary: str | Annotated, through: int | None = None) -> Message:
         """Replaces the history through a point, by default the head, with a summary. The originals stay in the log."""
         if through is not None:
             check_count(through, "point")

@@ -1,5 +1,6 @@
 """A branch's folded state in memory, and how it is loaded: from a cached one, a snapshot, or the first event."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from turnstore_projections import chain, snapshots
@@ -13,6 +14,9 @@ from .reader import Reader
 _BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
 _BYTES_AN_ENTRY = 120
 _BYTES_A_BRANCH = 6000
+
+_MESSAGES_KEPT = 64
+_WIDE_WINDOW = 64
 
 SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
 _LEAST_LAG = 128
@@ -77,6 +81,21 @@ class Folded:
             return False
         return not self.views or lag * _BYTES_A_LAG >= len(self.views[-1].buffer)
 
+    def shed(self, reader: Reader) -> None:
+        """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
+        kept = self.history.stored
+        if not isinstance(kept, Fetching) or kept.window < _WIDE_WINDOW:
+            recent = [point for point in self.history.visible()[-_MESSAGES_KEPT:] if point in kept]
+            self.fetch_with(reader, [self.history.active, *(kept[point] for point in recent)])
+
+    def fetch_with(self, reader: Reader, at_hand: Collection[Event]) -> None:
+        self.history.stored = Fetching(reader, self.history.point)
+        self.history.stored.update((event.point, event) for event in at_hand)
+        held = sum(len(field) for event in at_hand for field in event[-2:] if isinstance(field, bytes))
+        self.size = (
+            _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(self.history.entries) + _BYTES_AN_EVENT * len(at_hand) + held
+        )
+
     def snapshot(self) -> bytes:
         self.views.current(self.history, self.history.active)
         return snapshots.pack(self.history, self.views, self.hash)
@@ -110,8 +129,6 @@ def _from_snapshot(reader: Reader, through: int) -> Folded:
     if unpacked is None or unpacked[0].point > through:
         return Folded(reader.tip.epoch)
     history, views, link = unpacked
-    fetching = Fetching(reader, history.point)
-    fetching.update(history.stored)
-    history.stored = fetching
-    size = _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(history.entries) + len(history.active.head)
-    return Folded(reader.tip.epoch, history, views, link, size)
+    folded = Folded(reader.tip.epoch, history, views, link)
+    folded.fetch_with(reader, list(history.stored.values()))
+    return folded

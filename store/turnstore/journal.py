@@ -16,7 +16,7 @@ from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable,
 
 from .cache import Cache, Slot
 from .folded import Folded, load
-from .log.branches import Log, Ref
+from .log.branches import Log, Ref, Tip
 from .reader import Overtaken, Reader
 
 T = TypeVar("T")
@@ -173,6 +173,7 @@ class Journal:
         folded.lag = 0
         with suppress(Overtaken, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
             self.log.save_snapshot(ref, folded.history.point, folded.epoch, folded.snapshot())
+            folded.shed(Reader(self.log, ref, Tip(folded.history.point, folded.hash, folded.epoch, "live")))
 
     def close(self) -> None:
         for slot in self.cache.slots():

@@ -1,57 +1,67 @@
 """Against the fastest peer.
 
 A warm step stores the input, gets the request's bytes and stores the reply. The stores take turns, a few steps each.
+A step after a tool's result is timed apart: turnstore flushes that result at once, and so three times in the step.
 """
 
+import os
+from collections import defaultdict
 from statistics import mean, median
 
 from ..harness import duration
-from ..peers import PEERS, Floor, Turnstore
+from ..peers import PEERS, Floor, LangGraphDicts, Turnstore
 
-TARGETS = {20: 2, 1000: 10, 10_000: 40}
-ROUNDS, STEPS_A_ROUND = 8, 5
+STEP_TARGETS = {20: 2, 1000: 10, 10_000: 40}
+WORKS = {"step": "Warm step", "tool_step": "Step after a tool", "cold": "Cold first body", "fork": "Fork"}
+NOT_PEERS = (Turnstore.name, Floor.name, LangGraphDicts.name)
 
 
 def run(bench):
     details = []
     for kind in bench.kinds:
-        for length in [20, 200] if bench.quick else TARGETS:
-            details += measure(bench, kind, length)
+        for length in [20, 200] if bench.quick else STEP_TARGETS:
+            times = defaultdict(lambda: defaultdict(list))
+            for _ in range(5 if length < 100 and not bench.quick else 1):  # a short history must stay short
+                measure(bench, kind, length, times)
+            details += report(bench, kind, length, times)
     for row in details:
         bench.row(**row)
 
 
-def measure(bench, kind, length):
+def measure(bench, kind, length, times):
     steps = bench.steps()
     history = history_of(steps, length)
-    makers = [Turnstore, Floor, *(peer for peer in PEERS if kind in peer.kinds)]
-    times = {work: {maker.name: [] for maker in makers} for work in ("step", "cold", "fork")}
-    stores = [maker(bench.place(kind), history) for maker in makers]
-    for _ in range(2 if bench.quick or length < 100 else ROUNDS):  # a short history must stay short
-        batch = [next(steps) for _ in range(STEPS_A_ROUND)]
+    stores = [maker(bench.place(kind), history) for maker in (Turnstore, Floor, *PEERS) if kind in maker.kinds]
+    for _ in range(1 if bench.quick or length < 100 else 5 if length < 5000 else 3):
+        batch = [next(steps) for _ in range(8)]
         for store in stores:
-            times["step"][store.name] += [store.step(*step) for step in batch]
-            if length >= 200 and store.name != "floor":
-                times["cold"][store.name].append(store.cold())
+            os.sync()  # so that no store's flush pays for another's writes
+            for inputs, reply in batch:
+                times["tool_step" if inputs[0]["role"] == "tool" else "step"][store.name].append(
+                    store.step(inputs, reply)
+                )
+            if length >= 100 and store.cold:
+                times["cold"][store.name] += [store.cold(), store.cold()]
     for store in stores:
-        if getattr(store, "fork", None):
-            times["fork"][store.name] = [store.fork() for _ in range(9)]
+        os.sync()
+        if store.fork:
+            times["fork"][store.name] += [store.fork() for _ in range(9)]
         store.close()
 
-    medians = {work: {name: median(runs) for name, runs in by.items() if runs} for work, by in times.items()}
-    labels = {"step": "Warm step", "cold": "Cold first body", "fork": "Fork"}
-    targets = {"step": TARGETS.get(length), "cold": 2, "fork": 20 if length == 1000 else None}
+
+def report(bench, kind, length, times):
+    medians = {work: {name: median(runs) for name, runs in times[work].items()} for work in WORKS}
+    targets = {"step": STEP_TARGETS.get(length), "cold": 2, "fork": 20 if length == 1000 else None}
     for work, by_store in medians.items():
-        if peers := {name: value for name, value in by_store.items() if name not in ("turnstore", "floor")}:
-            bench.versus(f"{labels[work]}, {length:,} messages", kind, by_store["turnstore"], peers, targets[work])
+        if peers := {name: value for name, value in by_store.items() if name not in NOT_PEERS}:
+            bench.versus(f"{WORKS[work]}, {length:,} messages", kind, by_store["turnstore"], peers, targets.get(work))
     return [
         {
             "messages": f"{length:,}",
             "database": kind,
             "store": name,
-            "step": duration(medians["step"][name]),
-            "mean_step": duration(mean(times["step"][name])),
-            **{work: duration(medians[work][name]) if name in medians[work] else "" for work in ("cold", "fork")},
+            **{work: duration(by_store[name]) if name in by_store else "" for work, by_store in medians.items()},
+            "mean_step": duration(mean(times["step"][name] + times["tool_step"][name])),
         }
         for name in medians["step"]
     ]

@@ -80,11 +80,20 @@ def _check_echo(value, where):
     need(_NOT_ECHOED.isdisjoint(value), f"{where}: not accepted as input: {sorted(_NOT_ECHOED & value.keys())}")
 
 
+def _rendered(item):
+    """A lone text part is the same as a string to the model, with or without a breakpoint on it."""
+    for key in ("content", "output") if isinstance(item, dict) else ():
+        parts = item.get(key)
+        if isinstance(parts, list) and len(parts) == 1 and parts[0].get("type") in ("text", "input_text"):
+            return {**item, key: parts[0].get("text")}
+    return item
+
+
 def cached(request, cache, settings, items):
     """The longest known prefix under this cache key, item by item. Explicit breakpoints are not simulated."""
     body = request.json
     blocks = [Block([body.get(name) for name in settings], billed=False)]
-    blocks += [Block(value) for value in [*(body.get("tools") or ()), *items]]
+    blocks += [Block(value) for value in [*(body.get("tools") or ()), *map(_rendered, items)]]
     return cache.implicit((request.wire, request.account, request.model, body.get("prompt_cache_key")), blocks)
 
 
