@@ -72,28 +72,38 @@ _INSERT_FORK = f"""{_INSERT_BRANCH} FROM {{branches}}
         SELECT 1 FROM {{events}} WHERE conversation = :conversation AND stream = :parent AND point = :forked_at
         AND substr(state, 1, 32) = :previous) {{for_share}}"""
 
+
+def _look_up(table: str, key: str) -> str:
+    """Joins each row of `line` to the rows `found` by index. Left to choose, a planner scans the table for each.
+
+    Every term of `key` should name `line`: for one that does not, SQLite scans the table to build a filter.
+    """
+    return f"{{look_up}} {{{table}}} found WHERE found.conversation = line.conversation AND {key} {{by_index}}"
+
+
 # The streams that hold a branch's points up to :through, each with the last point that it gives.
-_LINEAGE = """WITH RECURSIVE line (id, stream, parent, forked_at, last) AS (
-        SELECT id, stream, parent, forked_at, CAST(:through AS BIGINT) FROM {branches}
-        WHERE conversation = :conversation AND stream = :stream
+_LINEAGE = f"""WITH RECURSIVE line (conversation, id, stream, parent, forked_at, last) AS (
+        SELECT conversation, id, stream, parent, forked_at, CAST(:through AS BIGINT) FROM {{branches}}
+        WHERE {_THIS_BRANCH}
         UNION ALL
-        SELECT b.id, b.stream, b.parent, b.forked_at,
+        SELECT found.conversation, found.id, found.stream, found.parent, found.forked_at,
             CASE WHEN line.last < line.forked_at THEN line.last ELSE line.forked_at END
-        FROM line JOIN {branches} b ON b.conversation = :conversation AND b.stream = line.parent
-        WHERE b.forked_at < line.forked_at AND %s)"""
+        FROM line {_look_up("branches", "found.stream = line.parent AND found.forked_at < line.forked_at AND %s")})"""
 
 _ANCESTRY = f"""{_LINEAGE % "line.forked_at >= :first"}
-    SELECT e.point, line.id, e.topic, e.state FROM line CROSS JOIN {{events}} e
-    WHERE e.conversation = :conversation AND e.stream = line.stream AND e.point >= :first AND e.point <= line.last"""
+    SELECT found.point, line.id, found.topic, found.state
+    FROM line {_look_up("events", "found.stream = line.stream AND found.point BETWEEN :first AND line.last")}"""
 
-_USABLE = "s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"
-_NEAREST_SNAPSHOT = f"""{_LINEAGE % f"NOT EXISTS (SELECT 1 FROM {{snapshots}} s WHERE {_USABLE})"}
-    SELECT s.data FROM line CROSS JOIN {{snapshots}} s WHERE {_USABLE}"""
+_USABLE = """FROM {snapshots} s
+    WHERE s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"""
+_NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
+    SELECT (SELECT data {_USABLE}) FROM (SELECT * FROM line ORDER BY forked_at LIMIT 1) line"""
 
-_SPARSE = """SELECT e.point, b.id, e.topic, e.state, substr(p.state, 1, 32) FROM {events} e
-    JOIN {branches} b ON b.conversation = e.conversation AND b.stream = e.stream
-    LEFT JOIN {events} p ON p.conversation = e.conversation AND p.stream = e.stream AND p.point = e.point - 1
-    WHERE e.conversation = :conversation AND e.topic = '%s'"""
+_SPARSE = """SELECT e.point,
+        (SELECT id FROM {branches} b WHERE b.conversation = :conversation AND b.stream = e.stream), e.topic, e.state,
+        (SELECT substr(state, 1, 32) FROM {events} p
+            WHERE p.conversation = :conversation AND p.stream = e.stream AND p.point = e.point - 1)
+    FROM {events} e WHERE e.conversation = :conversation AND e.topic = '%s'"""
 
 
 def branch_in(row: Row) -> tuple[Ref, Tip]:

@@ -21,6 +21,7 @@ from .database import Dialect, Params, Row
 
 _PREPARE_AFTER = 3  # uses
 _MOST_STATEMENTS = 200
+_REPLAN_EVERY = 2000  # statements; a plan that was made for a small table would scan it however large it grew
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # unlike epoll, not shared across a fork
 _TOKEN = re.compile(r"'[^']*'|::|:([A-Za-z_]\w*)")
 
@@ -56,6 +57,8 @@ def _numbered(statement: str, schema_prefix: str) -> tuple[bytes, tuple[str, ...
         bytewise='COLLATE "C"',
         clustered="",
         now="date_part('epoch', clock_timestamp())",
+        look_up="CROSS JOIN LATERAL (SELECT * FROM",
+        by_index="OFFSET 0) found",
         for_share="FOR SHARE",
         for_update="FOR UPDATE",
         mark_stale=", stale = TRUE",
@@ -87,6 +90,7 @@ class Connection(psycopg.Connection[Any]):
         self._transformer = Transformer(self)
         self._uses: dict[tuple[bytes, tuple[int, ...]], int] = {}
         self._names: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
+        self._runs = 0
         self._selector = _Selector()
         self._socket = self.fileno()
         self._selector.register(self._socket, selectors.EVENT_READ)
@@ -94,12 +98,17 @@ class Connection(psycopg.Connection[Any]):
         # connection. Statements are prepared only where the greeting came from the process that runs them.
         self.direct = False
         self.direct = self.run("SELECT pg_backend_pid()", {})[0][0] == self.info.backend_pid
+        if self.direct:  # compiling a statement takes far longer than any of ours runs
+            self.run_script("SET jit = off")
 
     def run(self, statement: str, params: Params) -> list[Row]:
         sql, names = _numbered(statement, self._schema_prefix)
         types, values = zip(*[_dumped(params[name]) for name in names], strict=True) if names else ((), ())
         binary = [pq.Format.BINARY] * len(names)
         if name := self._names.get((sql, types)) or self._prepare(sql, types):
+            self._runs += 1
+            if self._runs % _REPLAN_EVERY == 0:
+                self.run_script("DISCARD PLANS")
             self.pgconn.send_query_prepared(name, values, binary, pq.Format.BINARY)
         else:
             self.pgconn.send_query_params(sql, values, types, binary, pq.Format.BINARY)
