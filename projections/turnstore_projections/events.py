@@ -18,6 +18,8 @@ Kind = Literal["message", "boundary", "summary", "notice", "partial", "orphan", 
 # One piece of a request's history: the bytes at a point, those bytes less [point, front, back], or literal text.
 Item = int | str | list[int]
 
+QUOTING = "quoting:"  # state under a name that starts so may quote messages, and any redaction destroys it
+
 # A message's traits, as bits.
 REASONING = 1  # holds state that only its producer can read
 COMPACTION = 2  # holds a provider's summary of all before it
