@@ -158,7 +158,8 @@ class Branch:
         """Adds messages without a model call, and sets named `state`, all or nothing.
 
         It is a `Conflict` if the head is not at `expect`. With `repair`, calls that go unanswered are closed, and a
-        result with no call is stored as an "orphan", which no request holds.
+        result with no call is stored as an "orphan", which no request holds. State that may quote messages belongs
+        under a name that starts with "quoting:", which any redaction in the conversation destroys.
         """
         key = check_optional_name(key, "key")
 
@@ -255,16 +256,20 @@ class Branch:
 
     def state(self, name: str, at: int | None = None) -> Json:
         """The value that `append(state=)` last gave this name, or None."""
+        return self._state(lambda names: [name] if name in names else [], at).get(name)
 
-        def value(folded: Folded) -> bytes:
-            point = folded.history.state.get(name)
-            return getattr(folded.history.stored[point], "value", b"") if point else b""
-
-        return loads(self._read(value, at) or b"null")
+    def states(self, prefix: str = "", at: int | None = None) -> dict[str, Json]:
+        """Every value whose name starts with `prefix`, by name, the latest set last."""
+        return self._state(lambda names: [name for name in names if name.startswith(prefix)], at)
 
     def state_names(self, at: int | None = None) -> list[str]:
-        """The names that have a value, the latest set last."""
         return self._read(lambda folded: list(folded.history.state), at)
+
+    def _state(self, choose: Callable[[Mapping[str, int]], list[str]], at: int | None) -> dict[str, Json]:
+        def values(folded: Folded) -> list[Any]:
+            return [folded.history.stored[folded.history.state[name]] for name in choose(folded.history.state)]
+
+        return {event.name: loads(event.value) for event in self._read(values, at)}
 
     def transcript(
         self, *, limit: int | None = None, cursor: int | None = None, reverse: bool = False

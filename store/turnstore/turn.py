@@ -165,11 +165,18 @@ class Turn:
         setup = self._entered.setup
         return Message(self._write(lambda draft, turn: draft.answer(call_id, content, bool(is_error), setup, turn.id)))
 
-    def append(self, *messages: Input) -> list[Message]:
+    def append(self, *messages: Input, state: Mapping[str, Json] | None = None, repair: bool = False) -> list[Message]:
+        """As `Branch.append`, within this turn."""
         self._settle()
         setup = self._entered.setup
         admitted = admit(wire_named(setup.wire), messages)
-        added = self._write(lambda draft, turn: edits.append(draft, setup, admitted, turn.id))
+
+        def decide(draft: Draft, turn: TurnState) -> list[ev.Said]:
+            added = edits.append(draft, setup, admitted, turn.id, repair)
+            edits.set_state(draft, state or {})
+            return added
+
+        added = self._write(decide)
         if added and self.done:
             self._reply = None
         return list(map(Message, added))
