@@ -31,6 +31,10 @@ FAILED = 1  # the command ran, and what it checks does not hold
 ERROR = 2  # the command could not do its work
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
+BranchId = Annotated[str, typer.Argument(metavar="BRANCH", help="A conversation's or a fork's id.")]
+WireName = Annotated[
+    str | None, typer.Option("--wire", metavar="NAME", help="The wire of the files' messages. Default: detected.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 _Url = Annotated[
@@ -55,9 +59,13 @@ class Database:
     """The database that the user named."""
 
     url: str
-    tenant: str
+    named_tenant: str | None
     schema: str | None
     _context: typer.Context
+
+    @property
+    def tenant(self) -> str:
+        return self.named_tenant or "default"
 
     def open(self, *, create: bool = False) -> "Store":
         """Opens it until the command ends. Only a command that brings in conversations may create it."""
@@ -97,15 +105,17 @@ def _store_options(context: typer.Context, db: _Url = None, tenant: _Tenant = No
         return value or os.environ.get(f"TURNSTORE_{name.upper()}") or None
 
     url = chosen("db", db) or "turnstore.db"
-    return Database(url, chosen("tenant", tenant) or "default", chosen("schema", schema), context)
+    return Database(url, chosen("tenant", tenant), chosen("schema", schema), context)
 
 
 def command(name: str) -> Callable[[F], F]:
-    """Adds a command. Its first parameter gets the `Database`; the rest are Typer's arguments and options."""
+    """Adds a command. A first parameter `db` gets the `Database`; the rest are Typer's arguments and options."""
 
     def register(function: F) -> F:
         shared = inspect.signature(_store_options).parameters
-        own = list(inspect.signature(function).parameters.values())[1:]
+        first, *own = inspect.signature(function).parameters.values()
+        if first.annotation is not Database:
+            return app.command(name)(function)
 
         def run(**values: Any) -> None:
             function(_store_options(**{option: values.pop(option) for option in shared}), **values)

@@ -79,9 +79,12 @@ def say_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
 
 
 def say_json(value: object) -> None:
-    """A JSON value; a list has one element a line."""
+    """Plain JSON, or any of the library's values in its JSON shape. A list has one element a line."""
     from turnstore_projections.jsonio import dumps
 
+    from ..shapes import shape
+
+    value = shape(value)
     rows = value if isinstance(value, list) else []
     data = b"[\n" + b",\n".join(map(dumps, rows)) + b"\n]" if rows else dumps(value)
     _write_bytes(_escaped(data) + b"\n")

@@ -86,13 +86,17 @@ class _Session:
         results = [self._sendable(block) for block in blocks if type_of(block) == "tool_result"]
         others = [block for block in blocks if type_of(block) != "tool_result"]
         summary = "\n\n".join(string(block.get("text")) for block in blocks) if record.get("isCompactSummary") else ""
-        entry.message = summary if not is_blank(summary) else {"role": "user", "content": results or content}
-        entry.context = bool(record.get("isMeta")) and is_blank(summary)
-        entry.answers = string(results[0].get("tool_use_id")) if results else None
-        if results and others:  # the rest must wait for the other calls' results
-            message, time = {"role": "user", "content": others}, time_of(record.get("timestamp"))
-            rest = Entry(f"{entry.key}+", entry.key, entry.where, message, time, context=True)
-            self.entries[rest.key] = rest
+        if not is_blank(summary):
+            entry.message = summary
+        elif results and others:  # the rest becomes a message of its own, which waits for the other calls' results
+            first = Entry(f"{entry.key} results", entry.parent, entry.where, time=time_of(record.get("timestamp")))
+            self._input(first, results, {})
+            self.entries[first.key] = first
+            entry.parent, entry.message, entry.context = first.key, {"role": "user", "content": others}, True
+        else:
+            entry.message = {"role": "user", "content": results or content}
+            entry.answers = string(results[0].get("tool_use_id")) if results else None
+            entry.context = bool(record.get("isMeta"))
 
     def _sendable(self, result: Object) -> Object:
         """A provider refuses a reference to a tool that is not declared, and transcripts declare none."""

@@ -36,7 +36,7 @@ class Storing:
         self.metadata = {**outline.metadata, SOURCE: report.format}
         dumps(self.metadata, "metadata")
         self.earlier = self._earlier()
-        self.present = len(set(self.earlier.places[e.key] for e in outline.entries if e.key in self.earlier.places))
+        self.present = len({self.earlier.places[e.key] for e in outline.entries if e.key in self.earlier.places})
         self.runs = plan(outline, self.earlier.places)
         self.sizes: dict[str, int] = {}  # of each step, by its first key
         self.signed: set[str] = set()

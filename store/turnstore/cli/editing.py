@@ -1,0 +1,62 @@
+"""Commands that change a branch."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turnstore_projections.errors import InvalidInput
+
+from .frame import AsJson, BranchId, Database, command
+from .terminal import say, say_json
+
+
+@command("fork")
+def fork(
+    db: Database,
+    branch: BranchId,
+    at: Annotated[
+        int | None, typer.Option(metavar="POINT", help="The last point it inherits. Default: the head.")
+    ] = None,
+    before: Annotated[int | None, typer.Option(metavar="POINT", help="The first point it does not inherit.")] = None,
+    boundary: Annotated[str | None, typer.Option(metavar="TEXT", help="A notice to follow that history.")] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Its id. Default: a random one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a branch from a point of another, and print its id."""
+    child = db.open().branch(branch).fork(at, before=before, boundary=boundary, id=id)
+    if as_json:
+        say_json(child)
+    else:
+        say(child.id)
+
+
+@command("compact")
+def compact(
+    db: Database,
+    branch: BranchId,
+    summary: Annotated[str | None, typer.Argument(metavar="[SUMMARY]", help="The summary's text.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", metavar="FILE", help="Read the summary from a file.")] = None,
+    through: Annotated[
+        int | None, typer.Option(metavar="POINT", help="The last point that it replaces. Default: the head.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace a branch's history with a summary.
+
+    The originals stay in the log, and every earlier request still replays.
+    """
+    if (summary is None) == (file is None):
+        raise InvalidInput("A compaction takes one summary.", "Give its text, or --file, but not both.")
+    message = db.open().branch(branch).compact(_text_of(file) if file else summary or "", through)
+    if as_json:
+        say_json(message)
+    else:
+        say(f"The summary at point {message.point} replaces the history of {branch} through point {message.through}.")
+
+
+def _text_of(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from error

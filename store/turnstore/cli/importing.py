@@ -1,0 +1,81 @@
+"""The command that brings in files."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnstore_projections.errors import InvalidInput, NotFound
+
+from .frame import ERROR, AsJson, Database, WireName, command
+from .terminal import Styled, counted, note, progress, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from ..importers import Report
+
+_LISTED = 20
+
+
+@command("import")
+def import_(
+    db: Database,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders to look through.")],
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The conversation's id. Default: from the file.")
+    ] = None,
+    wire: WireName = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model. Default: from the file.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="The owner of what is imported.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bring in conversations from files.
+
+    It reads request bodies, lists of messages, JSON Lines of either, Claude Code transcripts, Codex rollouts and
+    ChatGPT's conversations.json. Importing again adds only what is new. A bad file stores nothing.
+    """
+    from ..importers import import_file, import_files
+
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise NotFound(f"There is no file or folder {str(missing)!r}.", "Check the path.")
+    one_file = len(paths) == 1 and not paths[0].is_dir()
+    if id is not None and not one_file:
+        raise InvalidInput("--id names what is in one file.", "Import that file on its own, or leave --id out.")
+    store = db.open(create=True)
+    with progress("Importing") as tell:
+        if one_file:
+            reports = [import_file(store, paths[0], id=id, wire=wire, model=model, owner=owner, progress=tell)]
+        else:
+            reports = import_files(store, *paths, wire=wire, model=model, owner=owner, progress=tell)
+    if not any(report.format or report.error for report in reports):
+        raise NotFound("No file there holds a conversation.", "Folders are searched for .json, .jsonl and .ndjson.")
+    if as_json:
+        say_json(reports)
+    else:
+        _summarise(reports)
+    if refused := [report for report in reports if report.error]:
+        for report in refused:
+            note(Styled("Error: ", "red"), f"{report.file}: {report.error}")
+        raise typer.Exit(ERROR)
+
+
+def _summarise(reports: list["Report"]) -> None:
+    changed = [(each, report.format) for report in reports for each in report.conversations if each.added]
+    if changed:
+        rows = [(each.id, source, each.added, each.forks) for each, source in changed[:_LISTED]]
+        say_table(("Conversation", "From", "New messages", "New forks"), rows)
+        if len(changed) > _LISTED:
+            say(Styled(f"and {len(changed) - _LISTED:,} more, which --json lists", "dim"))
+        added, conversations = sum(each.added for each, _ in changed), len({each.id for each, _ in changed})
+        say()
+        say(Styled(f"Added {counted(added, 'message')} to {counted(conversations, 'conversation')}.", "green"))
+    else:
+        say("Nothing was added.")
+    if present := sum(each.present for report in reports for each in report.conversations):
+        say(f"Already stored: {counted(present, 'message')}.")
+    if left_out := sum((report.left_out for report in reports), Counter()):
+        say()
+        say_table(("Count", "Left out"), [(count, reason) for reason, count in left_out.most_common()])
+    for report in reports:
+        for text in report.notes:
+            note(Styled("Note: ", "yellow"), f"{report.file}: {text}")
