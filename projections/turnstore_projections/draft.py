@@ -22,6 +22,10 @@ _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
 E = TypeVar("E", bound=Event)
 
 
+def is_paused(message: Said) -> bool:
+    return bool(message.request) and message.kind == "message" and not (message.calls or message.traits & ev.FINAL)
+
+
 class Draft:
     def __init__(self, history: History, views: Views, branch: str, time: int) -> None:
         self.history, self.views, self.branch, self.time = history, views, branch, time
@@ -29,6 +33,7 @@ class Draft:
         self.open = history.open
         self._setups: dict[str, Setup] = {}
         self._call_ids: set[str] = set()
+        self._paused_dropped = False
 
     @property
     def next_point(self) -> int:
@@ -68,6 +73,8 @@ class Draft:
         """Adds a message, if it may come next: results for the open calls, and anything else once there are none."""
         facts = message.facts
         answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
+        if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
+            self._drop_paused_replies()
         signed = facts.reasoning and not message.foreign
         calls = self._named(facts.calls) if facts.calls else None
         origin = f"{setup.signer}/{setup.binding}" if signed else None
@@ -124,6 +131,14 @@ class Draft:
             waiting.remove(index)
             answers.append(index)
         return answers
+
+    def _drop_paused_replies(self) -> None:
+        """A paused reply holds an unfinished server-side call, which providers refuse ahead of anything new."""
+        for point in reversed(self.history.entries):
+            if not is_paused(self.history.message(point)):
+                break
+            self.add(ev.Excluded, point)
+        self._paused_dropped = True
 
     def _pair(self, message: Incoming) -> list[int] | None:
         answers = self.match(message) if message.facts.results else None

@@ -22,6 +22,7 @@ class Variant(NamedTuple):
     no_reasoning: bool = False
     no_markers: bool = False
     spliceable: bool = False
+    renamed: bool = False
 
     @property
     def name(self) -> str:
@@ -34,6 +35,8 @@ def render(message: Said, variant: Variant, answered: Sequence[Call]) -> tuple[b
         items, omitted = _tidied(message, variant)
     else:
         items, omitted = _translated(message, variant, answered)
+    if variant.renamed:
+        items = wire_named(variant.wire).renamed(items, str(message.point))
     return dumps(items, "message")[1:-1], omitted
 
 

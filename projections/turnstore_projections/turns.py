@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from . import events as ev
-from .draft import Draft
+from .draft import Draft, is_paused
 from .errors import BranchBusy, Conflict, Interrupted, InvalidInput
 from .events import Said, Setup
 from .history import History, TurnState
@@ -82,8 +82,7 @@ def check_answerable(history: History, turn: TurnState) -> None:
     last = history.message(history.entries[-1]) if history.entries else None
     if last is None or last.role != "assistant" or last.calls:
         return
-    paused = last.request and last.kind == "message" and not last.traits & ev.FINAL
-    if not paused and (last.request or last.turn != turn.id):
+    if not is_paused(last) and (last.request or last.turn != turn.id):
         raise InvalidInput(
             "The history ends with the model's reply, so there is nothing to answer.",
             "Give the turn an input, or regenerate with fork(at=question.point).turn().",

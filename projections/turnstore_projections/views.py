@@ -1,5 +1,6 @@
 """A history as the bytes that one kind of request carries. A view only grows: a warm turn renders what is new."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, NamedTuple, cast
@@ -146,6 +147,13 @@ def seen_by(history: History, setup: Setup) -> list[Said]:
     return messages[starts[-1] :] if starts else messages
 
 
+class _Piece(NamedTuple):
+    point: int
+    data: bytes
+    unstored: Unstored | None = None
+    omitted: Sequence[str] = ()
+
+
 class _Renderer:
     def __init__(self, view: View, history: History, setup: Setup) -> None:
         self.view, self.history, self.setup = view, history, setup
@@ -183,9 +191,12 @@ class _Renderer:
 
     def _add(self, message: Said, index: int, front: int = 0, back: int = 0) -> None:
         view, variant = self.view, self._variant(message, spliced=bool(front or back))
-        point, data, unstored = message.point, message.data, None
+        point, data, unstored, omitted = _Piece(message.point, message.data)
         if variant is not self.own_form or message.traits & ev.FLAWED or self.history.renditions:
-            point, data, unstored = self._rendition(message, variant, index)
+            point, data, unstored, omitted = self._rendition(message, variant, index)
+        if self.wire.repeats_name(data, view.buffer):
+            point, data, unstored, omitted = self._rendition(message, variant._replace(renamed=True), index)
+        self.omitted += [Omission(message.point, what) for what in omitted]
         if data and not front:
             role = message.role if variant is self.own_form else role_in(message, variant)
             self._bridge(role, bool(message.calls) and not variant.calls_as_text)
@@ -228,18 +239,16 @@ class _Renderer:
             return Variant(setup.wire, False, False, no_reasoning, no_markers, spliceable)
         return self.own_form
 
-    def _rendition(self, message: Said, variant: Variant, index: int) -> tuple[int, bytes, Unstored | None]:
+    def _rendition(self, message: Said, variant: Variant, index: int) -> _Piece:
         name = variant.name
         if point := self.history.renditions.get(rendition_key(message.point, name)):
             stored = cast(ev.Rendered, self.history.stored[point])
-            self.omitted += [Omission(message.point, what) for what in stored.omitted]
-            return point, stored.data, None
+            return _Piece(point, stored.data, None, stored.omitted)
         if not needs_rendition(message, variant):
-            return message.point, message.data, None
+            return _Piece(message.point, message.data)
         calls = self.history.message(self.history.entries[index - 1]).calls if message.answers else None
         data, omitted = render(message, variant, [Call(*calls[i]) for i in message.answers or ()] if calls else ())
-        self.omitted += [Omission(message.point, what) for what in omitted]
-        return message.point, data, Unstored(0, message.point, name, omitted, data)
+        return _Piece(message.point, data, Unstored(0, message.point, name, omitted, data), omitted)
 
 
 def results_opening(wire: Wire) -> bytes:

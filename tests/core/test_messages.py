@@ -257,3 +257,21 @@ def test_state_travels_with_the_branch(store):
         chat.append(state={"plan": []}, expect=to)
     chat.rewind(to)
     assert chat.state("mood") == "fine"
+
+
+@pytest.mark.parametrize("wire", ["bedrock-converse", "anthropic"])
+def test_the_same_document_can_be_sent_to_bedrock_twice(memory, wire):
+    chat, document = memory.conversation("c", profile(wire)), turnstore.Document(b"%PDF-1.7", name="report")
+    chat.append("Read this", document)
+    chat.append("Read this", document)
+    first, second = (talk(chat, text, profile=profile("bedrock-converse")) for text in ("One", "Two"))
+    assert compare(first, second).extends and memory.replay(second.id).body == second.body
+
+
+def test_a_paused_reply_is_sent_back_to_be_finished_and_left_out_if_it_never_is(memory):
+    chat = memory.conversation("c", profile())
+    with chat.turn("Search for it") as turn:
+        exchange(turn, Say("Searching", stop="pause_turn"))
+        assert not turn.done and history(turn.request())[-1]["role"] == "assistant"
+    assert b"Searching" not in talk(chat, "Never mind").body
+    assert "Searching" in texts(chat.transcript())

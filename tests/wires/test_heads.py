@@ -102,12 +102,8 @@ def test_a_string_input_is_one_user_message():
     assert RESPONSES.split({"input": "Hi"})[1] == [{"role": "user", "content": "Hi"}]
 
 
-def test_bedrock_marks_a_head_only_where_the_family_takes_it():
-    assert fields(BEDROCK, CLAUDE, "a")["system"] == fields(BEDROCK, NOVA, "a")["system"] == [{"text": "a"}, POINT]
-    assert fields(BEDROCK, CLAUDE, tools=[Tool("a")])["toolConfig"]["tools"][-1] == POINT
-    for model in ("us.meta.llama4-scout-17b-instruct-v1:0", "anthropic.claude-3-haiku-20240307-v1:0"):
-        assert "cachePoint" not in str(fields(BEDROCK, model, "a", [Tool("a")]))
-    assert "cachePoint" not in str(fields(BEDROCK, NOVA, tools=[Tool("a")]))
+def test_bedrock_leaves_the_head_unmarked_so_that_a_message_may_ask_for_an_hour():
+    assert "cachePoint" not in str(fields(BEDROCK, CLAUDE, "a", [Tool("a")]))
 
 
 @pytest.mark.parametrize("params", [{"toolChoice": {"any": {}}}, {"toolConfig": {"toolChoice": {"any": {}}}}])

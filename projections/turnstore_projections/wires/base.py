@@ -148,6 +148,13 @@ class Wire(ABC):
         """What must stand between two messages for the roles to be valid. `calls`: the later one calls tools."""
         return []
 
+    def repeats_name(self, message: bytes, history: bytearray) -> bool:
+        """Whether the message has a file whose name must be unique, and is already in the history."""
+        return False
+
+    def renamed(self, items: Items, suffix: str) -> Items:
+        return items
+
     def awaits_reply(self, role: Role) -> bool:
         """Whether only the model may speak after a message of this role."""
         return False

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
@@ -13,6 +14,7 @@ from .bedrock_converse_cache import POINT
 from .bedrock_converse_replies import without_blank_keys
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
+from .markers import parse_items
 from .media import BY_EXTENSION, EXTENSIONS, WEB_IMAGES, Media, read_media, read_text_file
 from .models import claude_binds_reasoning
 from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult
@@ -50,8 +52,6 @@ class BedrockConverse(ItemwiseWire):
         """`tools` are the entries of `toolConfig.tools`. A param `toolConfig` or `toolChoice` is merged with them."""
         head = self._settle(head)
         tools, system = objects(head.tools), head.system
-        if cache_key:
-            tools, system = cache.mark_head(head.model, tools, system)
         config = {"tools": tools, **obj(head.params.get("toolConfig"))} if tools else None
         return Layout(present({"toolConfig": config, "system": system}) | without(head.params, ("toolConfig",)), [], {})
 
@@ -172,6 +172,16 @@ class BedrockConverse(ItemwiseWire):
             filler = "assistant" if after in ("user", "tool") and not before == after == "tool" else None
         return [{"role": filler, "content": [{"text": FILLERS[filler]}]}] if filler else []
 
+    def repeats_name(self, message: bytes, history: bytearray) -> bool:
+        documents = _documents(parse_items(message)) if b'"document"' in message else ()
+        return any(b'"name":' + dumps(document.get("name")) in history for document in documents)
+
+    def renamed(self, items: Items, suffix: str) -> Items:
+        items = deepcopy(items)
+        for document in _documents(items):
+            document["name"] = f"{string(document.get('name'))[:170]} ({suffix})"
+        return items
+
     def binds_reasoning(self, model: str) -> bool:
         return claude_binds_reasoning(model)
 
@@ -203,6 +213,12 @@ class BedrockConverse(ItemwiseWire):
 
 def _tool(tool: Tool) -> Object:
     return {**described(tool), "inputSchema": {"json": tool.parameters}}
+
+
+def _documents(items: Items) -> Items:
+    blocks = [block for item in items for block in objects(item.get("content"))]
+    blocks += [inner for block in blocks for inner in objects(obj(block.get("toolResult")).get("content"))]
+    return objects([block.get("document") for block in blocks])
 
 
 def _is_call(block: Object) -> bool:

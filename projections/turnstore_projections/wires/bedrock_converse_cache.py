@@ -15,16 +15,6 @@ def unmarked(blocks: list[Json]) -> Items:
     return [block for block in blocks if POINT not in block]
 
 
-def mark_head(model: str, tools: Items, system: Items) -> tuple[Items, Items]:
-    """Points that let other conversations share the head. A user who placed any has chosen where they go."""
-    family = _family(model)
-    if not family or any(POINT in block for block in tools + system):
-        return tools, system
-    if system and "text" in system[-1]:
-        return tools, [*system, _point()]
-    return [*tools, _point()] if tools and family == "claude" else tools, system
-
-
 def mark_history(model: str, earlier: bytes, fresh: bytes, room: int) -> list[Insert]:
     family = _family(model)
     if not family or room <= 0:
