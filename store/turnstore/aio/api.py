@@ -1,0 +1,215 @@
+"""AsyncStore, AsyncBranch and AsyncTurn. See the sync classes for what each method does."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, ParamSpec, Self, TypeVar
+
+from turnstore_projections.errors import BranchBusy, TurnstoreError
+from turnstore_projections.jsonio import Object
+from turnstore_projections.message import Message
+from turnstore_projections.profile import Profile
+from turnstore_projections.wires.neutral import ToolCall
+
+from ..branch import Branch
+from ..clients.routes.base import AsyncRoute
+from ..clients.sending import Call, final_reply
+from ..pages import Page
+from ..requests import Request
+from ..store import Store, open
+from ..turn import Turn
+from .mirrors import Known, Later, Mirror, Queried, awaited, finished, opening, wrapped
+from .streams import AsyncStream
+from .workers import Workers, in_own_thread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class AsyncTurn(Mirror[Turn]):
+    id = Known[int]()
+    branch = Known[str]()
+    token = Known[str]()
+    wire = Known[str]()
+    model = Known[str]()
+    profile = Known[Profile]()
+    reply = Known[Message | None]()
+    done = Known[bool]()
+    open_calls = Queried[list[ToolCall]]()
+    interrupted = Queried[bool]()
+
+    issue = awaited(Turn.issue)
+    record_decoded = finished(Turn.record_decoded)
+    fail = finished(Turn.fail)
+    tool_result = finished(Turn.tool_result)  # the tool has run
+    append = awaited(Turn.append)
+    compact = awaited(Turn.compact)
+    suspend = awaited(Turn.suspend)
+    close = finished(Turn.close)
+    detach = finished(Turn.detach)
+    renew = awaited(Turn.renew)
+
+    async def request(self, **options: Any) -> Request:
+        """As `Turn.request`."""
+        return await self.issue(options)
+
+    async def record(self, response: Any) -> Message:
+        """As `Turn.record`. It also takes an async stream, and reads it to its end."""
+        if isinstance(response, AsyncIterable):
+            response = [piece async for piece in response]
+        return await self._workers.finish(partial(self._sync.record, response))
+
+    async def send(self, client: Any, **options: Any) -> Message:
+        """As `Turn.send`, with an async client. A sync one, such as boto3's, runs in a thread of its own."""
+
+        def begin() -> Message | Call:
+            return final_reply(self._sync) or Call(self._sync, client, options, stream=False, awaited=True)
+
+        call = await self._run(begin, _never_sent)
+        if isinstance(call, Message):
+            return call
+        try:
+            if isinstance(call.route, AsyncRoute) and call.route.asynchronous:
+                body = await call.route.send_async(call.request)
+            else:
+                body = await in_own_thread(partial(call.route.send, call.request))
+        except (Exception, asyncio.CancelledError) as error:
+            await self._workers.finish(partial(call.fail, error))
+            raise
+        return await self._workers.finish(partial(call.answer, body))
+
+    def stream(self, client: Any, **options: Any) -> AsyncStream:
+        """As `Turn.stream`, for `async for` and `async with`."""
+        return AsyncStream(self._sync, client, options, self._workers)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self.close(failed=kind is not None)
+
+
+def _never_sent(call: Message | Call) -> None:
+    if isinstance(call, Call):
+        call.fail(asyncio.CancelledError())
+
+
+def _put_back(turn: Turn) -> None:
+    """A cancelled entry frees the branch. Where it took up calls that await an approval, they wait on."""
+    if turn.open_calls:
+        turn.suspend()
+    else:
+        turn.close(failed=True)
+
+
+def _loaded(listing: Callable[P, Page[Request, int]]) -> Callable[P, Page[Request, int]]:
+    """A listing's first body reads what all its bodies are made from. That must not happen on the event loop."""
+
+    @wraps(listing)
+    def load(*args: P.args, **kwargs: P.kwargs) -> Page[Request, int]:
+        page = listing(*args, **kwargs)
+        for request in page[:1]:
+            with suppress(TurnstoreError):  # it is raised again when that body is read
+                _ = request.payload
+        return page
+
+    return load
+
+
+def _branch(branch: Branch, workers: Workers, wait: float) -> "AsyncBranch":
+    return AsyncBranch(branch, workers, wait)
+
+
+class AsyncBranch(Mirror[Branch]):
+    id = Known[str]()
+    conversation = Known[str]()
+    forked_at = Known[int | None]()
+    head = Queried[int]()
+    owner = Queried[str | None]()
+    metadata = Queried[Object]()
+    profile = Queried[Profile]()
+    open_calls = Queried[list[ToolCall]]()
+    status = Queried[str]()
+
+    turn = opening(wrapped(Branch.turn, AsyncTurn, _put_back))
+    resume = opening(wrapped(Branch.resume, AsyncTurn, Turn.suspend))
+    rejoin = opening(wrapped(Branch.rejoin, AsyncTurn, Turn.detach))
+    interrupt = awaited(Branch.interrupt)
+    append = awaited(Branch.append)
+    fork = wrapped(Branch.fork, _branch)
+    compact = awaited(Branch.compact)
+    rewind = awaited(Branch.rewind)
+    exclude = awaited(Branch.exclude)
+    redact = awaited(Branch.redact)
+    delete = awaited(Branch.delete)
+
+    payload = awaited(Branch.payload)
+    messages = awaited(Branch.messages)
+    state = awaited(Branch.state)
+    states = awaited(Branch.states)
+    state_names = awaited(Branch.state_names)
+    transcript = awaited(Branch.transcript)
+    events = awaited(Branch.events)
+    requests = awaited(_loaded(Branch.requests))
+    tree = awaited(Branch.tree)
+    ledger = awaited(Branch.ledger)
+
+    async def _run(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+        """Waits for a busy branch here, where waiting takes no thread from its holder and can be cancelled."""
+        deadline, pause = time.monotonic() + self._wait, 0.002
+        while True:
+            try:
+                return await self._workers.run(work, undo)
+            except BranchBusy:
+                if time.monotonic() >= deadline or await self.status == "suspended":
+                    raise
+            await asyncio.sleep(pause * (0.5 + random.random()))
+            pause = min(2 * pause, 0.05)
+
+
+class AsyncStore(Mirror[Store]):
+    tenant_name = Known[str]()
+
+    conversation = wrapped(Store.conversation, AsyncBranch)
+    branch = wrapped(Store.branch, AsyncBranch)
+    replay = awaited(Store.replay)
+    conversations = awaited(Store.conversations)
+    search = awaited(Store.search)
+    rebuild = awaited(Store.rebuild)
+    verify = awaited(Store.verify)
+    seal = awaited(Store.seal)
+    export = awaited(Store.export)
+    restore = awaited(Store.restore)
+    erase = awaited(Store.erase)
+
+    def tenant(self, name: str) -> "AsyncStore":
+        """As `Store.tenant`. It needs no `await`."""
+        return AsyncStore(self._sync.tenant(name), self._workers, self._wait)
+
+    async def close(self) -> None:
+        await self._workers.finish(self._sync.close)
+        self._workers.retire()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _opener(open_sync: Callable[P, Store]) -> Callable[P, Later[AsyncStore]]:
+    @wraps(open_sync, assigned=())
+    async def open_async(*args: P.args, **kwargs: P.kwargs) -> AsyncStore:
+        """As `open`, for asyncio. Await it, or use it in `async with`."""
+        workers = Workers()
+        store = await workers.run(partial(open_sync, *args, **kwargs), Store.close)
+        wait, store._leases.wait = store._leases.wait, 0  # AsyncBranch does the waiting
+        return AsyncStore(store, workers, wait)
+
+    return open_async
+
+
+open_async = opening(_opener(open))
