@@ -1,7 +1,6 @@
 """The public names, which `turnstore` loads on first use."""
 
 from turnstore_projections.compare import Comparison, compare
-
 from turnstore_projections.errors import (
     BranchBusy,
     Conflict,
@@ -23,7 +22,9 @@ from turnstore_projections.recipes import Omission, Payload
 from turnstore_projections.wires import WIRES
 from turnstore_projections.wires.neutral import Document, Image, Tool, ToolCall, ToolResult, Usage
 
+from .aio import AsyncBranch, AsyncStore, AsyncStream, AsyncTurn, open_async
 from .branch import Branch
+from .clients.streams import Stream
 from .pages import Page
 from .requests import Request
 from .store import Store, open
@@ -33,6 +34,10 @@ from .turn import Turn
 __all__ = [
     "WIRES",
     "Annotated",
+    "AsyncBranch",
+    "AsyncStore",
+    "AsyncStream",
+    "AsyncTurn",
     "Branch",
     "BranchBusy",
     "Comparison",
@@ -56,6 +61,7 @@ __all__ = [
     "Request",
     "Store",
     "StoreUnavailable",
+    "Stream",
     "StreamCut",
     "Tool",
     "ToolCall",
@@ -65,4 +71,5 @@ __all__ = [
     "Usage",
     "compare",
     "open",
+    "open_async",
 ]
