@@ -3,11 +3,12 @@
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,10 +63,11 @@ def _folder(within: Path | None = None) -> Iterator[Path]:
 class Cluster:
     """A server that may be stopped and started. Any role may log in without a password."""
 
-    def __init__(self, folder: Path, settings: dict[str, object]) -> None:
+    def __init__(self, folder: Path, initdb: tuple[str, ...], settings: dict[str, object]) -> None:
         self.folder, self.data, self.port = folder, folder / "data", free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+        self._run("initdb", *options, *initdb)
         settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
@@ -95,11 +97,25 @@ class Cluster:
         self.stop(mode)
         self.start()
 
+    def forget_until_restart(self) -> Callable[[], None]:
+        """Halts the background writing of commits that asked for no flush. Call the result to crash and lose them."""
+        import psycopg
+
+        with psycopg.connect(self.url) as connection:
+            [(pid,)] = connection.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+        os.kill(pid, signal.SIGSTOP)
+
+        def crash() -> None:
+            os.kill(pid, signal.SIGKILL)
+            self.restart()
+
+        return crash
+
 
 @contextmanager
-def cluster(within: Path | None = None, **settings: object) -> Iterator[Cluster]:
+def cluster(within: Path | None = None, *initdb: str, **settings: object) -> Iterator[Cluster]:
     with _folder(within) as folder:
-        own = Cluster(folder, settings)
+        own = Cluster(folder, initdb, settings)
         try:
             own.start()
             yield own

@@ -5,11 +5,12 @@ from .database import Database
 
 
 def connect(url: str, *, create: bool, schema: str | None, timeout: float) -> Database:
-    if url.lower().startswith(("postgresql://", "postgres://")):
+    scheme, slashes, rest = url.strip().partition("://")
+    if slashes and scheme.lower() in ("postgresql", "postgres"):
         require("psycopg_pool", "postgres")
         from .postgres import PostgresDatabase
 
-        return PostgresDatabase(url, create=create, schema=schema, timeout=timeout)
+        return PostgresDatabase(f"postgresql://{rest}", create=create, schema=schema, timeout=timeout)
     from .sqlite import SQLiteDatabase
 
     return SQLiteDatabase(url, create=create, timeout=timeout)

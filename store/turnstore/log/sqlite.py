@@ -1,6 +1,7 @@
 """The log in one SQLite file, or in memory."""
 
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,6 +38,7 @@ _MARK_STALE = """CREATE TRIGGER IF NOT EXISTS turnstore_mark_stale AFTER UPDATE 
         UPDATE {branches} SET stale = TRUE WHERE conversation = new.conversation AND stream = new.stream;
     END"""
 _LONGEST_WAIT = 2e6  # seconds; SQLite counts milliseconds in 32 bits
+_NOT_A_PATH = re.compile(r"://|\0|(^| )(host|dbname|password) ?=")  # or libpq's keywords would become a file's name
 _INSERT_EVENT = "INSERT INTO turnstore_events VALUES (?, ?, ?, ?, ?)"
 
 
@@ -119,7 +121,7 @@ class SQLiteDatabase(Database, ForkAware):
             raise
 
     def _prepare_file(self, create: bool) -> str:
-        if not self.path or "://" in self.path or "\0" in self.path:
+        if not self.path or _NOT_A_PATH.search(self.path):
             raise InvalidInput(
                 "The database is neither a file's path nor a PostgreSQL URL.",
                 'Pass a path such as "chats.db", a "postgresql://" URL, or ":memory:".',

@@ -1,0 +1,64 @@
+"""Harms a store's writers, then checks that nothing acknowledged is lost, doubled, interleaved or stale."""
+
+import argparse
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from support import postgres
+
+from .trials import TRIALS, Stuck, Trial
+
+
+def run(name, trial):
+    """Prints the trial's figures and faults, and returns whether it passed."""
+    started = time.monotonic()
+    with trial:
+        try:
+            figures, faults = TRIALS[name](trial), trial.faults()
+        except Stuck as stuck:
+            figures, faults = {}, [*(note.detail for note in trial.notes.of("fault")), str(stuck)]
+    figures = {"turns": trial.count("finished"), "requests": trial.count("sent"), **figures}
+    verdict = f"FAILED with {len(faults)} faults" if faults else "passed"
+    print(f"{name} on {trial.kind}: {verdict} in {time.monotonic() - started:.0f} s")
+    print("  " + ", ".join(f"{count:,} {what}" for what, count in figures.items()), flush=True)
+    for fault in faults[:10]:
+        print(f"  - {fault}")
+    return not faults
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="scripts/torture",
+        description=__doc__,
+        epilog="trials:\n" + "\n".join(f"  {name:10}{trial.__doc__}" for name, trial in TRIALS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("trials", nargs="*", metavar="TRIAL", help="all by default")
+    parser.add_argument("--database", choices=["sqlite", "postgres"], help="both by default")
+    parser.add_argument("--seed", type=int, default=1, help="fixes every choice but the scheduler's")
+    parser.add_argument("--short", action="store_true", help="a few seconds of each trial")
+    args = parser.parse_args()
+    if unknown := set(args.trials) - set(TRIALS):
+        parser.error(f"there is no trial {unknown.pop()!r}; choose from {', '.join(TRIALS)}")
+    kinds = [args.database] if args.database else ["sqlite", "postgres"]
+    plan = [(name, kind) for name in args.trials or TRIALS for kind in kinds if (name, kind) != ("restarts", "sqlite")]
+    if not plan:
+        parser.error("SQLite has no server to restart")
+    if "postgres" in kinds and (reason := postgres.missing(own=True)):
+        sys.exit(f"{reason}\nOr pass --database sqlite.")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="turnstore-torture-")))
+        folder.chmod(0o755)  # the server may run as another user
+        cluster = stack.enter_context(postgres.cluster()) if "postgres" in kinds else None
+        passed = []
+        for number, (name, kind) in enumerate(plan):
+            (place := folder / f"{name}_{number}").mkdir()
+            passed.append(run(name, Trial(kind, place, args.seed, args.short, cluster)))
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()

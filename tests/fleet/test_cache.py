@@ -1,0 +1,60 @@
+import gc
+import tracemalloc
+
+import pytest
+
+import turnstore
+from support.agents import profile, talk, texts
+
+
+def cached(store):
+    return [slot.ref.id for slot in store._journal.cache.slots()]
+
+
+def test_a_store_with_no_cache_gives_the_same_bytes(database):
+    warm, cold = database.open().conversation("chat", profile()), database.open(cache_bytes=0)
+    for number in range(4):
+        talk(cold.branch("chat") if number % 2 else warm, f"Question {number}")
+        assert cold.branch("chat").payload().body == warm.payload().body
+    assert cached(cold) == []
+
+
+def test_the_least_recently_used_branch_goes_first():
+    with turnstore.open(":memory:", cache_bytes=350_000) as store:
+        chats = {id: store.conversation(id, profile()) for id in "abcd"}
+        for id in "abc":
+            chats[id].append(id * 100_000)
+        chats["a"].messages()
+        chats["d"].append("d" * 100_000)
+        assert cached(store) == ["c", "a", "d"]
+        assert texts(chats["b"].messages()) == ["b" * 100_000]
+
+
+def test_a_branch_too_large_for_the_cache_evicts_no_other():
+    with turnstore.open(":memory:", cache_bytes=100_000) as store:
+        store.conversation("small", profile())
+        store.conversation("large", profile()).append("x" * 200_000)
+        assert cached(store) == ["small"]
+
+
+@pytest.mark.parametrize(("conversations", "turns", "words"), [(200, 0, 0), (100, 1, 5), (12, 15, 5), (20, 2, 5000)])
+def test_the_memory_that_is_held_stays_within_the_bound(conversations, turns, words):
+    bound = 500_000
+    with turnstore.open(":memory:", cache_bytes=bound) as store:
+        agent = profile()
+        talk(store.conversation(None, agent), "Import what a turn needs")
+        tracemalloc.start()
+        try:
+            for _ in range(conversations):
+                chat = store.conversation(None, agent)
+                for _ in range(turns):
+                    talk(chat, "word " * words)
+            gc.collect()
+            held = tracemalloc.get_traced_memory()[0]
+            assert 1 < len(cached(store)) < conversations
+            store._journal.cache.clear()
+            gc.collect()
+            held -= tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert bound / 4 < held <= bound
