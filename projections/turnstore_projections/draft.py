@@ -57,7 +57,11 @@ class Draft:
         if setup is None:
             return self.history.setup(self.history.standing)
         setup = self.store(setup)
-        if setup.point != self.history.standing:
+        # On a new fork, a profile that the guard will refuse must not replace the one that it would accept.
+        inherited = self.history.inherited
+        if setup.point != self.history.standing and (
+            not inherited or self.history.setup(inherited).prefix == setup.prefix
+        ):
             self.add(ev.Adopted, setup.point)
         return setup
 

@@ -82,7 +82,10 @@ def test_a_fork_that_would_lose_the_cache_is_refused_unless_it_says_so(memory, w
     other, side = profile(wire, **change), chat.fork()
     with pytest.raises(turnstore.PrefixBroken, match=cause), side.turn("Hi", profile=other) as turn:
         turn.request()
+    with pytest.raises(turnstore.PrefixBroken, match=cause), memory.branch(side.id, other).turn() as turn:
+        turn.request()
     assert not side.requests()
+    assert compare(chat.payload(), talk(side, "Hi again")).extends
     assert talk(chat.fork(profile=other), "Hi", account=other.account).id
 
 

@@ -8,7 +8,9 @@ from .cache import Block, check_markers
 from .exchange import check_texts, halves, matches, need, pieces
 from .messages import TAKES_PREFILL
 
-_OTHER_MAKERS = re.compile(r"amazon\.|meta\.|mistral\.|qwen\.|openai\.|moonshot|deepseek\.|cohere\.|zai\.|writer\.")
+_OTHER_MAKERS = re.compile(
+    r"amazon\.|minimax\.|meta\.|mistral\.|qwen\.|openai\.|moonshot|deepseek\.|cohere\.|zai\.|writer\."
+)
 _TOOL_NAME = r"[a-zA-Z0-9_-]{1,64}"
 _DOCUMENT_NAME = r"(?!.*\s\s)[a-zA-Z0-9_\s()\[\]-]{1,200}"
 _ONLY_FROM = {"toolUse": "assistant", "reasoningContent": "assistant"}
