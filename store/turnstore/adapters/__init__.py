@@ -1,0 +1,1 @@
+"""Backends that keep agent frameworks' conversations in a store. Each needs the extra of its framework."""

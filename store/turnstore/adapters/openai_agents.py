@@ -1,0 +1,158 @@
+"""A `Session` for the OpenAI Agents SDK."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from turnstore_projections.edits import FIRST_POINT
+from turnstore_projections.errors import BranchBusy, Conflict, InvalidInput
+from turnstore_projections.events import Said
+from turnstore_projections.incoming import Annotated
+from turnstore_projections.message import items_in
+from turnstore_projections.profile import Profile
+
+from ..extras import require
+from ..store import Store
+from .backend import WORKERS, Hold, SessionBackend
+from .window import Change, View, Window, annotated
+
+require("agents", "openai-agents")
+
+from agents.memory import SessionABC, SessionSettings  # noqa: E402
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit  # noqa: E402
+
+from .openai_runs import Run, let_go  # noqa: E402
+
+if TYPE_CHECKING:
+    from agents import TResponseInputItem
+
+T = TypeVar("T")
+
+
+class TurnstoreSession(SessionBackend, SessionABC):
+    """A run holds the branch from its first read to its end."""
+
+    framework, wire = "openai-agents", "openai-responses"
+    _preserves_history_on_append = True  # read by OpenAIResponsesCompactionSession
+
+    def __init__(
+        self,
+        session_id: str,
+        store: Store,
+        *,
+        owner: str | None = None,
+        profile: Profile | None = None,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(session_id, store, owner=owner, profile=profile)
+        self.session_settings = coerce_session_settings(session_settings or {})
+        self._last_read: View | None = None
+
+    async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
+        count = resolve_session_limit(limit, self.session_settings)
+
+        def read(run: Run | None) -> list[Any]:
+            if run:
+                run.take(self.branch)
+            view = self._window.read()
+            if run:
+                run.saw(view.stored)
+            if limit is not None:
+                self._last_read = view
+            if count is None or count < 0:
+                return _items(view.entries)
+            return _items(view.entries[-count:])[-count:] if count else []
+
+        return await self._call(read)
+
+    async def add_items(self, items: "list[TResponseInputItem]") -> None:
+        if not all(isinstance(item, dict) for item in items):
+            raise InvalidInput("A session's items are dicts.", "Pass Responses input items.")
+
+        def add(hold: Hold) -> list[Said]:
+            return self._window.append(hold, cast(Any, items), {})
+
+        def write(run: Run | None) -> None:
+            if run:
+                return run.wrote(self._holding(run, add))
+            try:
+                add(Hold(self.branch))
+            except BranchBusy:
+                if self.branch.status != "suspended":
+                    raise
+                self._holding(None, add)
+
+        if items:
+            await self._call(write)
+
+    async def pop_item(self) -> "TResponseInputItem | None":
+        """Takes back the latest item. It stays in the log and the transcript."""
+        return cast("TResponseInputItem | None", await self._call(lambda run: self._holding(run, self._pop)))
+
+    async def clear_session(self) -> None:
+        """Rewinds to the start, which destroys nothing: `store.erase` does that."""
+
+        def clear(run: Run | None) -> None:
+            self._holding(run, lambda hold: hold.release())
+            self.branch.rewind(FIRST_POINT)
+
+        await self._call(clear)
+
+    async def fork(
+        self, at: int | None = None, *, before: int | None = None, boundary: str | None = None, id: str | None = None
+    ) -> Self:
+        """A session on a new branch, as `Branch.fork` makes it. Its `session_id` opens it again."""
+        fork = await WORKERS.run(partial(self._forked, at, before, boundary, id))
+        fork.session_settings = self.session_settings
+        return fork
+
+    async def _atomic_replace_items(self, items: "list[TResponseInputItem]") -> bool:
+        """Called by OpenAIResponsesCompactionSession in place of clearing. What came after its read stays."""
+        seen = self._last_read
+
+        def replace(hold: Hold) -> bool:
+            if seen is None or not seen.entries:
+                return False
+            if self._window.read().entries[: len(seen.entries)] != seen.entries:
+                raise Conflict(f"Session {self.session_id!r} changed while it was compacted.", "Compact it again.")
+            change = Change([said.point for said in seen.entries], [Annotated(items)] if items else [])
+            self._window.rewrite(seen, [change])
+            return True
+
+        return await self._call(lambda run: self._holding(run, replace))
+
+    @cached_property
+    def _window(self) -> Window:
+        return Window(self.branch, self.wire)
+
+    async def _call(self, work: Callable[[Run | None], T]) -> T:
+        return await WORKERS.finish(partial(work, Run.using(self.store, self.session_id)))
+
+    def _holding(self, run: Run | None, work: Callable[[Hold], T]) -> T:
+        """Works under the run's hold, or else under a brief one."""
+        if run:
+            return work(run.take(self.branch, unchanged=True))
+        hold = Hold(self.branch)
+        hold.take(resume=True)
+        try:
+            return work(hold)
+        finally:
+            let_go(hold)
+
+    def _pop(self, hold: Hold) -> Any:
+        view = self._window.read()
+        if not view.entries:
+            return None
+        last = view.entries[-1]
+        *kept, item = (item for said in view.entries if said.point == last.point for item in annotated(said).message)
+        if kept or last.answers or last.point in view.covers:
+            self._window.rewrite(view, [Change([last.point], [Annotated(kept)] if kept else [])])
+        if not kept and not last.answers:
+            if self.branch.open_calls:
+                hold.release()  # closes them, as an exclusion needs
+            self.branch.exclude(last.point)
+        return item
+
+
+def _items(entries: list[Said]) -> list[Any]:
+    return items_in(b",".join([said.data for said in entries]))

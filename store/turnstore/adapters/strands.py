@@ -1,0 +1,141 @@
+"""A `SessionManager` for Strands Agents."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
+
+from turnstore_projections.errors import InvalidInput
+from turnstore_projections.jsonio import Json, dumps, loads
+from turnstore_projections.profile import Profile
+
+from ..extras import require
+from ..store import Store
+from .backend import WORKERS, Hold, SessionBackend
+
+require("strands", "strands")
+
+from strands import Agent, hooks  # noqa: E402
+from strands.session import SessionManager  # noqa: E402
+from strands.types.session import decode_bytes_values, encode_bytes_values  # noqa: E402
+
+from .strands_link import WIRE, Link  # noqa: E402
+
+if TYPE_CHECKING:
+    from strands.multiagent.base import MultiAgentBase
+    from strands.types.content import Message
+
+# After every other hook: one that fails at the start leaves nothing held, and what one changes at the end is stored.
+_LAST = hooks.HookOrder.SDK_LAST + 1
+
+
+@dataclass
+class _Team:
+    """A Graph or a Swarm."""
+
+    hold: Hold
+    name: str
+    state: Json = None  # as it last read or wrote it
+    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class TurnstoreSessionManager(SessionBackend, SessionManager):
+    """An invocation holds the branch, and starts from its latest history."""
+
+    framework, wire = "strands", WIRE
+
+    def __init__(
+        self, session_id: str, store: Store, *, owner: str | None = None, profile: Profile | None = None
+    ) -> None:
+        super().__init__(session_id, store, owner=owner, profile=profile)
+        self._links: WeakKeyDictionary[Agent, Link] = WeakKeyDictionary()
+        self._teams: WeakKeyDictionary[MultiAgentBase, _Team] = WeakKeyDictionary()
+
+    def fork(
+        self, at: int | None = None, *, before: int | None = None, boundary: str | None = None, id: str | None = None
+    ) -> Self:
+        """A manager for a new branch, as `Branch.fork` makes it. Its `session_id` opens it again."""
+        return self._forked(at, before, boundary, id)
+
+    def register_hooks(self, registry: hooks.HookRegistry, **kwargs: Any) -> None:
+        """Strands awaits these, where its own wiring would call the blocking methods on the event loop."""
+        registry.add_callback(hooks.AgentInitializedEvent, lambda event: self.initialize(event.agent))
+        registry.add_callback(hooks.BeforeInvocationEvent, self._enter, order=_LAST)
+        registry.add_callback(hooks.MessageAddedEvent, self._added)
+        registry.add_callback(hooks.AfterInvocationEvent, self._leave, order=_LAST)
+        registry.add_callback(hooks.MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source))
+        registry.add_callback(hooks.BeforeMultiAgentInvocationEvent, self._enter_team, order=_LAST)
+        registry.add_callback(hooks.AfterNodeCallEvent, self._node_ended)
+        registry.add_callback(hooks.AfterMultiAgentInvocationEvent, self._leave_team, order=_LAST)
+
+    def initialize(self, agent: Agent, **kwargs: Any) -> None:
+        if not isinstance(agent, Agent):
+            raise InvalidInput(f"A {type(agent).__name__} cannot use this session manager.", "Give it to an Agent.")
+        self._links[agent] = Link(self.branch, agent)
+
+    def append_message(self, message: "Message", agent: Agent, **kwargs: Any) -> None:
+        """Stores the agent's new messages, which Strands has already put in `agent.messages`."""
+        if not any(message is held for held in reversed(agent.messages)):
+            agent.messages.append(message)
+        self.sync_agent(agent)
+
+    def sync_agent(self, agent: Agent, **kwargs: Any) -> None:
+        self._links[agent].save(agent)
+
+    def redact_latest_message(self, redact_message: "Message", agent: Agent, **kwargs: Any) -> None:
+        self._links[agent].redact(agent, dict(redact_message))
+
+    def initialize_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
+        team = self._teams.setdefault(source, _Team(Hold(self.branch), f"strands-team/{source.id}"))
+        stored = self.branch.state(team.name)
+        if stored is not None and stored != team.state:
+            source.deserialize_state(decode_bytes_values(stored))
+        team.state = stored
+
+    def sync_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
+        self._save_team(self._teams[source], source.serialize_state())
+
+    def _save_team(self, team: _Team, state: Json) -> None:
+        state = loads(dumps(encode_bytes_values(state), "state"))
+        with team.hold.lock:
+            if state != team.state:
+                team.hold.append([], {team.name: state})
+                team.state = state
+
+    async def _enter(self, event: hooks.BeforeInvocationEvent) -> None:
+        link = self._links[event.agent]
+        await WORKERS.run(partial(link.enter, event.agent), undo=lambda _: link.hold.release(failed=True))
+
+    async def _added(self, event: hooks.MessageAddedEvent) -> None:
+        link, message = self._links[event.agent], event.message
+        # A direct tool call adds four messages with no invocation. They are stored together, at the last.
+        ends = message["role"] == "assistant" and not any("toolUse" in block for block in message["content"])
+        if link.hold.turn or ends:
+            await WORKERS.finish(partial(link.save, event.agent))
+
+    async def _leave(self, event: hooks.AfterInvocationEvent) -> None:
+        stop_reason = event.result.stop_reason if event.result else None
+        await WORKERS.finish(partial(self._links[event.agent].leave, event.agent, stop_reason))
+
+    async def _enter_team(self, event: hooks.BeforeMultiAgentInvocationEvent) -> None:
+        team = self._teams[event.source]
+        hold, team.saving = team.hold, asyncio.Lock()  # each invocation may have its own event loop
+        try:
+            await WORKERS.finish(partial(hold.take, resume=False))
+            await WORKERS.finish(partial(self.initialize_multi_agent, event.source))
+        except BaseException:
+            await WORKERS.finish(partial(hold.release, failed=True))
+            raise
+
+    async def _node_ended(self, event: hooks.AfterNodeCallEvent | hooks.AfterMultiAgentInvocationEvent) -> None:
+        """Other nodes may be running, so the state is taken here, on their event loop, and stored in that order."""
+        team = self._teams[event.source]
+        async with team.saving:
+            await WORKERS.finish(partial(self._save_team, team, event.source.serialize_state()))
+
+    async def _leave_team(self, event: hooks.AfterMultiAgentInvocationEvent) -> None:
+        try:
+            await self._node_ended(event)
+        finally:
+            await WORKERS.finish(self._teams[event.source].hold.release)

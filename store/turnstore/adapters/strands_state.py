@@ -1,0 +1,72 @@
+"""What a Strands agent keeps beside its messages, as named state on the branch. Each `agent_id` has its own."""
+
+import json
+from typing import Any
+
+from strands import Agent
+from strands.types import Snapshot
+from strands.types.session import decode_bytes_values, encode_bytes_values
+
+from turnstore_projections.events import QUOTING
+from turnstore_projections.jsonio import Json, Object
+
+INTERRUPT, MANAGER = "interrupt_state", "conversation_manager_state"
+_FIELDS: Any = ["state", "model_state", MANAGER, INTERRUPT]
+
+
+class State:
+    def __init__(self, agent: Agent) -> None:
+        # The manager's state can hold a summary, and an interrupt holds the paused call.
+        self._names = {
+            field: f"{QUOTING if field in (MANAGER, INTERRUPT) else ''}strands/{agent.agent_id}/{field}"
+            for field in _FIELDS
+        }
+        self._initial = _captured(agent)
+        self._had = dict(self._initial)  # by the agent, when it was last in step
+        self._stored: Object = {}  # by the branch, then
+
+    def pauses_as_stored(self, state: dict[str, Json]) -> bool:
+        return bool(state.get(self._names[INTERRUPT]) == self._stored.get(INTERRUPT))
+
+    def load(self, agent: Agent, state: dict[str, Json], *, paused: bool) -> None:
+        """Takes in what others changed, and keeps the keys of `agent.state` that this agent changed meanwhile."""
+        stored = {field: state[name] for field, name in self._names.items() if name in state}
+        moved = [field for field in _FIELDS if stored.get(field) != self._stored.get(field)]
+        wanted = {field: stored.get(field, self._initial[field]) for field in moved}
+        if wanted.get(MANAGER, {}).get("__name__") != self._initial[MANAGER].get("__name__"):
+            wanted.pop(MANAGER, None)
+        had = {**self._had, **wanted}
+        if "state" not in stored:
+            had["state"] = {}  # so that what the agent was made with is saved
+        if "state" in wanted:
+            wanted["state"] = _merged(self._had["state"], _captured(agent)["state"], wanted["state"])
+        if not paused and (agent._interrupt_state.activated or stored.get(INTERRUPT, {}).get("activated")):
+            wanted[INTERRUPT] = self._initial[INTERRUPT]
+        if wanted:
+            agent.load_snapshot(Snapshot("agent", "1.0", decode_bytes_values(wanted), {}))
+        self._had, self._stored = had, stored
+
+    def changes(self, agent: Agent) -> dict[str, Json]:
+        return {self._names[field]: value for field, value in _captured(agent).items() if value != self._had[field]}
+
+    def saved(self, changes: dict[str, Json]) -> None:
+        fields = {field: changes[name] for field, name in self._names.items() if name in changes}
+        self._had |= fields
+        self._stored |= fields
+
+    def redacted(self) -> None:
+        """A redaction destroyed the fields that quote."""
+        for field in (MANAGER, INTERRUPT):
+            self._had[field] = self._initial[field]
+            self._stored.pop(field, None)
+
+
+def _captured(agent: Agent) -> Object:
+    """As JSON would give it back, so that it compares equal with what is stored."""
+    fields: Object = json.loads(json.dumps(encode_bytes_values(agent.take_snapshot(include=_FIELDS).data)))
+    return fields
+
+
+def _merged(base: Object, mine: Object, theirs: Object) -> Object:
+    kept = {key: value for key, value in theirs.items() if key in mine or key not in base}
+    return kept | {key: value for key, value in mine.items() if key not in base or base[key] != value}

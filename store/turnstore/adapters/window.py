@@ -1,0 +1,159 @@
+"""The list of messages that a framework sees, which it may trim and rewrite while the log only grows.
+
+It is `Branch.messages()` less those hidden, with edits standing in for others. Both are state on the branch, so they
+follow forks and rewinds. An edit quotes messages: any redaction destroys it, and what it stood for comes back.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from turnstore_projections.errors import Conflict
+from turnstore_projections.events import QUOTING, Said
+from turnstore_projections.incoming import Annotated
+from turnstore_projections.jsonio import Json, Object, dumps
+from turnstore_projections.message import items_in
+from turnstore_projections.renditions import Variant, render
+from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.neutral import Call
+
+from ..branch import Branch
+from .backend import Hold
+
+Ranges = list[list[int]]  # of points, inclusive
+
+
+class View(NamedTuple):
+    entries: list[Said]  # each has `data` in the window's wire, and `attachment`; those of one edit share a point
+    stored: list[Said]  # the messages that they come from
+    hidden: Ranges
+    covers: dict[int, Ranges]  # what the edit at each point stands for
+    state: dict[str, Json]
+
+
+class Change(NamedTuple):
+    """The entries at `points` give way to `messages`, each holding a list of items. With none they are hidden."""
+
+    points: Sequence[int]
+    messages: Sequence[Annotated] = ()
+
+
+class Window:
+    def __init__(self, branch: Branch, wire: str) -> None:
+        self.branch, self.wire = branch, wire
+        self._hidden, self._edit = f"window/{wire}", f"{QUOTING}window/{wire}/"
+
+    def read(self, at: int | None = None) -> View:
+        stored = [message.event for message in self.branch.messages(at)]
+        state = self.branch.states(at=at)
+        hidden = state.get(self._hidden, [])
+        edits = {int(name[len(self._edit) :]): edit for name, edit in state.items() if name.startswith(self._edit)}
+        entries, wire = stored, self.wire
+        if edits:  # one whose first message has since been compacted or excluded stands for nothing
+            edits = {said.point: edits[said.point] for said in stored if said.point in edits}
+        if any(said.erased or said.wire != wire for said in stored):
+            entries = list(self._rendered(stored))
+        if hidden or edits:
+            entries = list(_arranged(entries, hidden, edits))
+        return View(entries, stored, hidden, {point: edit["covers"] for point, edit in edits.items()}, state)
+
+    def rewrite(self, seen: View, changes: Sequence[Change], state: Mapping[str, Json] | None = None) -> None:
+        """Stores changes to a view, with other `state`. Nothing that quotes is stored if a redaction came since."""
+        erased = {said.point for said in seen.stored if said.erased}
+        while True:
+            head = self.branch.head
+            view = self.read(head)
+            values = {**self._state_after(view, changes), **(state or {})}
+            if any(said.erased and said.point not in erased for said in view.stored):
+                values = {name: value for name, value in values.items() if not name.startswith(QUOTING)}
+            try:
+                self.branch.append(state=values, expect=head)
+            except Conflict:
+                continue
+            return
+
+    def append(self, hold: Hold, messages: Sequence[Annotated | Object], state: Mapping[str, Json]) -> list[Said]:
+        """Adds messages. A result for a call whose first result was taken back is kept as an edit."""
+        added = [message.event for message in hold.append(messages, state)]
+        for orphan in (said for said in added if said.kind == "orphan"):
+            view = self.read()
+            if view.entries and self._ids(orphan)[1] <= self._unanswered(view):
+                last = view.entries[-1].point
+                kept = [said for said in view.entries if said.point == last]
+                self.rewrite(view, [Change([last], [*map(annotated, [*kept, orphan])])])
+        return added
+
+    def _ids(self, said: Said) -> tuple[set[str], set[str]]:
+        """Of its calls, and of its results."""
+        wire = wire_named(self.wire)
+        facts = [wire.inspect(message) for message in wire.group(items_in(said.data))]
+        return {call.id for fact in facts for call in fact.calls}, {id for fact in facts for id, _ in fact.results}
+
+    def _unanswered(self, view: View) -> set[str]:
+        waiting: set[str] = set()
+        for calls, results in map(self._ids, view.entries):
+            waiting = (waiting | calls) - results
+        return waiting
+
+    def _rendered(self, stored: list[Said]) -> Iterator[Said]:
+        """A redacted message as its placeholder, and another wire's in this one's form."""
+        calls: list[list[str]] = []
+        for said in stored:
+            calls = said.calls or calls
+            if said.erased or said.wire != self.wire:
+                answered = [Call(*calls[index]) for index in said.answers or ()]
+                data, _ = render(said, Variant(self.wire, blank=said.erased), answered)
+                said = said._replace(data=data, attachment=b"")
+            if said.data:
+                yield said
+
+    def _state_after(self, view: View, changes: Sequence[Change]) -> dict[str, Json]:
+        points = sorted(said.point for said in view.stored)
+        hidden, state = _within(view.hidden, points), dict[str, Json]()
+        for change in changes:
+            covered = set(change.points)
+            for point in covered & view.covers.keys():
+                covered |= _within(view.covers[point], points)
+                state[f"{self._edit}{point}"] = None
+            if change.messages:
+                messages = [{"items": message.message, "extra": message.extra} for message in change.messages]
+                state[f"{self._edit}{change.points[0]}"] = {"covers": _ranges(covered, points), "messages": messages}
+            else:
+                hidden |= covered
+                state[self._hidden] = _ranges(hidden, points)
+        return state
+
+
+def annotated(said: Said) -> Annotated:
+    """An entry as a `Change` takes it."""
+    return Annotated(items_in(said.data), extra=next(iter(items_in(said.attachment)), None))
+
+
+def _arranged(entries: list[Said], hidden: Ranges, edits: dict[int, Object]) -> Iterator[Said]:
+    points = sorted(said.point for said in entries)
+    gone = _within([*hidden, *(span for edit in edits.values() for span in edit["covers"])], points)
+    calls: list[list[str]] = []
+    shown = b""  # what stands for the message that made those calls
+    for said in entries:
+        standing = [said] if said.point not in gone else []
+        if said.point in edits:
+            standing = [
+                said._replace(data=dumps(new["items"])[1:-1], attachment=dumps(new["extra"]) if new["extra"] else b"")
+                for new in edits[said.point]["messages"]
+            ]
+        if said.calls:
+            calls, shown = said.calls, b"".join([entry.data for entry in standing])
+        elif said.kind == "notice" and said.answers and dumps(calls[said.answers[0]][0]) not in shown:
+            standing = [] if said.point not in edits else standing  # the store closed a call that was taken back
+        yield from standing
+
+
+def _within(ranges: Ranges, points: list[int]) -> set[int]:
+    return {p for first, last in ranges for p in points[bisect_left(points, first) : bisect_right(points, last)]}
+
+
+def _ranges(chosen: set[int], points: list[int]) -> Ranges:
+    """Runs of neighbours among the messages' points, so that a long run costs no more than a short one."""
+    runs = (list(run) for inside, run in groupby(points, chosen.__contains__) if inside)
+    return [[run[0], run[-1]] for run in runs]

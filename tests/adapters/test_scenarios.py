@@ -1,0 +1,200 @@
+"""What every framework's backend must do, with the real framework, on each database."""
+
+import multiprocessing
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+import turnstore
+from support.frameworks import DRIVERS, history, shown, turn_of
+from support.provider import Say
+
+FORK = multiprocessing.get_context("fork")  # a fresh interpreter would spend seconds importing the framework
+
+
+@pytest.fixture(params=DRIVERS, ids=lambda driver: driver.__name__)
+def new(request, database, server):
+    """Makes a live agent with a store of its own, which shares nothing with another but the database."""
+
+    def make(store=None, **fields):
+        return request.param(store or database.open(), server.url, **fields)
+
+    return make
+
+
+@contextmanager
+def process(work):
+    child = FORK.Process(target=work)
+    child.start()
+    try:
+        yield child
+        child.join(30)
+    finally:
+        child.kill()
+
+
+def extends(server, earlier, later):
+    received = server.provider.received
+    return turnstore.compare(received[earlier].body, received[later].body).extends
+
+
+def test_after_a_restart_the_next_request_extends_the_last(new, server):
+    assert new().say("one") == "It is found one"
+    restarted = new()
+    restarted.say("two \0 é")
+    assert extends(server, 1, 2)
+    assert shown(restarted.branch) == turn_of("one") + turn_of("two \0 é")
+    assert restarted.branch.status == "idle"
+    assert restarted.store.verify().ok
+
+
+def test_a_fork_extends_its_parent_and_neither_sees_the_other(new, server):
+    parent = new()
+    parent.say("one")
+    parent.say("two")
+    fork = parent.fork(parent.branch.transcript()[3].point)
+    assert not [event for event in fork.branch.events() if event.topic == "message"]
+    new(id=fork.id).say("aside")
+    new().say("three")
+    assert extends(server, 1, 4) and b"two" not in server.provider.received[5].body
+    assert extends(server, 3, 6) and b"aside" not in server.provider.received[7].body
+    assert shown(fork.branch) == turn_of("one") + turn_of("aside")
+    assert shown(parent.branch) == turn_of("one") + turn_of("two") + turn_of("three")
+
+
+def test_two_live_agents_share_one_history_and_keep_their_own_prompts(new, server):
+    a, b = new(agent_name="sales"), new(agent_name="billing")
+    for agent, question in [(a, "one"), (b, "two"), (a, "three")]:
+        agent.say(question)
+    firsts = server.provider.received[::2]
+    assert [len(history(request)) for request in firsts] == [1, 5, 9]
+    assert [b"billing agent" in request.body for request in firsts] == [False, True, False]
+    assert extends(server, 1, 4)
+    assert shown(a.branch) == turn_of("one") + turn_of("two") + turn_of("three")
+
+
+def test_a_second_process_is_refused_before_any_side_effect_or_waits_its_turn(new, database, server):
+    new().say("one")
+    working, finish = FORK.Event(), FORK.Event()
+
+    def slow(order):
+        working.set()
+        finish.wait(20)
+        return f"found {order}"
+
+    with process(lambda: new(tool=slow).say("two")) as child:
+        assert working.wait(20)
+        patient = new(database.open(wait=20))
+        with pytest.raises(turnstore.BranchBusy):
+            new(database.open(wait=0)).say("refused")
+        assert len(server.provider.received) == 3
+        finish.set()
+        patient.say("three")
+    assert child.exitcode == 0
+    assert shown(patient.branch) == turn_of("one") + turn_of("two") + turn_of("three")
+    assert len(history(server.provider.received[-1])) == 11
+
+
+def test_a_process_killed_in_a_tool_leaves_a_sendable_history(new, database, server):
+    new().say("one")
+    with process(lambda: new(tool=lambda _: os.kill(os.getpid(), signal.SIGKILL)).say("two")) as child:
+        pass
+    assert child.exitcode == -signal.SIGKILL
+    survivor = new(database.open(lease=0.1, wait=20))
+    assert survivor.say("three") == "It is found three"
+    between = survivor.branch.transcript()[4:-4]
+    assert between[0].text == "two"
+    assert [message.kind for message in between[1:]] == (["message", "notice"] if survivor.stores_calls_first else [])
+    assert (b"outcome is unknown" in server.provider.received[-1].body) == survivor.stores_calls_first
+
+
+def test_a_failed_model_call_frees_the_branch_and_keeps_the_question(new, database, server):
+    failing = new()
+    server.provider.script(Say(status=400))
+    with pytest.raises(Exception, match="scripted failure") as kept:  # its traceback keeps the run's frames alive
+        failing.say("one")
+    new(database.open(wait=1)).say("two")
+    assert kept.value and shown(failing.branch) == [("user", "one"), *turn_of("two")]
+
+
+def test_the_frameworks_compaction_lasts_and_keeps_the_originals(new, server):
+    agent = new()
+    agent.say("one")
+    agent.say("two")
+    agent.compact()
+    new().say("three")
+    body = server.provider.received[-1].body
+    assert b"SUMMARY" in body and b"found one" not in body
+    assert [said for said in shown(agent.branch) if "SUMMARY" not in said[1]] == [
+        said for question in ("one", "two", "three") for said in turn_of(question)
+    ]
+
+
+def test_a_live_agent_sees_the_stores_own_compaction(new, server):
+    agent = new()
+    agent.say("one")
+    agent.branch.compact("They asked about an order.")
+    agent.say("two")
+    body = server.provider.received[-1].body
+    assert b"They asked about an order." in body and b"found one" not in body
+
+
+def test_what_was_sent_replays_and_each_message_shows_once(new, server):
+    agent = new(record=True)
+    for question in ("one", "two", "three", "four"):
+        agent.say(question)
+    later = new(agent_name="edited")
+    replayed = [later.store.replay(request.id).body for request in later.branch.requests()]
+    assert replayed == [request.body for request in server.provider.received]
+    assert shown(later.branch) == [said for question in ("one", "two", "three", "four") for said in turn_of(question)]
+    assert later.store.verify().ok
+
+
+def test_an_edited_row_is_noticed_before_anything_is_sent(new, database, server):
+    new().say("send 100")
+    key = "conversation = :conversation AND stream = :stream AND point = :point"
+    for conversation, stream, point, state in database.sql("SELECT conversation, stream, point, state FROM {events}"):
+        edited = bytes(state).replace(b"send 100", b"send 900")
+        row = {"conversation": conversation, "stream": stream, "point": point}
+        database.sql(f"UPDATE {{events}} SET state = :state WHERE {key}", state=edited, **row)
+    with pytest.raises(turnstore.CorruptLog):
+        new().say("two")
+    assert len(server.provider.received) == 2
+    assert not database.open().verify().ok
+
+
+def stored_bytes(database):
+    return b"".join(bytes(state) for (state,) in database.sql("SELECT state FROM {events}"))
+
+
+def test_a_redaction_reaches_a_live_agent_and_every_copy(new, database, server):
+    agent = new(record=True, tool=lambda _: "found it")
+    for question in ("one", "my secret"):
+        agent.say(question)
+    agent.compact()
+    other = new().branch
+    for message in other.transcript():
+        if "secret" in repr(message.data):
+            other.redact(message.point)
+    assert b"secret" not in stored_bytes(database)
+    agent.say("three")
+    assert b"secret" not in server.provider.received[-1].body
+    assert b"secret" not in stored_bytes(database)
+    assert agent.store.verify().ok
+
+
+def test_erasing_a_user_reaches_their_forks_and_live_agents_and_nobody_else(new, database):
+    agent, bystander = new(owner="ada", record=True), new(id="other", owner="bob")
+    agent.say("my secret")
+    agent.fork(agent.branch.transcript()[-1].point).say("another secret")
+    bystander.say("one")
+    with pytest.raises(turnstore.NotFound):
+        new(owner="bob").say("let me in")
+    database.open().erase(owner="ada")
+    assert b"secret" not in stored_bytes(database)
+    with pytest.raises(turnstore.Erased):
+        agent.say("two")
+    assert shown(bystander.branch) == turn_of("one")
+    assert bystander.store.verify().ok

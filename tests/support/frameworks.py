@@ -1,0 +1,189 @@
+"""Each agent framework behind one small interface, so that tests/adapters/test_scenarios.py is written once.
+
+A driver is one live agent with one tool, `lookup`, on a real SDK client pointed at the test provider.
+"""
+
+import asyncio
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import turnstore
+
+from .provider import MODELS, Say, clients
+
+
+def brain(received):
+    """Answers a question by calling `lookup` with it, and a result by quoting it."""
+    last = history(received)[-1]
+    if last.get("role") == "user":
+        return Say(calls=[("lookup", {"order": text_in(last["content"])})])
+    return Say(f"It is {text_in(last.get('output') or last['content'])}")
+
+
+def history(received):
+    """A request's messages, without the system prompt."""
+    items = received.json.get("input") or received.json["messages"]
+    return [item for item in items if item.get("role") not in ("system", "developer")]
+
+
+def text_in(content):
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def turn_of(question):
+    """The role and text of each message that `brain` and the usual tool make of a question."""
+    found = f"found {question}"
+    return [("user", question), ("assistant", ""), ("tool", found), ("assistant", f"It is {found}")]
+
+
+def shown(branch):
+    return [(message.role, message.text) for message in branch.transcript()]
+
+
+@dataclass
+class Driver:
+    store: turnstore.Store
+    url: str
+    id: str = "chat"
+    agent_name: str = "support"
+    owner: str | None = None
+    tool: object = "found {}".format  # called with the order
+    record: bool = False  # attach the recording client
+
+    wire = "openai-chat"  # that the model is called on
+    stores_calls_first = True  # a call is stored before its tool runs
+
+    @property
+    def system(self):
+        return f"You are the {self.agent_name} agent."
+
+    @property
+    def branch(self):
+        return self.store.branch(self.id)
+
+    def client(self):
+        """A new async client, with the recording client attached to this driver's branch if asked."""
+        options = {"http_client": self.recorder()} if self.record else {}
+        return clients.openai(self.url, asynchronous=True, **options)
+
+    def recorder(self):
+        raise NotImplementedError
+
+    def say(self, text):
+        """Runs one turn, and returns the answer."""
+        raise NotImplementedError
+
+    def fork(self, at):
+        """A driver for a new branch, through the message at this point."""
+        raise NotImplementedError
+
+    def compact(self):
+        """Has the framework replace at least the first turn with something that holds the word SUMMARY."""
+        raise NotImplementedError
+
+
+class OpenAIAgents(Driver):
+    wire = "openai-responses"
+    stores_calls_first = False
+
+    @cached_property
+    def session(self):
+        from turnstore.adapters.openai_agents import TurnstoreSession
+
+        return TurnstoreSession(self.id, self.store, owner=self.owner)
+
+    def recorder(self):
+        return self.session.recording()
+
+    def agent(self, client, **options):
+        from agents import Agent, OpenAIResponsesModel, function_tool
+
+        @function_tool(failure_error_function=None, needs_approval=options.pop("needs_approval", False))
+        def lookup(order: str) -> str:
+            """Finds an order."""
+            return self.tool(order)
+
+        model = OpenAIResponsesModel(MODELS[self.wire], client)
+        return Agent(name=self.agent_name, instructions=self.system, model=model, tools=[lookup], **options)
+
+    async def run(self, text, session=None, **options):
+        from agents import Runner
+
+        async with self.client() as client:
+            return await Runner.run(self.agent(client, **options), text, session=session or self.session)
+
+    def say(self, text):
+        return asyncio.run(self.run(text)).final_output
+
+    def fork(self, at):
+        return replace(self, id=asyncio.run(self.session.fork(at)).session_id)
+
+    def compacting(self, during=lambda: None, **options):
+        """The SDK's own wrapper. The test provider has no route for compaction, so that one call is answered here."""
+        import httpx2
+        from agents import OpenAIResponsesCompactionSession
+
+        def answer(request):
+            during()
+            questions = [item for item in json.loads(request.content)["input"] if item.get("role") == "user"]
+            output = [questions[-1], {"type": "compaction", "id": "cmp_1", "encrypted_content": "SUMMARY"}]
+            return httpx2.Response(200, json={"id": "resp_1", "object": "response.compaction", "output": output})
+
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+        client = clients.openai(self.url, asynchronous=True, http_client=http)
+        return OpenAIResponsesCompactionSession(
+            self.id, self.session, client=client, compaction_mode="input", **options
+        )
+
+    def compact(self):
+        asyncio.run(self.compacting().run_compaction({"force": True}))
+
+
+class Strands(Driver):
+    @cached_property
+    def manager(self):
+        from turnstore.adapters.strands import TurnstoreSessionManager
+
+        return TurnstoreSessionManager(self.id, self.store, owner=self.owner)
+
+    def recorder(self):
+        return self.manager.recording()
+
+    @cached_property
+    def agent(self):
+        return self.new_agent()
+
+    def new_agent(self, **options):
+        from strands import Agent, tool
+        from strands.models.openai import OpenAIModel
+
+        @tool
+        def lookup(order: str) -> str:
+            """Finds an order."""
+            return self.tool(order)
+
+        defaults = {"tools": [lookup], "session_manager": self.manager, "name": self.agent_name}
+        model = OpenAIModel(client=self.client(), model_id=MODELS[self.wire])
+        return Agent(model=model, system_prompt=self.system, callback_handler=None, **{**defaults, **options})
+
+    def client(self):
+        """Each call of an agent has its own event loop, so no connection may outlive one."""
+        return super().client().with_options(default_headers={"Connection": "close"})
+
+    def say(self, text):
+        return str(self.agent(text)).strip()
+
+    def fork(self, at):
+        return replace(self, id=self.manager.fork(at).session_id)
+
+    def compact(self):
+        from strands.agent import SummarizingConversationManager
+
+        manager = SummarizingConversationManager(summary_ratio=0.5, preserve_recent_messages=2)
+        manager._generate_summary = lambda *_, **__: {"role": "user", "content": [{"text": "SUMMARY"}]}
+        manager.reduce_context(self.agent, e=RuntimeError())
+        self.manager.sync_agent(self.agent)
+
+
+DRIVERS = [OpenAIAgents, Strands]
