@@ -1,0 +1,97 @@
+"""Why a request does not extend the one before it."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from .. import events as ev
+from ..compare import excerpts
+from ..events import Event, Said
+from .accounts import Break
+from .requests import Seen, Stream, Walk
+
+_ASIDES = 8  # unrelated calls, for a title or a summary, that may lie between two requests of one conversation
+_TURNS_AWAY = 256  # requests that are searched for an agent's own last one
+
+
+def last_break(events: Sequence[Event]) -> Break | None:
+    """The break, if any, of the last request in one ancestry."""
+    walk = Walk([Stream("", None, events)])
+    *_, last = walk
+    return break_of(last, walk.line)
+
+
+def break_of(request: Seen, line: Mapping[int, Event]) -> Break | None:
+    previous = _predecessor(request)
+    if previous is None or request.extends(previous):
+        return None
+    found = _diagnose(previous, request, line)
+    swapped = previous.setup.name != request.setup.name or previous.borrowed != request.borrowed
+    if not swapped or previous.head.key == request.head.key:
+        return found
+    # A swap must not hide that this agent's own prompt has changed since its last turn.
+    earlier = islice(_before(previous), _TURNS_AWAY)
+    own = next((e for e in earlier if (e.setup.name, e.borrowed) == (request.setup.name, request.borrowed)), None)
+    if own and own.head.key != request.head.key and not (accident := _diagnose(own, request, line)).deliberate:
+        return accident
+    return replace(found, cause="agent_swap", deliberate=True)
+
+
+def _before(request: Seen) -> Iterator[Seen]:
+    while request.previous:
+        yield (request := request.previous)
+
+
+def _predecessor(request: Seen) -> Seen | None:
+    """The request before. A recorded program's call that shares no message with this one is another matter."""
+    if not request.extra.get("observed") or (request.previous and request.holds(request.previous)):
+        return request.previous
+    identities = {piece.identity for piece in request.pieces[: request.length]}
+    for earlier in islice(_before(request), _ASIDES):
+        related = any(piece.identity in identities for piece in islice(earlier.pieces, earlier.length))
+        if related or (earlier is request.previous and _same_agent(earlier, request)):
+            return earlier
+    return None
+
+
+def _same_agent(one: Seen, other: Seen) -> bool:
+    return one.head.key == other.head.key and one.length > 1
+
+
+def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
+    between = (line[point] for point in range(earlier.event.point + 1, later.event.point))
+    if earlier.head.key != later.head.key:
+        one, other = earlier.head.view, later.head.view
+        cause = next(name for name in one | other if one.get(name) != other.get(name))
+        chosen = "options" in earlier.extra or "options" in later.extra
+        chosen = chosen and _turns_profile(earlier, line) == _turns_profile(later, line)
+        chosen = chosen or any(isinstance(event, ev.Forked) and event.deliberate for event in between)
+        return Break(cause, chosen, earlier.id, None, *excerpts(one.get(cause, b""), other.get(cause, b"")))
+    length = min(earlier.length, later.length)
+    index = bisect_left(range(length), True, key=lambda at: earlier.hashes[at + 1] != later.hashes[at + 1])
+    changed = earlier.pieces[index]
+    shown = excerpts(changed.data, later.pieces[index].data if index < later.length else b"")
+    recorded = _recorded_cause(list(between), later.extra.get("observed") or later.event.point)
+    edit = recorded or ("redaction" if earlier.event.erased else "rewind" if index == later.length else None)
+    return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown)
+
+
+def _turns_profile(request: Seen, line: Mapping[int, Event]) -> int:
+    """Options give a request a setup of its own. This is the one that they were applied to."""
+    turn = line.get(request.event.turn)
+    return turn.profile if isinstance(turn, ev.TurnStarted) else 0
+
+
+def _recorded_cause(events: list[Event], inferred_from: int) -> str | None:
+    """The exclusions from `inferred_from` on are the recorder's own, and follow what a program did unasked."""
+    for event in reversed(events):
+        if isinstance(event, Said) and (event.through or event.traits & ev.COMPACTION):
+            return "compaction"
+        if isinstance(event, ev.Rewound):
+            return "rewind"
+        if isinstance(event, ev.Excluded) and event.point < inferred_from:
+            return "exclusion"
+        if isinstance(event, ev.Erasure) and event.message:
+            return "redaction"
+    return None

@@ -1,0 +1,233 @@
+"""A conversation's requests, each with hashes of its prefixes, so that which extends which needs no body."""
+
+import json
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+from .. import events as ev
+from ..errors import InvalidInput
+from ..events import Event, Item, Rendered, Requested, Said, Setup
+from ..jsonio import Json, Object, dumps
+from ..message import items_in
+from ..observed.setups import SERVER_STATE
+from ..recipes import request_id, source_of
+from ..wires import wire_named
+from ..wires.neutral import Usage
+from ..wires.shapes import objects, without
+from .accounts import Break
+from .caches import Rules, lives_in, rules_for
+
+
+class Stream(NamedTuple):
+    """One branch's own events."""
+
+    id: str
+    parent: str | None
+    events: Sequence[Event]
+
+
+class Piece(NamedTuple):
+    identity: int  # equal for pieces that a provider's cache takes for the same
+    point: int  # of its message, or 0
+    data: bytes
+
+
+class Head(NamedTuple):
+    """A setup as the provider's cache sees it."""
+
+    setup: Setup
+    view: dict[str, bytes]  # in the order that causes are looked for
+    key: int
+    continues: bool  # the provider holds the earlier messages
+    lives: list[int]
+
+
+@dataclass(slots=True, eq=False)
+class Seen:
+    """A request. Those that extend one another share `pieces` and `hashes`, of which `length` are this one's."""
+
+    event: Requested
+    head: Head
+    previous: "Seen | None"  # on its branch, or before its fork
+    borrowed: bool  # it ran under a profile for that turn only
+    pieces: list[Piece]
+    hashes: "array[int]"  # of the first so many pieces, from none on
+    length: int
+    own: int  # where its own recipe's pieces start, which is 0 unless the provider holds earlier ones
+    order: int  # its time, or its predecessor's if the clock went back
+    answers: list[Said | ev.Unanswered] = field(default_factory=list)
+    broke: Break | None = None
+
+    @property
+    def id(self) -> str:
+        return request_id(self.event)
+
+    @property
+    def setup(self) -> Setup:
+        return self.head.setup
+
+    @property
+    def rules(self) -> Rules:
+        return rules_for(self.setup.wire, self.setup.model)
+
+    @property
+    def extra(self) -> Object:
+        return self.event.extra or {}
+
+    @property
+    def usage(self) -> Usage | None:
+        return next((Usage(*answer.usage) for answer in self.answers if answer.usage), None)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.answers) and all(getattr(answer, "outcome", "") == "failed" for answer in self.answers)
+
+    @property
+    def response(self) -> bytes:
+        """All of the response that is not its message."""
+        return b"".join(answer.attachment if isinstance(answer, Said) else answer.response for answer in self.answers)
+
+    @property
+    def life(self) -> int:
+        """How long the provider keeps its whole prefix. Short lives come last, so the shortest is the end's."""
+        marks = "".join(text for _, text in self.extra.get("marks", ())).encode()
+        last = self.pieces[self.length - 1].data if self.length and self.rules.marked else b""
+        own = lives_in(self.rules, self.event.tail + marks + last)
+        return min(own or self.head.lives, default=self.rules.life)
+
+    def holds(self, other: "Seen") -> bool:
+        """Whether the other's messages open this one's."""
+        return other.length <= self.length and self.hashes[other.length] == other.hashes[other.length]
+
+    def extends(self, other: "Seen") -> bool:
+        return self.head.key == other.head.key and self.holds(other)
+
+
+class Walk:
+    """Goes through a tree of streams. While a request is being yielded, `line` is its ancestry, by point."""
+
+    def __init__(self, streams: Sequence[Stream]) -> None:
+        self.streams = streams
+        self.line: dict[int, Event] = {}
+        self._states: dict[int, tuple[Seen | None, int]] = {0: (None, 0)}  # the last request; the standing profile
+        self._heads: dict[str, Head] = {}
+        self._pieces: dict[tuple[object, ...], Piece] = {}
+        self._respelt = any(_is_observed(event) for stream in streams for event in stream.events)
+
+    def __iter__(self) -> Iterator[Seen]:
+        forks: dict[str | None, list[Stream]] = {}
+        for stream in sorted((s for s in self.streams if s.events), key=lambda stream: stream.events[0].point):
+            forks.setdefault(stream.parent, []).append(stream)
+        # The latest fork goes first, so that none overwrites a point that another still needs.
+        pending = forks.get(None, [])
+        while pending:
+            stream = pending.pop()
+            yield from self._stream(stream)
+            pending += forks.get(stream.id, ())
+
+    def _stream(self, stream: Stream) -> Iterator[Seen]:
+        last, standing = self._states[stream.events[0].point - 1]
+        for event in stream.events:
+            self.line[event.point] = event
+            if isinstance(event, Said | ev.Unanswered):
+                asked = self._states[event.request][0] if event.request else None
+                if asked and asked.event.branch == event.branch:
+                    asked.answers.append(event)
+            elif isinstance(event, Requested):
+                yield (last := self._seen(event, last, standing))
+            elif isinstance(event, Setup):
+                standing = standing or event.point
+            elif isinstance(event, ev.Adopted | ev.Forked):
+                standing = event.profile
+            elif isinstance(event, ev.Rewound):
+                standing = self._states[event.to][1]
+            self._states[event.point] = (last, standing)
+
+    def _seen(self, request: Requested, previous: Seen | None, standing: int) -> Seen:
+        head = self._head(request.profile)
+        base = self._states[request.base][0] if request.base else None
+        start, parts = (previous if head.continues else None), request.parts
+        own = start.length if start else 0
+        if base and not start and not base.own and parts[:1] == [[0, base.length]]:
+            start, parts = base, parts[1:]
+        added: list[Piece] = []
+        for part in parts:
+            if base and isinstance(part, list) and len(part) == 2:
+                added += base.pieces[base.own + part[0] : base.own + part[1]]
+            else:
+                added.append(self._piece(part, head.setup.wire))
+        pieces, hashes = _grown(start, added)
+        borrowed = isinstance(turn := self.line.get(request.turn), ev.TurnStarted) and turn.profile != standing
+        order = max(request.time, previous.order + 1 if previous else 0)
+        return Seen(request, head, previous, borrowed, pieces, hashes, len(pieces), own, order)
+
+    def _head(self, point: int) -> Head:
+        setup = self.line[point]
+        assert isinstance(setup, Setup)
+        if setup.digest not in self._heads:
+            self._heads[setup.digest] = _head_of(setup)
+        return self._heads[setup.digest]
+
+    def _piece(self, item: Item, wire: str) -> Piece:
+        if isinstance(item, str):
+            return Piece(hash(item), 0, item.encode())
+        event = self.line[source_of(item)]
+        assert isinstance(event, Said | Rendered)
+        front, back = (0, 0) if isinstance(item, int) else item[1:]
+        key = (event.branch, event.point, front, back)
+        if key not in self._pieces:
+            data = event.data[front : len(event.data) - back]
+            data = _plainly(wire, data) if self._respelt else data
+            point = event.source if isinstance(event, Rendered) else event.point
+            self._pieces[key] = Piece(hash(key if event.erased else data), point, data)
+        return self._pieces[key]
+
+
+def _grown(start: Seen | None, added: list[Piece]) -> tuple[list[Piece], "array[int]"]:
+    if start is None:
+        pieces, hashes = [], array("q", [0])
+    elif len(start.pieces) == start.length:
+        pieces, hashes = start.pieces, start.hashes
+    else:
+        pieces, hashes = start.pieces[: start.length], start.hashes[: start.length + 1]
+    pieces += added
+    identities = [piece.identity for piece in added]
+    hashes.extend(accumulate(identities, lambda before, identity: hash((before, identity)), initial=hashes.pop()))
+    return pieces, hashes
+
+
+def _is_observed(event: Event) -> bool:
+    return isinstance(event, Requested) and bool(event.extra and event.extra.get("observed"))
+
+
+def _head_of(setup: Setup) -> Head:
+    view, continues = {"wire": setup.wire.encode(), "account": setup.account.encode()}, False
+    around = setup.head.removesuffix(b",") + setup.tail
+    try:
+        wire = wire_named(setup.wire)
+        head = wire.split(json.loads(around))[0]._replace(model=setup.model)
+        continues = any(head.params.get(name) for name in SERVER_STATE)
+        view |= {name: dumps(value) for name, value in without(wire.cache_view(head), SERVER_STATE).items()}
+    except (InvalidInput, ValueError):  # erased, or a body that was never valid
+        view["settings"] = around
+    lives = lives_in(rules_for(setup.wire, setup.model), around)
+    return Head(setup, view, hash(frozenset(view.items())), continues, lives)
+
+
+def _plainly(wire: str, data: bytes) -> bytes:
+    """A message in one spelling, whatever its blanks, escapes and markers."""
+    with suppress(InvalidInput, ValueError):
+        if items := objects(items_in(data)):
+            bare = map(wire_named(wire).unmarked, items)
+            return dumps([{key: _as_text(value) for key, value in item.items()} for item in bare])[1:-1]
+    return data
+
+
+def _as_text(value: Json) -> Json:
+    """Programs make a string into a block to mark it, and a string again afterwards."""
+    blocks = objects(value)
+    return blocks[0]["text"] if len(blocks) == 1 and blocks[0].keys() == {"type", "text"} else value

@@ -1,0 +1,135 @@
+"""Whether two messages say the same, however they are spelt and on whichever wire."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from ..errors import InvalidInput
+from ..events import Event, Rendered, Said
+from ..incoming import Incoming, built, incoming
+from ..jsonio import Json, dumps, loads
+from ..message import items_in, parts_of, text_of
+from ..wires import wire_named
+from ..wires.base import Wire
+from ..wires.neutral import Document, Image, Part, Role, Text, ToolCall, ToolResult
+
+RESPELT = "+observed"  # ends the variant of a rendition that only a recorded program uses
+
+_PROBE = 60  # characters of a text's start or end that show it to be an edit of another
+_LEAST_PROBE = 12
+_SHOWN = 100_000  # characters of a message that cannot be read, kept as its text
+
+
+class Reading(NamedTuple):
+    """A piece of a body as a message. Its `data` is not the piece's where that could not be stored as it is."""
+
+    message: Incoming
+    understood: bool = True
+
+    @property
+    def role(self) -> Role:
+        return self.message.facts.role
+
+    @property
+    def parts(self) -> list[Part]:
+        message = self.message
+        return wire_named(message.wire).read(items_in(message.data)) if message.data else []
+
+
+def read(wire: Wire, data: bytes, listed: bool = True) -> Reading:
+    """Never refuses: what is no message of this wire becomes a user's text that shows its bytes."""
+    with suppress(InvalidInput, ValueError, RecursionError):
+        if listed:
+            with suppress(InvalidInput, ValueError):
+                return Reading(incoming(wire, items_in(data), data))
+        return Reading(_mended(wire, json.loads((b"[%b]" if listed else _wrapping(wire)) % data)))
+    shown = Text(data[:_SHOWN].decode(errors="replace"))
+    return Reading(built(wire, wire.write("user", [shown])[0]), understood=False)
+
+
+def _wrapping(wire: Wire) -> bytes:
+    return b"[{%b}]" if wire.history_key == "contents" else b'[{"role":"user","content":"%b"}]'
+
+
+def _mended(wire: Wire, items: list[Json]) -> Incoming:
+    if len(items) > 1 and all(isinstance(item, dict) and isinstance(item.get("parts"), list) for item in items):
+        items = [{**items[0], "parts": [part for item in items for part in item["parts"]]}]
+    return built(wire, items)
+
+
+def likeness(role: Role, parts: Sequence[Part]) -> bytes:
+    """Equal for messages with the same text, calls and media. Reasoning, ids and spelling do not count."""
+    digest = sha256(f"{role} {text_of(parts).strip()}".encode())
+    for part in _flattened(parts):
+        if isinstance(part, ToolCall):
+            digest.update(f"\0{part.name} {_arguments(part)}".encode())
+        elif isinstance(part, Image | Document):
+            digest.update(b"\0" + _media(part))
+    return digest.digest()
+
+
+def is_edit(one: Sequence[Part], other: Sequence[Part]) -> bool:
+    """Whether one looks like the other trimmed, added to or partly rewritten."""
+    ids = [{part.id for part in parts if isinstance(part, ToolCall | ToolResult) and part.id} for parts in (one, other)]
+    if ids[0] and ids[1]:
+        return bool(ids[0] & ids[1])
+    shorter, longer = sorted((text_of(one).strip(), text_of(other).strip()), key=len)
+    probe = min(max(len(shorter) // 2, _LEAST_PROBE), _PROBE)
+    return bool(shorter) and (shorter[:probe] in longer or shorter[-probe:] in longer)
+
+
+def copies_of(message: Said, events: Iterable[Event]) -> list[Said | Rendered]:
+    """The recorder's own rows that hold any of this message's content, with no link to say so.
+
+    A framework may merge, split or wrap its messages on their way out, so a copy is found by what it contains.
+    """
+    wanted = [] if message.erased else list(_contents(parts_of(message)))
+    copies: list[Said | Rendered] = []
+    for event in events:
+        if isinstance(event, Said) and event.kind in ("observed", "orphan"):
+            wire = event.wire
+        elif isinstance(event, Rendered) and event.variant.endswith(RESPELT):
+            wire = event.variant.removesuffix(RESPELT)
+        else:
+            continue
+        if event.data and event != message and _holds(read(wire_named(wire), event.data).parts, wanted):
+            copies.append(event)
+    return copies
+
+
+def _holds(parts: Sequence[Part], wanted: list[str]) -> bool:
+    own = [*_contents(parts), text_of(parts).strip()]
+    return any(one == other or (len(one) >= _LEAST_PROBE and one in other) for one in wanted for other in own)
+
+
+def _contents(parts: Sequence[Part]) -> Iterator[str]:
+    for part in _flattened(parts):
+        if isinstance(part, Text) and part.text.strip():
+            yield part.text.strip()
+            with suppress(ValueError, InvalidInput):  # a tool's JSON is spelt anew, or wrapped, by some frameworks
+                yield from _strings(loads(dumps(json.loads(part.text))))
+        elif isinstance(part, ToolCall):
+            yield f"{part.name} {_arguments(part)}"
+        elif isinstance(part, Image | Document):
+            yield sha256(_media(part)).hexdigest()
+
+
+def _strings(value: Json) -> Iterator[str]:
+    """A tool's JSON in one spelling, then the same for a lone field that may be only a wrapping."""
+    yield value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    if isinstance(value, dict) and len(value) == 1:
+        yield from _strings(*value.values())
+
+
+def _flattened(parts: Sequence[Part]) -> list[Part]:
+    return [inner for part in parts for inner in (part.content if isinstance(part, ToolResult) else (part,))]
+
+
+def _arguments(call: ToolCall) -> str:
+    return json.dumps(call.arguments or {}, sort_keys=True)
+
+
+def _media(part: Image | Document) -> bytes:
+    return part.data or (part.url or "").encode()

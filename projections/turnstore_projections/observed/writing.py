@@ -1,0 +1,267 @@
+"""The events that record an observed request, and what came of it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from itertools import accumulate, compress
+from typing import Any, NamedTuple
+
+from .. import edits
+from .. import events as ev
+from ..draft import Draft
+from ..events import Item, Rendered, Said, Setup
+from ..history import History, rendition_key
+from ..incoming import Incoming, written
+from ..message import text_of
+from ..recipes import condense, source_of
+from ..wires import wire_named
+from ..wires.neutral import Text
+from .alignment import Alignment, Gap, shared_length
+from .bodies import Body, split
+from .likeness import RESPELT, Reading
+from .setups import Described, Route, described
+
+
+@dataclass(slots=True)
+class Memo:
+    """The last request recorded on a branch. It only saves work: without it the same bytes are found in the log."""
+
+    route: Route
+    body: Body
+    described: Described
+    mirrors: bool
+    hasher: Any  # has taken in the history
+    likenesses: dict[int, bytes] = field(default_factory=dict)
+    pool: dict[bytes, int] = field(default_factory=dict)  # the points of stored bytes, through `pooled`
+    pooled: int = 0
+
+    @property
+    def weight(self) -> int:
+        return 2 * len(self.body.raw) + 200 * (len(self.body.pieces) + len(self.likenesses) + len(self.pool))
+
+
+class Recorded(NamedTuple):
+    request: ev.Requested
+    setup: Setup
+    memo: Memo
+    extends: bool  # the last request with its prefix, or there was none at all
+
+
+class Plan:
+    """How a body fits a history. Making one writes nothing.
+
+    Where it `mirrors`, the branch's messages follow the body's. Otherwise somebody else appends them, and the bytes
+    that they do not provide are kept apart, as messages of the kind "observed".
+    """
+
+    def __init__(self, history: History, memo: Memo | None, route: Route, raw: bytes, mirrors: bool) -> None:
+        self.history, self.route, self.wire = history, route, wire_named(route.wire)
+        self.mirrors = mirrors = mirrors and not (history.turn and history.turn.holds_branch)
+        self.memo = memo = memo if memo and (memo.mirrors, memo.route.wire) == (mirrors, route.wire) else None
+        self.body = body = split(self.wire, raw, memo.body if memo else None)
+        same = memo and (memo.route, memo.body.head, memo.body.tail) == (route, body.head, body.tail)
+        self.described = memo.described if memo and same else described(route, body)
+        have = history.visible() if mirrors and not self.described.continues else []
+        if history.blanked:
+            have = [point for point in have if point not in history.blanked]
+        if self.described.continues and not same:  # "yes" twice running is two messages
+            body = body._replace(pieces=[piece._replace(item=None, source=0) for piece in body.pieces])
+        self.alignment = Alignment(self.wire, body, history, have, memo.likenesses if memo else {})
+
+    def write(self, draft: Draft) -> Recorded:
+        return _Writer(self, draft).write()
+
+
+class _Writer:
+    def __init__(self, plan: Plan, draft: Draft) -> None:
+        self.plan, self.draft, self.history = plan, draft, plan.history
+        self.alignment, self.pieces = plan.alignment, plan.alignment.pieces
+        self.first_point = draft.next_point
+        self.pool, self.pooled = (plan.memo.pool, plan.memo.pooled) if plan.memo else ({}, 0)
+        self.setup = draft.store(plan.described.setup)
+
+    def write(self) -> Recorded:
+        plan, memo = self.plan, self.plan.memo
+        if plan.mirrors and not (memo and _agent(memo.described.setup) == _agent(self.setup)):
+            self.draft.stand(plan.described.standing())
+        *inner, last = self.alignment.gaps
+        for gap in inner:
+            self._drop(self._summarise(gap) if gap is inner[0] else gap.dropped)
+        self._drop(last.dropped)
+        for index in last.added if plan.mirrors else ():
+            self._append(index)
+        for index in [index for index, piece in enumerate(self.pieces) if piece.item is None]:
+            self._place(index)
+        return self._request()
+
+    # The history
+
+    def _summarise(self, gap: Gap) -> list[int]:
+        """A text that replaces the start of the history is its summary. Returns what is still to be dropped."""
+        history, entries = self.history, self.history.entries
+        count = len(gap.dropped)
+        if gap.added[:1] != [0] or count <= len(gap.added) or entries[:count] != gap.dropped or count == len(entries):
+            return gap.dropped
+        reading, through = self.alignment.reading(0), entries[count] - 1
+        splits_calls = history.message(entries[count]).answers
+        if (
+            reading.role != "user"
+            or not reading.understood
+            or splits_calls
+            or history.covered_by(through) != (0, count)
+        ):
+            return gap.dropped
+        self._stored(0, self.draft.say(reading.message, self.setup, kind="summary", through=through))
+        return []
+
+    def _drop(self, points: list[int]) -> None:
+        draft = self.draft
+        for message in map(self.history.message, points):
+            if draft.open and draft.open.point == message.point:
+                draft.close_calls(self.setup)
+            if not message.answers:  # a result leaves with its call, or stays to keep that call paired
+                draft.add(ev.Excluded, message.point)
+
+    def _append(self, index: int) -> None:
+        reading = self.alignment.reading(index)
+        if reading.understood:
+            message = self._with_own_ids(reading.message, index)
+            self._stored(index, edits.append(self.draft, self.setup, [message], repair=True)[-1])
+
+    def _with_own_ids(self, message: Incoming, index: int) -> Incoming:
+        """A program may give a reply's calls other ids, or their first. Its results then pair by position."""
+        calls = self.draft.open
+        if not calls or not message.facts.results or self.draft.match(message) is not None:
+            return message
+        echo = next((at for at in reversed(range(index)) if self.pieces[at].source == calls.point), None)
+        given = () if echo is None else self.alignment.reading(echo).message.facts.calls
+        own = {call.id: stored[0] for call, stored in zip(given, calls.calls, strict=False)}
+        results = tuple((own.get(id, id), name) for id, name in message.facts.results)
+        return message._replace(facts=message.facts._replace(results=results))
+
+    # The bytes
+
+    def _place(self, index: int) -> None:
+        piece = self.pieces[index]
+        if piece.source:
+            self._stored(index, self.history.message(piece.source))
+        elif (event := self._pooled(piece.data)) and (item := _within(event, piece.data)):
+            source = event.source if isinstance(event, Rendered) else event.point
+            self.pieces[index] = piece._replace(item=item, source=source)
+        else:
+            kind: ev.Kind = "orphan" if self.plan.mirrors else "observed"
+            self._stored(index, self.draft.say(self.alignment.reading(index).message, self.setup, kind=kind))
+
+    def _stored(self, index: int, message: Said) -> None:
+        """Points the piece at this message's bytes, or else at a rendition of it, which is stored if it is new."""
+        piece, wire = self.pieces[index], self.plan.wire.name
+        item = _within(message, piece.data)
+        renditions = [self.history.renditions.get(rendition_key(message.point, v)) for v in (wire, wire + RESPELT)]
+        for point in filter(None, renditions):
+            item = item or _within(self.history.stored[point], piece.data)
+        if item is None:
+            # The program's own echo is what the provider has cached, so later turns of ours send it too.
+            echo = message.request and message.wire == wire and not renditions[0] and index not in self.alignment.edited
+            sendable = echo and self.alignment.reading(index).message.data == piece.data
+            item = self.draft.add(Rendered, message.point, wire if sendable else wire + RESPELT, (), piece.data).point
+        self.pieces[index] = piece._replace(item=item, source=message.point)
+
+    def _pooled(self, data: bytes) -> Said | Rendered | None:
+        """Any event that the history still has with these bytes, blanks aside."""
+        history = self.history
+        if self.pooled < history.point:
+            sent = {source_of(item) for s in history.sent.values() for item in s.items} if not self.pooled else ()
+            since = range(self.pooled + 1, history.point + 1) if self.pooled else list(history.stored)
+            for event in (*map(self._fetch, sorted(sent)), *map(history.stored.get, since)):
+                if isinstance(event, Said | Rendered) and event.data:
+                    self.pool[event.data.strip()] = event.point
+            self.pooled = history.point
+        return self._fetch(self.pool.get(data.strip(), 0))
+
+    def _fetch(self, point: int) -> Said | Rendered | None:
+        with suppress(KeyError):
+            if point and isinstance(event := self.history.stored[point], Said | Rendered):
+                return event
+        return None
+
+    # The request
+
+    def _request(self) -> Recorded:
+        plan, history, pieces = self.plan, self.history, self.pieces
+        items: list[Item] = [piece.item for piece in pieces]  # type: ignore[misc]
+        base, parts, shared = _recipe(history, self.setup, items)
+        previous = history.sent.get(self.setup.prefix)
+        extends = previous.point == base and shared == previous.length if previous else not history.sent
+        starts = list(accumulate([len(piece.data) + 1 for piece in pieces], initial=0))
+        marked = compress(zip(starts, pieces, strict=False), [piece.marks for piece in pieces])
+        marks = [[start + offset, text] for start, piece in marked for offset, text in piece.marks]
+        extra = {"observed": self.first_point, "marks": marks} if marks else {"observed": self.first_point}
+        hasher = self._hasher(items)
+        size, last = max(starts[-1] - 1, 0), starts[-2] if pieces else 0
+        request = self.draft.add(ev.Requested, 0, self.setup.point, base, parts, size, last, extra, hasher.digest())
+        memo = Memo(plan.route, plan.body._replace(pieces=pieces), plan.described, plan.mirrors, hasher)
+        memo = replace(memo, likenesses=self.alignment.known, pool=self.pool, pooled=self.pooled)
+        return Recorded(request, self.setup, memo, extends)
+
+    def _hasher(self, items: list[Item]) -> Any:
+        memo = self.plan.memo
+        before = [piece.item for piece in memo.body.pieces] if memo else []
+        if memo and before and items[: len(before)] == before:
+            hasher = memo.hasher.copy()
+            hasher.update(b",".join([b"", *(piece.data for piece in self.pieces[len(before) :])]))
+            return hasher
+        return sha256(b",".join([piece.data for piece in self.pieces]))
+
+
+def _agent(setup: Setup) -> tuple[str, str]:
+    return setup.name, setup.prefix
+
+
+def _within(event: ev.Event, data: bytes) -> Item | None:
+    whole: bytes = getattr(event, "data", b"")
+    if event.erased or (front := whole.find(data)) < 0:
+        return None
+    return event.point if len(whole) == len(data) else [event.point, front, len(whole) - front - len(data)]
+
+
+def _recipe(history: History, setup: Setup, items: list[Item]) -> tuple[int, list[Item], int]:
+    """The base request, the parts, and how many items open both."""
+    recent = list(history.sent.values())
+    if not recent or not items:
+        return 0, items, 0
+    likeliest = history.sent.get(setup.prefix, recent[-1])
+    shared = min(shared_length(items, likeliest.items), likeliest.length)
+    if 0 < shared == likeliest.length:
+        return likeliest.point, [[0, shared], *condense(items[shared:], ())], shared
+    parts, base = condense(items, likeliest.items[: likeliest.length]), likeliest
+    for other in reversed(recent):  # a call for a title or a summary may have come between
+        if len(parts) <= 16:
+            break
+        if len(fewer := condense(items, other.items[: other.length])) < len(parts):
+            parts, base = fewer, other
+    return base.point, parts, shared
+
+
+def write_reply(draft: Draft, recorded: Recorded, reply: Incoming) -> None:
+    """It enters the history if that is still what the request held."""
+    request, setup = recorded.request.point, recorded.setup
+    if _is_next(draft.history, recorded):
+        draft.close_calls(setup)
+        draft.say(reply, setup, request=request)
+    else:
+        draft.say(reply, setup, kind="orphan" if recorded.memo.mirrors else "observed", request=request)
+
+
+def write_cut(draft: Draft, recorded: Recorded, reply: Incoming, raw: bytes) -> None:
+    request = recorded.request.point
+    draft.add(ev.Unanswered, request, "cut", None, reply.usage, raw)
+    text = text_of(Reading(reply).parts)
+    if text.strip() and not draft.open and _is_next(draft.history, recorded):
+        partial = written(wire_named(reply.wire), "assistant", [Text(text)])._replace(usage=reply.usage)
+        draft.say(partial, recorded.setup, kind="partial", request=request)
+
+
+def _is_next(history: History, recorded: Recorded) -> bool:
+    latest = max(history.revision, *history.visible()[-1:], *(edit.point for edit in history.edits[-1:]), 0)
+    held = history.turn and history.turn.holds_branch
+    return recorded.memo.mirrors and latest < recorded.request.point and not held

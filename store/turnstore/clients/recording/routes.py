@@ -1,0 +1,31 @@
+"""Which requests are model calls, and what may be kept of their URLs and headers."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+from turnstore_projections.observed.setups import Route
+
+_WIRES = (
+    ("openai-chat", re.compile(r"(?:/deployments/([^/]+))?/chat/completions$")),
+    ("openai-responses", re.compile(r"()/responses$")),
+    ("anthropic", re.compile(r"()/v1/messages$")),
+    ("anthropic", re.compile(r"/anthropic/models/((?!count-tokens)[^/]+):(?:rawPredict|streamRawPredict)$")),
+    ("anthropic", re.compile(r"/model/(.*(?:anthropic|claude).*)/invoke(?:-with-response-stream)?$")),
+    ("bedrock-converse", re.compile(r"/model/(.+)/converse(?:-stream)?$")),
+    ("gemini", re.compile(r"/([^/]+):(?:generateContent|streamGenerateContent)$")),
+)
+# Only what is known to hold no credential is kept.
+_QUERY = ("alt", "beta", "api-version")
+_HEADERS = ("anthropic-beta", "OpenAI-Beta")
+
+
+def route_of(method: str, url: str, headers: Mapping[str, str], agent: str, account: str) -> Route | None:
+    """`headers` must ignore case."""
+    parts = urlsplit(url)
+    for wire, pattern in _WIRES if method == "POST" else ():
+        if found := pattern.search(parts.path):
+            query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] in _QUERY])
+            kept = {name: headers[name] for name in _HEADERS if name in headers}
+            return Route(wire, unquote(found[1] or ""), f"{parts.path}?{query}".removesuffix("?"), kept, agent, account)
+    return None
