@@ -22,7 +22,7 @@ def append(draft: Draft, setup: Setup, messages: Sequence[Incoming], turn: int =
     added = []
     for message in messages:
         answers = draft.match(message) if repair and message.facts.results else None
-        if repair and message.facts.results and answers is None:
+        if message.aside or (repair and message.facts.results and answers is None):
             added.append(draft.say(message, setup, turn, "orphan"))
             continue
         if repair and draft.open and (not answers or message.facts.mixed):
@@ -130,10 +130,12 @@ def _check_tool_loop(history: History, setup: Setup, kept_from: int) -> None:
 
 
 def rewind(draft: Draft, then: History) -> None:
-    """`then` is the history at the point to return to."""
+    """`then` is the history at the point to return to. The rest of the draft builds on it."""
     draft.add(ev.Rewound, then.point)
-    draft.open = then.open
-    draft.close_calls(then.active)
+    setup = then.active
+    then.point, then.turn, then.inherited = draft.history.point, None, 0
+    draft.history, draft.open = then, then.open
+    draft.close_calls(setup)
 
 
 def exclude(draft: Draft, point: int) -> None:

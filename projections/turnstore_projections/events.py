@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 from .jsonio import Object
 from .wires.neutral import Role
 
-# The last two stay out of the history: an orphan is a result with no call, and an observed message is a recorder's
-# own copy of one that somebody else appends.
+# The last two stay out of the history: an orphan is a result with no call or another aside, and an observed
+# message is a recorder's own copy of one that somebody else appends.
 Kind = Literal["message", "boundary", "summary", "notice", "partial", "orphan", "observed"]
 
 # One piece of a request's history: the bytes at a point, those bytes less [point, front, back], or literal text.

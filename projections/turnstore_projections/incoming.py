@@ -22,6 +22,7 @@ class Annotated:
 
     `extra` is any JSON of the caller's, kept and erased with the message but never sent. `foreign` says that its
     signed reasoning was not made under this branch's profile and history, and so must not be replayed.
+    `aside` stores it as an "orphan": in the transcript, but outside the history.
     """
 
     message: Any
@@ -31,6 +32,7 @@ class Annotated:
     stop_reason: str | None = None
     extra: Json = None
     foreign: bool = False
+    aside: bool = False
 
 
 Input = str | Mapping[str, Any] | Image | Document | Annotated | Sequence[Any]
@@ -48,6 +50,7 @@ class Incoming(NamedTuple):
     stop_reason: str | None = None
     cuts: list[list[int]] | None = None
     attachment: bytes = b""
+    aside: bool = False
 
 
 def admit(wire: Wire, inputs: Sequence[Input]) -> list[Incoming]:
@@ -144,6 +147,7 @@ def _annotated(wire: Wire, note: Annotated) -> Incoming:
         time=to_microseconds(note.time) if note.time else None,
         agent=check_optional_name(note.agent, "agent"),
         foreign=note.foreign,
+        aside=note.aside,
         usage=[check_count(count, "token count") for count in note.usage] if note.usage else None,
         stop_reason=check_optional_name(note.stop_reason, "stop reason"),
         attachment=b"" if note.extra is None else dumps(note.extra, "extra"),

@@ -16,6 +16,7 @@ from turnstore_projections.errors import (
     TurnstoreError,
 )
 from turnstore_projections.incoming import Annotated
+from turnstore_projections.ledger import Ledger
 from turnstore_projections.message import Event, Message
 from turnstore_projections.profile import Profile
 from turnstore_projections.recipes import Omission, Payload
@@ -24,6 +25,7 @@ from turnstore_projections.wires.neutral import Document, Image, Tool, ToolCall,
 
 from .aio import AsyncBranch, AsyncStore, AsyncStream, AsyncTurn, open_async
 from .branch import Branch
+from .clients.recording import recording, recording_to
 from .clients.streams import Stream
 from .pages import Page
 from .requests import Request
@@ -49,6 +51,7 @@ __all__ = [
     "Image",
     "Interrupted",
     "InvalidInput",
+    "Ledger",
     "Message",
     "MissingExtra",
     "Node",
@@ -72,4 +75,6 @@ __all__ = [
     "compare",
     "open",
     "open_async",
+    "recording",
+    "recording_to",
 ]

@@ -22,7 +22,7 @@ from turnstore_projections.wires.neutral import ToolCall
 from . import entering, pages, requests
 from .folded import Folded, load
 from .leases import Leases
-from .log.branches import Ref
+from .log.branches import Ref, Tip
 from .pages import Page, Span
 from .reader import Reader
 from .requests import Request
@@ -153,15 +153,16 @@ class Branch:
         key: str | None = None,
         state: Mapping[str, Json] | None = None,
         expect: int | None = None,
+        rewind: int | None = None,
         repair: bool = False,
     ) -> list[Message]:
-        """Adds messages without a model call, and sets named `state`, all or nothing.
+        """Adds messages without a model call, and sets named `state`, after any `rewind`: all or nothing.
 
         It is a `Conflict` if the head is not at `expect`. With `repair`, calls that go unanswered are closed, and a
         result with no call is stored as an "orphan", which no request holds. State that may quote messages belongs
         under a name that starts with "quoting:", which any redaction in the conversation destroys.
         """
-        key = check_optional_name(key, "key")
+        key, rewind = check_optional_name(key, "key"), _point(rewind)
 
         def decide(draft: Draft, dead: str | None) -> list[ev.Said]:
             history = draft.history
@@ -171,8 +172,12 @@ class Branch:
             if expect is not None and expect != history.point:
                 raise Conflict(f"Branch {self.id!r} is at point {history.point}, not {expect}.", "Read it again.")
             added = []
-            if messages or key is not None:
+            if messages or key is not None or rewind:
                 turns.make_way(draft, dead=dead)
+            if rewind:
+                edits.check_reached(draft, rewind)
+                edits.rewind(draft, load(Reader(self._journal.log, self._ref), rewind).history)
+            if messages or key is not None:
                 setup = draft.stand(self._pinned)
                 admitted = admit(wire_named(setup.wire), messages)
                 if key is not None:
@@ -217,14 +222,7 @@ class Branch:
 
     def rewind(self, to: int) -> None:
         """Returns the branch to its state at a point. What came after stays in the log."""
-        _point(check_count(to, "point"))
-
-        def decide(draft: Draft, dead: str | None) -> None:
-            edits.check_reached(draft, to)
-            turns.make_way(draft, dead=dead)
-            edits.rewind(draft, load(Reader(self._journal.log, self._ref), to).history)
-
-        self._leases.when_free(self._ref, decide, durable=True, holder=False)
+        self.append(rewind=check_count(to, "point"))
 
     def exclude(self, point: int) -> None:
         """Keeps one message out of later requests. A call goes with its results; a result leaves a placeholder."""
@@ -289,6 +287,10 @@ class Branch:
     ) -> Page[Request, int]:
         """The requests made on this branch, or with `inherited` those before its fork too."""
         return requests.listing(self._journal, self._ref, Span(limit, cursor, reverse), inherited)
+
+    def changes(self, mark: Tip | None = None) -> pages.Changes:
+        """The stored events since an earlier call's `mark`, inherited ones too, to keep a projection of one's own."""
+        return self._journal.scan(self._ref, lambda reader: pages.changes(reader, mark))
 
     def tree(self) -> Node:
         """The whole conversation, from its root."""

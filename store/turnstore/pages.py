@@ -9,6 +9,7 @@ from turnstore_projections.history import surviving
 from turnstore_projections.message import Event, Message
 from turnstore_projections.names import check_count
 
+from .log.branches import Tip
 from .reader import Reader
 
 T = TypeVar("T")
@@ -44,6 +45,23 @@ class Span(NamedTuple):
             return list(events), None
         taken = list(islice(events, check_count(self.limit, "limit", 1) + 1))
         return taken[: self.limit], taken[self.limit - 1].point if len(taken) > self.limit else None
+
+
+class Changes(NamedTuple):
+    mark: Tip  # pass it to the next call
+    events: list[ev.Event]
+    afresh: bool  # these are all the events, from the first: forget any earlier ones
+
+
+def changes(reader: Reader, mark: Tip | None) -> Changes:
+    tip = reader.tip
+    if mark == tip:
+        return Changes(tip, [], False)
+    if mark and mark.epoch == tip.epoch and mark.head < tip.head:
+        run = reader.read(mark.head + 1, tip.head)
+        if run.previous == mark.hash:
+            return Changes(tip, run.events, False)
+    return Changes(tip, reader.read(1, tip.head).events, True)
 
 
 def whole(reader: Reader, inherited: bool) -> list[tuple[int, int]]:

@@ -115,6 +115,11 @@ class Store:
             raise not_found(id)
         return self._opened(*found, profile, check_optional_name(owner, "owner"))
 
+    def status(self, id: str) -> str | None:
+        """Whether a branch is "live", "deleted" or "erased". None for an id that is free."""
+        found = self._log.find(self.tenant_name, check_name(id, "branch id"))
+        return found[1].status if found else None
+
     def _opened(self, ref: Ref, tip: Tip, profile: Profile | None, owner: str | None) -> Branch:
         check_live(ref, tip)
         branch = Branch(self._leases, ref, profile)
