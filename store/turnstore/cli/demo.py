@@ -30,6 +30,6 @@ def demo(
         raise InvalidInput(f"{keep} exists already.", "Name a new file.")
     script = script_from(file) if file else EXAMPLE
     with TemporaryDirectory(prefix="turnstore-demo-") as folder:
-        held = Tour(script, keep or Path(folder, "demo.db"), kept=bool(keep)).give()
+        held = Tour(script, keep.absolute() if keep else Path(folder, "demo.db"), kept=bool(keep)).give()
     if not held:
         raise typer.Exit(FAILED)

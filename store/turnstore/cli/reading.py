@@ -109,8 +109,8 @@ def _whole(message: "Message") -> Iterator[list[Piece]]:
     about = f"  {when(message.time)}  {message.agent or ''}"
     yield [Styled(f"{message.point} ", "bold"), _speaker(message), Styled(about, "dim")]
     # Indented, so that no stored text can pass for the heading of another message.
-    lines = (line for text in _content(message) for line in text.replace("\r\n", "\n").split("\n"))
-    yield from (["    ", line.expandtabs(4)] for line in lines)
+    for line in "\n".join(_content(message)).replace("\r\n", "\n").split("\n"):
+        yield ["    ", line.expandtabs(4)]
     yield []
 
 

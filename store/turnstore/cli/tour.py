@@ -14,6 +14,7 @@ from .terminal import Cell, Styled, counted, excerpt, say, say_lines, say_table
 from .tour_script import STAND_IN, Exchange, Line, Script, line, response
 
 _BAR, _ROWS, _WIDTH = 20, 10, 100
+_PARTS: dict[str | None, str] = {"system": "system prompt", "message": "history", "shorter": "history"}
 _REVIEWER = "You review another agent's work. Say plainly what was right and what was wrong."
 
 
@@ -51,9 +52,14 @@ class Tour:
         return self.held
 
     def _turns(self, chat: Branch) -> None:
-        self._scene("Turns", "Each message is turned into bytes once, so each request can extend the one before.")
+        self._scene(
+            "Turns", "A message is turned into bytes once, when it is stored, and is sent as those bytes ever after."
+        )
         self._play(chat, self.script.lines)
         self._table()
+        self._check(
+            all(sent.comparison for sent in self.sent[1:]), "Every request after the first extends the one before."
+        )
 
     def _swap(self, chat: Branch) -> None:
         self._scene(
@@ -61,7 +67,7 @@ class Tour:
             f"The reviewer has its own system prompt, and sees the whole history. Then {self.agent!r} is back.",
         )
         before = self._latest(chat)
-        self._ask(chat, self.script.review, replace(self.script.profile, name="reviewer", system=_REVIEWER))
+        self._ask(chat, self.script.review, replace(self.script.profile, name="reviewer", system=_REVIEWER, params={}))
         back = self._ask(chat, self.script.back, earlier=before)
         self._table()
         if back.comparison is not None:
@@ -84,7 +90,8 @@ class Tour:
         chat.compact(self.script.summary.answer, through=scribe.forked_at)
         self._ask(chat, self.script.after, earlier=before)
         self._table()
-        kept = f"The model now sees {counted(len(chat.messages()), 'message')}, and the log keeps the {len(said):,} before."
+        seen = counted(len(chat.messages()), "message")
+        kept = f"The model now sees {seen}, and the log still has the {len(said):,} from before."
         self._check(chat.transcript()[: len(said)] == said, kept)
 
     def _replay(self) -> None:
@@ -175,7 +182,9 @@ class Tour:
         elif comparison.extends:
             verdict = Styled(f"extends {self._name(earlier)}", "green")
         else:
-            verdict = Styled(f"parts from {self._name(earlier)} at: {comparison.cause}", "yellow")
+            verdict = Styled(
+                f"{_PARTS.get(comparison.cause, comparison.cause)} differs from {self._name(earlier)}", "yellow"
+            )
         cells = (self._name(request), request.agent, excerpt(prompt, 24), len(request.body))
         return ("", *cells, Styled(bar, verdict.style), verdict)
 

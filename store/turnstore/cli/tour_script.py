@@ -1,6 +1,6 @@
 """What is said in the demo. No model is called: the replies come from here, or from the user's file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +26,7 @@ class Exchange(NamedTuple):
     answer: str = STAND_IN
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     id: str
     about: str
     profile: Profile

@@ -21,13 +21,13 @@ _OTHERS_WORK = ("turn", "rewind", "exclusion")
 @dataclass(slots=True)
 class Earlier:
     places: dict[str, Place] = field(default_factory=dict)
-    ends: dict[str, str | None] = field(default_factory=dict)  # each branch's last key; None if someone carried on
+    ends: dict[str, int | None] = field(default_factory=dict)  # each branch's last; None if someone else carried on
     heads: dict[str, int] = field(default_factory=dict)
     data: dict[str, str] = field(default_factory=dict)  # the messages that are not erased, if they were asked for
 
     @classmethod
     def nothing(cls, id: str) -> "Earlier":
-        return cls({START: Place(id, FIRST_POINT)}, {id: START}, {id: FIRST_POINT})
+        return cls({START: Place(id, FIRST_POINT)}, {id: FIRST_POINT}, {id: FIRST_POINT})
 
     @classmethod
     def read(cls, store: Store, root: Branch, with_data: bool) -> "Earlier":
@@ -39,10 +39,10 @@ class Earlier:
 
     def add(self, keys: list[str], branch: str, point: int) -> None:
         self.places.update(dict.fromkeys(keys, Place(branch, point)))
-        self.ends[branch] = keys[-1]
+        self.ends[branch] = point
 
     def _follow(self, branch: Branch, with_data: bool) -> None:
-        self.ends[branch.id], announced = START, None
+        self.ends[branch.id], announced = branch.forked_at or FIRST_POINT, None
         unclaimed: list[tuple[int, str | None]] = []
         for event in _events(branch):
             self.heads[branch.id] = event.point

@@ -114,11 +114,11 @@ class Storing:
         if place is None:
             return None
         aside = first.aside and run.after == START
-        if self.earlier.ends[place.branch] == run.after and not aside:
+        if self.earlier.ends[place.branch] == place.point and not aside:
             return place.branch
         # The id follows from the entry, so a deleted fork is recognised, and one left empty by a crash is used.
         id = f"{self.id}.{sha256(dumps(first.key)).hexdigest()[:_SUFFIX]}"
-        if self.earlier.ends.get(id) != START:
+        if self.earlier.ends.get(id) != place.point:
             try:
                 fork = self.store.branch(place.branch).fork(place.point, id=id, profile=profile)
             except Conflict:
@@ -126,7 +126,7 @@ class Storing:
                     self.store.branch(id)
                     raise
                 return None
-            self.earlier.ends[id], self.earlier.heads[id] = START, fork.head
+            self.earlier.ends[id], self.earlier.heads[id] = place.point, fork.head
         self.forks += 1
         return id
 
@@ -155,11 +155,13 @@ class Storing:
         head = self.earlier.heads[branch.id]
         stored = branch.append(*map(self._annotated, steps), state=marker, expect=head, repair=True)
         self.earlier.heads[branch.id] = stored[-1].point + 1
-        for step, message in zip(steps, (m for m in stored if m.kind != "notice"), strict=True):
+        for step, message in zip(steps, stored, strict=True):
             self.earlier.add(step.keys, branch.id, message.point)
+        gaps = stored[-1].point - head > len(stored)  # where the store may have closed calls
+        notices = sum(m.kind == "notice" for m in branch.transcript(cursor=head)) if gaps else 0
         counts = {
             "tool results with no call: stored, but never sent": sum(m.kind == "orphan" for m in stored),
-            "tool results missing from the file: marked as of unknown outcome": len(stored) - len(steps),
+            "tool results missing from the file: marked as of unknown outcome": notices,
             "signed reasoning whose prompt is unknown: stored, but never sent": sum(
                 step.entries[0].key in self.signed for step in steps
             ),

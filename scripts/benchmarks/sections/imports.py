@@ -1,0 +1,93 @@
+"""Importing files.
+
+Time for each megabyte should not grow with the file.
+"""
+
+import json
+from itertools import count
+
+from support.transcripts import Session, chatgpt, codex_turn, rollout, text, thinking, use
+from turnstore.importers import import_file
+
+from ..harness import duration, seconds, size
+
+
+def words_in(bench):
+    """The workload's texts, in a loop."""
+    for inputs, reply in bench.steps():
+        yield from (message["content"] for message in (*inputs, reply) if message.get("content"))
+
+
+def claude_code(bench):
+    """One session, never compacted: parallel calls with signed reasoning, and now and then a subagent."""
+    session, words, last = Session(cwd="/home/user/project"), words_in(bench), None
+    for number in count():
+        session.prefix, session.records = f"{number}-", []
+        session.user(next(words), parent=last)
+        calls = [f"toolu_{number:020}_{index}" for index in range(2)]
+        for block in (thinking(), text(next(words)), *map(use, calls)):
+            session.reply(block, id=f"calls-{number}")
+        for call in calls:
+            session.result(call, next(words) * 8)
+        last = session.reply(next(words), id=f"answer-{number}")
+        if number % 200 == 199:
+            session.user(next(words), parent=None, isSidechain=True)
+        yield from session.records
+
+
+def codex(bench):
+    yield from rollout()
+    words = words_in(bench)
+    while True:
+        yield from rollout(*codex_turn(next(words), next(words) * 4))[2:]
+
+
+def chatgpt_export(bench):
+    words = words_in(bench)
+    for number in count():
+        chain = [(f"n{n}", f"n{n - 1}" if n else "root", ("user", "assistant")[n % 2], next(words)) for n in range(30)]
+        yield chatgpt(f"chat-{number}", [*chain, ("again", "n10", "assistant", next(words))], "n29")
+
+
+def message_lists(bench):
+    while True:
+        yield from ({"messages": conversation} for conversation in bench.conversations)
+
+
+def fill(path, records, megabytes):
+    with path.open("w", encoding="utf-8") as file:
+        written = 0
+        while written < megabytes * 1e6:
+            written += file.write(json.dumps(next(records)) + "\n")
+
+
+def run(bench):
+    small, middle, large = (0.2, 0.5, 2) if bench.quick else (2, 20, 200)
+    files = [("Claude Code", claude_code, megabytes) for megabytes in (small, middle, large)]
+    files += [("Codex", codex, middle), ("ChatGPT", chatgpt_export, middle), ("Message lists", message_lists, middle)]
+    path = bench.folder / "transcript.jsonl"
+    for name, records, megabytes in files:
+        fill(path, records(bench), megabytes)
+        for kind in bench.kinds:
+            measure(bench, name, path, kind)
+
+
+def measure(bench, name, path, kind):
+    place, reports, bytes = bench.place(kind), [], path.stat().st_size
+
+    def load():
+        with place.open() as store:
+            reports.append(import_file(store, path))
+
+    first, again = seconds(load), seconds(load)
+    added, added_again = (sum(each.added for each in report.conversations) for report in reports)
+    assert added and not added_again
+    bench.row(
+        format=name,
+        size=size(bytes),
+        messages=f"{added:,}",
+        database=kind,
+        first_import=duration(first),
+        a_megabyte=duration(first / bytes * 1e6),
+        again=duration(again),
+    )

@@ -1,0 +1,116 @@
+"""Commands that find conversations and messages."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from turnstore_projections.errors import InvalidInput
+
+from .frame import AsJson, Database, command
+from .terminal import Piece, Styled, columns, excerpt, note, progress, say, say_json, say_lines, say_table, when
+
+if TYPE_CHECKING:
+    from .. import Page
+    from ..catalogue import Hit
+
+Owner = Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")]
+Cursor = Annotated[str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on from where the last page ended.")]
+
+_BESIDE_TITLE = 85  # about the width of the other columns
+
+
+@command("ls")
+def ls(
+    db: Database,
+    owner: Owner = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that this agent spoke in.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that used this model.")] = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=TEXT", help="Only those with this metadata; KEY:=JSON for a number."),
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only those last active at or after this.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only those last active before this.")] = None,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="At most N.")] = None,
+    cursor: Cursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """List conversations, latest activity first."""
+    wanted, start, end = dict(map(_pair, metadata or ())), _moment(since), _moment(until)
+    page = db.open().conversations(
+        owner=owner, metadata=wanted, agent=agent, model=model, since=start, until=end, limit=limit, cursor=cursor
+    )
+    if as_json:
+        say_json(page)
+    elif page:
+        width = max(columns() - _BESIDE_TITLE, 30)
+        rows = ((c.id, c.updated, c.owner, c.branches, c.messages, excerpt(c.title, width)) for c in page)
+        say_table(("Conversation", "Last active", "Owner", "Branches", "Messages", "Title"), rows)
+    else:
+        note("No conversations.")
+    _more(page)
+
+
+@command("search")
+def search(
+    db: Database,
+    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="Any text; none of it is an operator.")],
+    owner: Owner = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only in this conversation.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="At most N.")] = 20,
+    cursor: Cursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the messages that hold all the words."""
+    page = db.open().search(" ".join(words), owner=owner, conversation=conversation, limit=limit, cursor=cursor)
+    if as_json:
+        say_json(page)
+    elif page:
+        say_lines(line for hit in page for line in _shown(hit))
+    else:
+        note("No messages match.")
+    _more(page)
+
+
+@command("rebuild")
+def rebuild(db: Database) -> None:
+    """Make the list and the search index again from the log."""
+    store = db.open()
+    with progress("Rebuilding") as tell:
+        store.rebuild(progress=tell)
+    say(f"Rebuilt the list and the search index of tenant {db.tenant!r}.")
+
+
+def _more(page: "Page[Any, str]") -> None:
+    if page.cursor is not None:
+        note(Styled(f"There are more: add --cursor={page.cursor}", "dim"))
+
+
+def _shown(hit: "Hit") -> Iterator[list[Piece]]:
+    about = f"  {when(hit.time)}  {hit.role if hit.kind == 'message' else hit.kind or ''}"
+    yield [Styled(f"{hit.branch}@{hit.point}", "cyan"), Styled(about, "dim")]
+    text = "".join(" " if char in "\t\r\n" else char for char in hit.snippet)
+    pieces: list[Piece] = ["    ", Styled(hit.damage or "", "red")]
+    done = 0
+    for start, stop in hit.matches:
+        pieces += (text[done:start], Styled(text[start:stop], "bold"))
+        done = stop
+    yield [*pieces, text[done:]]
+
+
+def _pair(given: str) -> tuple[str, Any]:
+    from turnstore_projections.jsonio import parse
+
+    key, equals, value = given.partition("=")
+    if not equals:
+        raise InvalidInput(f"{given!r} is not a filter on metadata.", "Write KEY=TEXT, or KEY:=JSON.")
+    return (key[:-1], parse(value, f"value of {key[:-1]}")) if key.endswith(":") else (key, value)
+
+
+def _moment(given: str | None) -> datetime | None:
+    try:
+        return None if given is None else datetime.fromisoformat(given)
+    except ValueError as error:
+        raise InvalidInput(f"{given!r} is not a time.", "Write it as 2026-03-31 or 2026-03-31T14:00+02:00.") from error
