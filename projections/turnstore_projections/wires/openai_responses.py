@@ -166,7 +166,7 @@ class OpenAIResponses(OpenAIWire):
         results, content, made, omitted = draft(role, parts, calls.carries, TOOL_NAMES)
         items = [calls.spell_result(result) for result in results]
         if content and role == "assistant":
-            items.append({"role": role, "content": joined(content)})
+            items.append({"type": "message", "role": role, "content": joined(content)})  # llama.cpp needs the type
         elif content:
             speaker = "system" if role == "system" else "user"
             items.append({"role": speaker, "content": only_text(content) or [*map(calls.spell_part, content)]})
