@@ -18,6 +18,7 @@ from .wires.neutral import Call
 UNKNOWN_OUTCOME = "This call was interrupted, and its outcome is unknown: it may or may not have taken effect."
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
+_IDS_SEARCHED = 32
 
 E = TypeVar("E", bound=Event)
 
@@ -33,7 +34,7 @@ class Draft:
         self.open = history.open
         self._setups: dict[str, Setup] = {}
         self._call_ids: set[str] = set()
-        self._paused_dropped = False
+        self._searching, self._paused_dropped = True, False
 
     @property
     def next_point(self) -> int:
@@ -156,13 +157,20 @@ class Draft:
         """Gives each call an id, and an alias where other wires would refuse that id or have seen it before."""
         named = []
         for index, call in enumerate(calls):
-            reused = call.id in self._call_ids or f"\n{call.id}\n".encode() in self.history.call_ids
-            self._call_ids.add(call.id)
-            if reused or not _PORTABLE_ID.fullmatch(call.id):
+            if self._reused(call.id) or not _PORTABLE_ID.fullmatch(call.id):
                 fresh = "call_" + sha256(f"{self.next_point} {index} {call.id}".encode()).hexdigest()[:24]
                 call = call._replace(alias=fresh) if call.id else call._replace(id=fresh)
             named.append(list(call if call.alias else call[:3] if call.kind else call[:2]))
         return named
+
+    def _reused(self, call_id: str) -> bool:
+        """Searching the history's ids is quick for a few calls. A bulk append reads them into its set instead."""
+        if len(self._call_ids) >= _IDS_SEARCHED and self._searching:
+            self._call_ids.update(self.history.call_ids.decode().split("\n"))
+            self._searching = False
+        reused = call_id in self._call_ids or (self._searching and f"\n{call_id}\n".encode() in self.history.call_ids)
+        self._call_ids.add(call_id)
+        return reused
 
     def _no_such_call(self, call_id: object) -> InvalidInput:
         remedy = f"The open calls are: {self._listed()}." if self.open else "Each call takes one result, after it."

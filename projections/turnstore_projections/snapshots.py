@@ -20,12 +20,14 @@ _LAYOUT = b"1"  # change it with History, View or how either is built: snapshots
 _SIZE_AT = len(_LAYOUT) + chain.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
 _HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
+_LARGEST_VIEW = 64 * 1024 * 1024  # providers take no request so large, so nobody waits for its first body
 _VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
 
 
 def pack(history: History, views: Views, link: bytes) -> bytes:
     """`link` is the hash of the event at the history's point."""
-    saved = [view for view in views if view.revision == history.revision and not view.unstored][-_VIEWS_SAVED:]
+    current = [view for view in views if view.revision == history.revision and not view.unstored]
+    saved = [view for view in current if len(view.buffer) <= _LARGEST_VIEW][-_VIEWS_SAVED:]
     digests = [view.digest(len(view.buffer)) for view in saved]
     lists = list({id(sent.items): sent.items for sent in history.sent.values()}.values())
     position = {id(items): index for index, items in enumerate(lists)}
