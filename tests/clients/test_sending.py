@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 import anthropic
+import openai
 import pytest
 
 from support.agents import calling, profile
@@ -57,10 +58,10 @@ def test_a_fork_sent_through_any_platform_reads_its_parents_cache(memory, provid
 @pytest.mark.parametrize("streamed", [False, True])
 def test_bodies_fit_the_sdks_own_types_across_all_five_providers(memory, server, provider, streamed):
     chat = memory.conversation("c", profile())
-    for number, wire in enumerate(WIRES * 2):
+    for wire in WIRES * 2:
         client = clients.for_wire(wire, server)
         provider.script(calling(2, thinking=None if wire == "openai-chat" else "Hm."))  # OpenAI's own gives none
-        files = Image(PNG, "image/png"), Document(b"%PDF-1.4 x", "application/pdf", name=f"{number}.pdf")
+        files = Image(PNG, "image/png"), Document(b"%PDF-1.4 x", "application/pdf", name="a.pdf")
         with chat.turn(["Look.", *files], profile=profile(wire, wire)) as turn:
             first, second = call(turn, client, streamed).tool_calls
             turn.tool_result(second.id, "No such order.", is_error=True)
@@ -203,6 +204,31 @@ def test_bedrock_gets_in_the_body_what_its_sdk_would_move_there(memory, server, 
     for field in ("anthropic_beta", "anthropic_version", "user_profile_id"):
         assert ours.json[field] == typed.json[field]
     assert "anthropic-beta" not in ours.headers
+
+
+class Watching(anthropic.Middleware):
+    def handle(self, request, call_next):
+        return call_next(request)
+
+
+KEYED = {"api_key": clients.key(), "max_retries": 0}
+OTHERS = {
+    "middleware": ("anthropic", lambda url: clients.anthropic(url, middleware=[Watching()])),
+    "bedrock middleware": ("anthropic", lambda url: clients.anthropic_bedrock(url, middleware=[Watching()])),
+    "mantle": ("anthropic", lambda url: anthropic.AnthropicBedrockMantle(base_url=url, aws_region="r", **KEYED)),
+    "foundry": ("anthropic", lambda url: anthropic.AnthropicFoundry(base_url=url, **KEYED)),
+    "bedrock openai": ("openai-responses", lambda url: openai.BedrockOpenAI(base_url=f"{url}/v1", **KEYED)),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_the_sdks_other_clients_send_the_recorded_bytes_too(memory, server, provider, name):
+    wire, make = OTHERS[name]
+    chat, client = memory.conversation("c", profile(wire)), make(server.url)
+    for streamed in (False, True):
+        with chat.turn("Hi") as turn:
+            assert call(turn, client, streamed).text.startswith("Reply")
+    assert [received.body for received in provider.received] == [request.body for request in chat.requests()]
 
 
 def test_an_azure_clients_own_deployment_is_kept(memory, server, provider):

@@ -154,6 +154,7 @@ class AsyncBranch(Mirror[Branch]):
     transcript = awaited(Branch.transcript)
     events = awaited(Branch.events)
     requests = awaited(_loaded(Branch.requests))
+    changes = awaited(Branch.changes)
     tree = awaited(Branch.tree)
     ledger = awaited(Branch.ledger)
 
@@ -175,6 +176,7 @@ class AsyncStore(Mirror[Store]):
 
     conversation = wrapped(Store.conversation, AsyncBranch)
     branch = wrapped(Store.branch, AsyncBranch)
+    status = awaited(Store.status)
     replay = awaited(Store.replay)
     conversations = awaited(Store.conversations)
     search = awaited(Store.search)

@@ -110,6 +110,8 @@ class AsyncStream:
             _pumps.add(task)
             task.add_done_callback(_pumps.discard)
             reading.hang_up = partial(call_soon, loop, task.cancel)
+            if call.route.line.hung_up:  # another task closed the turn meanwhile
+                task.cancel()
         else:
             pump(call.route, call.request, partial(call_soon, loop, self._arrivals.put_nowait))
         return reading

@@ -45,8 +45,10 @@ class Reading:
 
     @property
     def reply(self) -> Message:
+        if not self.ended:
+            raise InvalidInput("This stream has no reply yet.", "Read it to its end, or close it.")
         if self.message is None:
-            raise self._error or InvalidInput("This stream has no reply yet.", "Read it to its end, or close it.")
+            raise self._error or StreamCut("The stream was closed before any of its reply was read.", "Send again.")
         return self.message
 
     @property
