@@ -187,12 +187,13 @@ def test_a_standing_profile_that_changes_names_what_changed(memory, talk, change
 def test_a_recorded_edit_is_a_deliberate_break(store, talk, edit, cause):
     chat = store.conversation("chat", agent())
     talk(chat, "My PIN is 4711."), talk(chat, "Two.")
-    edit(chat, chat.transcript()[0].point)
+    edit(chat, first := chat.transcript()[0].point)
     talk(chat, "Three."), talk(chat, "Four.")
     ledger = chat.ledger()
     assert causes(ledger) == [(cause, True)]
     assert (ledger[3].status, ledger.totals.wasted_tokens) == ("hit", 0)
-    assert ("4711" in ledger[2].broke.earlier) == (cause != "redaction")
+    assert ledger[2].broke.point == first
+    assert cause != "redaction" or "4711" not in repr(ledger.entries)
 
 
 def test_an_option_and_a_forks_own_profile_are_deliberate(memory, talk):

@@ -1,11 +1,13 @@
 """The official SDKs, as a program that knows nothing of turnstore calls them."""
 
 import asyncio
+import gc
 import gzip
 import pickle
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import httpx2
 import pytest
@@ -233,3 +235,35 @@ def test_no_credential_is_stored(memory, status):
     request = memory.conversation("chat").requests()[0]
     assert (request.path, request.headers) == ("/v1/messages?beta=true", {"anthropic-beta": "some-beta"})
     assert request.outcome == "failed"
+
+
+def test_a_stream_that_is_dropped_is_recorded_apart_from_the_thread_that_collects_it(memory, server, monkeypatch):
+    server.provider.script(Say(" ".join(["word"] * 40), stall_after=12))
+    stream = call("anthropic", sdk("anthropic", server, memory, "chat"), ["Hello"], stream=True)
+    for _ in range(8):
+        next(stream)
+    writers, write = SimpleQueue(), memory._journal.write
+    monkeypatch.setattr(memory._journal, "write", lambda *a: [write(*a), writers.put(threading.get_ident())])
+    del stream
+    gc.collect()
+    assert writers.get(timeout=10) != threading.get_ident()
+    assert memory.conversation("chat").requests()[0].outcome == "cut"
+
+
+def test_a_store_that_fails_stops_the_request_but_never_costs_a_reply(new_database, server, caplog):
+    store = new_database("sqlite").open()
+    server.provider.brain = lambda _: store.erase("chat") and Say("Paid for.")
+    client = sdk("anthropic", server, store, "chat", max_retries=2)
+    assert call("anthropic", client, ["Hello"]).content[0].text == "Paid for."
+    assert "was not recorded" in caplog.text
+    with pytest.raises(turnstore.Erased):
+        call("anthropic", client, ["Hello"])
+    assert len(server.provider.received) == 1
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "openai-chat", "gemini"])
+def test_each_sdk_keeps_its_own_long_timeout(memory, server, wire):
+    timeouts = []
+    hooks = {"request": [lambda request: timeouts.append(request.extensions["timeout"]["read"])]}
+    call(wire, sdk(wire, server, memory, "chat", event_hooks=hooks), ["Hello"])
+    assert timeouts[0] is None or timeouts[0] >= 600

@@ -9,6 +9,7 @@ from ..wires.models import claude_version, gpt_version
 MINUTE, HOUR = 60, 3600
 
 _LIFE = re.compile(rb'"(?:ttl|prompt_cache_retention)"\s*:\s*"(\d{1,3})([mh])"')
+_OPENAI_REASONING = re.compile(r"(^|/)o\d")
 _MARKER = re.compile(rb'"(?:cache_control|cachePoint)"\s*:\s*\{[^{}]*\}')
 
 
@@ -29,7 +30,9 @@ def rules_for(wire: str, model: str) -> Rules:
         return Rules(False, 2048 if "gemini-2" in model else 4096, 2100, 5 * MINUTE, promised=False)
     if (version := gpt_version(model)) >= (5, 6):
         return Rules(False, 1024, 128, 30 * MINUTE)
-    return Rules(False, 1024, 2048 if version == (5, 5) else 256, 5 * MINUTE)
+    if version != (0, 0) or _OPENAI_REASONING.search(model):
+        return Rules(False, 1024, 2048 if version == (5, 5) else 256, 5 * MINUTE)
+    return Rules(False, 64 if "deepseek" in model else 1024, 256, 5 * MINUTE, promised=False)
 
 
 def _claude_minimum(model: str) -> int:

@@ -28,8 +28,9 @@ class Pricing(Protocol):
 def reckon(conversation: str, streams: Sequence[Stream], shown: Callable[[str], bool], pricing: Pricing) -> Ledger:
     """Every branch's requests bear on the cache. Only those of the branches that are `shown` get entries."""
     walk, requests = Walk(streams), []
+    deleted = {stream.id for stream in streams if stream.deleted}
     for request in walk:
-        if not request.setup.erased:
+        if not (request.event.erased and request.event.branch in deleted):
             request.broke = break_of(request, walk.line) if shown(request.event.branch) else None
             requests.append(request)
     cache, entries = _Cache(), []

@@ -3,7 +3,6 @@
 import json
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,13 +10,13 @@ from typing import NamedTuple
 from .. import events as ev
 from ..errors import InvalidInput
 from ..events import Event, Item, Rendered, Requested, Said, Setup
-from ..jsonio import Json, Object, dumps
-from ..message import items_in
+from ..jsonio import Object, dumps
+from ..observed.likeness import plainly
 from ..observed.setups import SERVER_STATE
 from ..recipes import request_id, source_of
 from ..wires import wire_named
 from ..wires.neutral import Usage
-from ..wires.shapes import objects, without
+from ..wires.shapes import without
 from .accounts import Break
 from .caches import Rules, lives_in, rules_for
 
@@ -28,6 +27,7 @@ class Stream(NamedTuple):
     id: str
     parent: str | None
     events: Sequence[Event]
+    deleted: bool = False
 
 
 class Piece(NamedTuple):
@@ -151,16 +151,16 @@ class Walk:
         head = self._head(request.profile)
         base = self._states[request.base][0] if request.base else None
         start, parts = (previous if head.continues else None), request.parts
-        own = start.length if start else 0
-        if base and not start and not base.own and parts[:1] == [[0, base.length]]:
-            start, parts = base, parts[1:]
+        own = kept = start.length if start else 0
+        if base and not start and not base.own and parts and isinstance(run := parts[0], list) and run[0] == 0:
+            start, kept, parts = base, run[1], parts[1:]
         added: list[Piece] = []
         for part in parts:
             if base and isinstance(part, list) and len(part) == 2:
                 added += base.pieces[base.own + part[0] : base.own + part[1]]
             else:
                 added.append(self._piece(part, head.setup.wire))
-        pieces, hashes = _grown(start, added)
+        pieces, hashes = _grown(start, kept, added)
         borrowed = isinstance(turn := self.line.get(request.turn), ev.TurnStarted) and turn.profile != standing
         order = max(request.time, previous.order + 1 if previous else 0)
         return Seen(request, head, previous, borrowed, pieces, hashes, len(pieces), own, order)
@@ -181,19 +181,19 @@ class Walk:
         key = (event.branch, event.point, front, back)
         if key not in self._pieces:
             data = event.data[front : len(event.data) - back]
-            data = _plainly(wire, data) if self._respelt else data
+            data = plainly(wire, data) if self._respelt else data
             point = event.source if isinstance(event, Rendered) else event.point
             self._pieces[key] = Piece(hash(key if event.erased else data), point, data)
         return self._pieces[key]
 
 
-def _grown(start: Seen | None, added: list[Piece]) -> tuple[list[Piece], "array[int]"]:
+def _grown(start: Seen | None, kept: int, added: list[Piece]) -> tuple[list[Piece], "array[int]"]:
     if start is None:
         pieces, hashes = [], array("q", [0])
-    elif len(start.pieces) == start.length:
+    elif len(start.pieces) == kept:
         pieces, hashes = start.pieces, start.hashes
     else:
-        pieces, hashes = start.pieces[: start.length], start.hashes[: start.length + 1]
+        pieces, hashes = start.pieces[:kept], start.hashes[: kept + 1]
     pieces += added
     identities = [piece.identity for piece in added]
     hashes.extend(accumulate(identities, lambda before, identity: hash((before, identity)), initial=hashes.pop()))
@@ -216,18 +216,3 @@ def _head_of(setup: Setup) -> Head:
         view["settings"] = around
     lives = lives_in(rules_for(setup.wire, setup.model), around)
     return Head(setup, view, hash(frozenset(view.items())), continues, lives)
-
-
-def _plainly(wire: str, data: bytes) -> bytes:
-    """A message in one spelling, whatever its blanks, escapes and markers."""
-    with suppress(InvalidInput, ValueError):
-        if items := objects(items_in(data)):
-            bare = map(wire_named(wire).unmarked, items)
-            return dumps([{key: _as_text(value) for key, value in item.items()} for item in bare])[1:-1]
-    return data
-
-
-def _as_text(value: Json) -> Json:
-    """Programs make a string into a block to mark it, and a string again afterwards."""
-    blocks = objects(value)
-    return blocks[0]["text"] if len(blocks) == 1 and blocks[0].keys() == {"type", "text"} else value

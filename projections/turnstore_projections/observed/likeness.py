@@ -14,6 +14,7 @@ from ..message import items_in, parts_of, text_of
 from ..wires import wire_named
 from ..wires.base import Wire
 from ..wires.neutral import Document, Image, Part, Role, Text, ToolCall, ToolResult
+from ..wires.shapes import objects
 
 RESPELT = "+observed"  # ends the variant of a rendition that only a recorded program uses
 
@@ -78,6 +79,21 @@ def is_edit(one: Sequence[Part], other: Sequence[Part]) -> bool:
     shorter, longer = sorted((text_of(one).strip(), text_of(other).strip()), key=len)
     probe = min(max(len(shorter) // 2, _LEAST_PROBE), _PROBE)
     return bool(shorter) and (shorter[:probe] in longer or shorter[-probe:] in longer)
+
+
+def plainly(wire: str, data: bytes) -> bytes:
+    """A message in one spelling, whatever its blanks, escapes and markers."""
+    with suppress(InvalidInput, ValueError):
+        if items := objects(items_in(data)):
+            bare = map(wire_named(wire).unmarked, items)
+            return dumps([{key: _as_text(value) for key, value in item.items()} for item in bare])[1:-1]
+    return data
+
+
+def _as_text(value: Json) -> Json:
+    """Programs make a string into a block to mark it, and a string again afterwards."""
+    blocks = objects(value)
+    return blocks[0]["text"] if len(blocks) == 1 and blocks[0].keys() == {"type", "text"} else value
 
 
 def copies_of(message: Said, events: Iterable[Event]) -> list[Said | Rendered]:

@@ -1,7 +1,7 @@
 """The events that record an observed request, and what came of it."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from itertools import accumulate, compress
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from ..wires import wire_named
 from ..wires.neutral import Text
 from .alignment import Alignment, Gap, shared_length
 from .bodies import Body, split
-from .likeness import RESPELT, Reading
+from .likeness import RESPELT, Reading, plainly
 from .setups import Described, Route, described
 
 
@@ -26,14 +26,15 @@ from .setups import Described, Route, described
 class Memo:
     """The last request recorded on a branch. It only saves work: without it the same bytes are found in the log."""
 
+    request: int
     route: Route
     body: Body
     described: Described
     mirrors: bool
     hasher: Any  # has taken in the history
-    likenesses: dict[int, bytes] = field(default_factory=dict)
-    pool: dict[bytes, int] = field(default_factory=dict)  # the points of stored bytes, through `pooled`
-    pooled: int = 0
+    likenesses: dict[int, bytes]
+    pool: dict[bytes, int]  # the points of stored bytes, through `pooled`
+    pooled: int
 
     @property
     def weight(self) -> int:
@@ -44,7 +45,6 @@ class Recorded(NamedTuple):
     request: ev.Requested
     setup: Setup
     memo: Memo
-    extends: bool  # the last request with its prefix, or there was none at all
 
 
 class Plan:
@@ -61,12 +61,37 @@ class Plan:
         self.body = body = split(self.wire, raw, memo.body if memo else None)
         same = memo and (memo.route, memo.body.head, memo.body.tail) == (route, body.head, body.tail)
         self.described = memo.described if memo and same else described(route, body)
-        have = history.visible() if mirrors and not self.described.continues else []
+        self._aligned = mirrors and not self.described.continues
+        have = history.visible() if self._aligned else []
         if history.blanked:
             have = [point for point in have if point not in history.blanked]
         if self.described.continues and not same:  # "yes" twice running is two messages
             body = body._replace(pieces=[piece._replace(item=None, source=0) for piece in body.pieces])
         self.alignment = Alignment(self.wire, body, history, have, memo.likenesses if memo else {})
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the body so plainly belongs here that no other branch need be tried."""
+        added, dropped = self.alignment.gaps[-1]
+        return not self._aligned or bool(self.alignment.shared and not (added and dropped))
+
+    @property
+    def is_the_turns_own(self) -> bool:
+        """Whether a turn has recorded this request already, and is sending it through a recording client."""
+        turn = self.history.turn
+        awaited = turn is not None and turn.status == "open" and turn.request
+        return bool(turn and awaited and self.body.raw.startswith(self.history.setup(turn.sent_under).head))
+
+    @property
+    def surely_extends(self) -> bool:
+        """Whether it is the first request, or plainly extends the last with its prefix. If not, it may still."""
+        sent, memo, pieces = self.history.sent.get(self.described.setup.prefix), self.memo, self.body.pieces
+        if sent is None or memo is None or memo.request != sent.point:
+            return not self.history.sent
+        before, wire = memo.body.pieces, self.wire.name
+        same = shared_length(before, pieces)
+        pairs = zip(before[same:], pieces[same:], strict=False)
+        return len(before) <= len(pieces) and all(plainly(wire, a.data) == plainly(wire, b.data) for a, b in pairs)
 
     def write(self, draft: Draft) -> Recorded:
         return _Writer(self, draft).write()
@@ -189,9 +214,7 @@ class _Writer:
     def _request(self) -> Recorded:
         plan, history, pieces = self.plan, self.history, self.pieces
         items: list[Item] = [piece.item for piece in pieces]  # type: ignore[misc]
-        base, parts, shared = _recipe(history, self.setup, items)
-        previous = history.sent.get(self.setup.prefix)
-        extends = previous.point == base and shared == previous.length if previous else not history.sent
+        base, parts = _recipe(history, self.setup, items)
         starts = list(accumulate([len(piece.data) + 1 for piece in pieces], initial=0))
         marked = compress(zip(starts, pieces, strict=False), [piece.marks for piece in pieces])
         marks = [[start + offset, text] for start, piece in marked for offset, text in piece.marks]
@@ -199,9 +222,9 @@ class _Writer:
         hasher = self._hasher(items)
         size, last = max(starts[-1] - 1, 0), starts[-2] if pieces else 0
         request = self.draft.add(ev.Requested, 0, self.setup.point, base, parts, size, last, extra, hasher.digest())
-        memo = Memo(plan.route, plan.body._replace(pieces=pieces), plan.described, plan.mirrors, hasher)
-        memo = replace(memo, likenesses=self.alignment.known, pool=self.pool, pooled=self.pooled)
-        return Recorded(request, self.setup, memo, extends)
+        found = (hasher, self.alignment.known, self.pool, self.pooled)
+        memo = Memo(request.point, plan.route, plan.body._replace(pieces=pieces), plan.described, plan.mirrors, *found)
+        return Recorded(request, self.setup, memo)
 
     def _hasher(self, items: list[Item]) -> Any:
         memo = self.plan.memo
@@ -224,22 +247,22 @@ def _within(event: ev.Event, data: bytes) -> Item | None:
     return event.point if len(whole) == len(data) else [event.point, front, len(whole) - front - len(data)]
 
 
-def _recipe(history: History, setup: Setup, items: list[Item]) -> tuple[int, list[Item], int]:
-    """The base request, the parts, and how many items open both."""
+def _recipe(history: History, setup: Setup, items: list[Item]) -> tuple[int, list[Item]]:
+    """The base request, and the parts."""
     recent = list(history.sent.values())
     if not recent or not items:
-        return 0, items, 0
+        return 0, items
     likeliest = history.sent.get(setup.prefix, recent[-1])
     shared = min(shared_length(items, likeliest.items), likeliest.length)
     if 0 < shared == likeliest.length:
-        return likeliest.point, [[0, shared], *condense(items[shared:], ())], shared
+        return likeliest.point, [[0, shared], *items[shared:]]
     parts, base = condense(items, likeliest.items[: likeliest.length]), likeliest
     for other in reversed(recent):  # a call for a title or a summary may have come between
         if len(parts) <= 16:
             break
         if len(fewer := condense(items, other.items[: other.length])) < len(parts):
             parts, base = fewer, other
-    return base.point, parts, shared
+    return base.point, parts
 
 
 def write_reply(draft: Draft, recorded: Recorded, reply: Incoming) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json
 
 from ...extras import require
@@ -42,6 +43,8 @@ def recording(
     if boto3 is not None:
         from .boto import Hook
 
+        if asynchronous or client_options:
+            raise InvalidInput("A boto3 client takes no HTTP options.", "Set them in its botocore Config.")
         return Hook(recorder).attach(boto3)
     require("httpx2", "anthropic")
     from .http import AsyncRecordingClient, RecordingClient

@@ -32,7 +32,8 @@ class Hook:
 
     def _created(self, request: Any, **_: Any) -> None:
         self._attempt.exchange = None
-        if begin := self._recorder.prepare(request.method, request.url, request.headers):
+        headers = {name: _read(value).decode(errors="replace") for name, value in request.headers.items()}
+        if begin := self._recorder.prepare(request.method, request.url, headers):
             self._attempt.exchange = begin(_read(request.body))
 
     def _arrived(self, response_dict: dict[str, Any], **_: Any) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -29,10 +29,10 @@ class RecordingClient(httpx2.Client):
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         begin = self._recorder.prepare(request.method, str(request.url), request.headers)
-        if begin is None:
-            return super().send(request, stream=stream, **options)
         with _unwrapped_by_sdks():
-            exchange = begin(request.read())
+            exchange = begin(request.read()) if begin else None
+        if exchange is None:
+            return super().send(request, stream=stream, **options)
         try:
             response = super().send(request, stream=True, **options)
         except BaseException as error:
@@ -43,7 +43,8 @@ class RecordingClient(httpx2.Client):
             return response
         response.stream = _Tee(exchange, response)
         if not stream:
-            response.read()
+            with closing(response):
+                response.read()
         return response
 
 
@@ -54,10 +55,10 @@ class AsyncRecordingClient(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         begin = self._recorder.prepare(request.method, str(request.url), request.headers)
-        if begin is None:
-            return await super().send(request, stream=stream, **options)
         with _unwrapped_by_sdks():
-            exchange = await _off_loop(begin, await request.aread())
+            exchange = await _off_loop(begin, await request.aread()) if begin else None
+        if exchange is None:
+            return await super().send(request, stream=stream, **options)
         try:
             response = await super().send(request, stream=True, **options)
         except BaseException as error:
@@ -68,7 +69,8 @@ class AsyncRecordingClient(httpx2.AsyncClient):
             return response
         response.stream = _Tee(exchange, response)
         if not stream:
-            await response.aread()
+            async with aclosing(response):
+                await response.aread()
         return response
 
 

@@ -25,13 +25,17 @@ _REMEMBERED = 4096  # conversations
 _FORKS_TRIED = 8  # the latest
 
 
+class AlreadyRecorded(Exception):
+    """The request is a turn's own."""
+
+
 class Lines:
     def __init__(self) -> None:
         self._latest: OrderedDict[tuple[object, ...], tuple[Ref, Ref]] = OrderedDict()  # the named, and the last used
         self._lock = Lock()
 
     def record(self, journal: Journal, settings: Settings, route: Route, body: bytes) -> tuple[Ref, Recorded]:
-        key = (journal, settings.tenant, settings.branch, settings.owner)
+        key = (journal, settings.tenant, settings.branch, settings.owner, settings.messages)
         call = _Call(journal, settings, route, body)
         named, line = self._latest.get(key) or (call.open(),) * 2
         line, recorded = call.record(named, line)
@@ -70,7 +74,7 @@ class _Call:
 
     def record(self, named: Ref, line: Ref) -> tuple[Ref, Recorded]:
         with suppress(*[NotFound] * (line != named)):  # the fork may have been deleted since
-            if recorded := self._extend(line):
+            if recorded := self._extend(line, if_certain=True):
                 return line, recorded
         number = 0
         while True:
@@ -105,12 +109,17 @@ class _Call:
         (_, _, at), line = max(fits, key=lambda pair: pair[0][:2])
         return line, at
 
-    def _extend(self, ref: Ref) -> Recorded | None:
+    def _extend(self, ref: Ref, if_certain: bool = False) -> Recorded | None:
         """None where the body leaves this line."""
 
         def decide(draft: Draft) -> tuple[Recorded | None, Views]:
             plan = self._plan(draft.history, draft.views)
-            return None if plan.alignment.fork_point else self._write(plan, draft, ref), draft.views
+            if plan.is_the_turns_own:
+                raise AlreadyRecorded
+            first = not draft.history.entries and not ref.forked_at
+            if plan.alignment.fork_point or (if_certain and not (first or plan.is_certain)):
+                return None, draft.views
+            return self._write(plan, draft, ref), draft.views
 
         recorded, views = self.journal.write(ref, decide)
         if recorded:
@@ -133,7 +142,7 @@ class _Call:
 
     def _write(self, plan: Plan, draft: Draft, ref: Ref) -> Recorded:
         recorded = plan.write(draft)
-        if self.settings.strict and not recorded.extends:
+        if self.settings.strict and not plan.surely_extends:
             refuse_accident(self.journal, ref, draft)
         return recorded
 

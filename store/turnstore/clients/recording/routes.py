@@ -17,15 +17,14 @@ _WIRES = (
 )
 # Only what is known to hold no credential is kept.
 _QUERY = ("alt", "beta", "api-version")
-_HEADERS = ("anthropic-beta", "OpenAI-Beta")
+_HEADERS = {"anthropic-beta": "anthropic-beta", "openai-beta": "OpenAI-Beta"}
 
 
 def route_of(method: str, url: str, headers: Mapping[str, str], agent: str, account: str) -> Route | None:
-    """`headers` must ignore case."""
     parts = urlsplit(url)
     for wire, pattern in _WIRES if method == "POST" else ():
         if found := pattern.search(parts.path):
             query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] in _QUERY])
-            kept = {name: headers[name] for name in _HEADERS if name in headers}
+            kept = {_HEADERS[name.lower()]: value for name, value in headers.items() if name.lower() in _HEADERS}
             return Route(wire, unquote(found[1] or ""), f"{parts.path}?{query}".removesuffix("?"), kept, agent, account)
     return None

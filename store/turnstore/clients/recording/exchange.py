@@ -1,0 +1,78 @@
+"""Stores what came of a recorded request."""
+
+import gc
+import logging
+from _thread import get_ident, start_new_thread
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from turnstore_projections import events as ev
+from turnstore_projections.draft import Draft
+from turnstore_projections.errors import InvalidInput
+from turnstore_projections.jsonio import dumps, parse
+from turnstore_projections.observed.writing import Recorded, write_cut, write_reply
+from turnstore_projections.recipes import request_id
+from turnstore_projections.responses import admit_reply
+from turnstore_projections.wires import wire_named
+
+from ...journal import Journal
+from ...log.branches import Ref
+from ..decoding import decode
+from ..failures import scrub
+
+Decide = Callable[[Draft], object]
+
+logger = logging.getLogger("turnstore")
+
+# The garbage collector closes a stream that a program dropped, at any moment: even while this thread holds the
+# store's locks. These are the threads that it is running on.
+_collecting: set[int] = set()
+gc.callbacks.append(lambda phase, _: (_collecting.add if phase == "start" else _collecting.discard)(get_ident()))
+
+
+class Exchange(NamedTuple):
+    """A request that is on disk. Its methods never raise: by then the provider has been paid for its answer."""
+
+    journal: Journal
+    ref: Ref
+    recorded: Recorded
+    secrets: Callable[[], list[str]]
+
+    def finish(self, status: int, content: bytes, error: BaseException | None = None) -> None:
+        """`content` is as much of the response as arrived, and `error` what ended it early."""
+        self._write(lambda: self._outcome(status, content, error))
+
+    def fail(self, error: BaseException) -> None:
+        self._write(lambda: self._failure(type(error).__name__, b""))  # its text may quote the URL
+
+    def _outcome(self, status: int, content: bytes, error: BaseException | None) -> Decide:
+        if status >= 300:
+            # A refusal of the credential quotes it in forms that no rule can foresee.
+            return self._failure(f"HTTP {status}", b"" if status in (401, 403) else content)
+        wire = wire_named(self.recorded.setup.wire)
+        try:
+            response, whole = decode(wire, content)
+            reply, raw = admit_reply(wire, response)
+        except InvalidInput as problem:
+            return self._failure(type(error).__name__ if error else problem.cause, content)
+        if whole:
+            return partial(write_reply, recorded=self.recorded, reply=reply)
+        return partial(write_cut, recorded=self.recorded, reply=reply, raw=raw)
+
+    def _failure(self, error: str, content: bytes) -> Decide:
+        response, secrets = b"", self.secrets() + self.recorded.memo.described.withheld
+        with suppress(InvalidInput):
+            response = dumps(parse(scrub(content.decode(errors="replace"), secrets), "response"))
+        fields = (self.recorded.request.point, "failed", scrub(error, secrets), None, response)
+        return lambda draft: draft.add(ev.Unanswered, *fields)
+
+    def _write(self, outcome: Callable[[], Decide]) -> None:
+        if get_ident() in _collecting:
+            start_new_thread(self._write, (outcome,))  # `Thread.start` takes locks too
+            return
+        try:
+            self.journal.write(self.ref, outcome())
+        except Exception as error:
+            logger.warning("The response to %s was not recorded: %r", request_id(self.recorded.request), error)
