@@ -18,11 +18,13 @@ def words_in(bench):
         yield from (message["content"] for message in (*inputs, reply) if message.get("content"))
 
 
-def claude_code(bench):
-    """One session, never compacted: parallel calls with signed reasoning, and now and then a subagent."""
+def claude_code(bench, edited=False):
+    """One session: parallel calls with signed reasoning, subagents and, if `edited`, rewinds and compactions."""
     session, words, last = Session(cwd="/home/user/project"), words_in(bench), None
     for number in count():
         session.prefix, session.records = f"{number}-", []
+        if edited and number % 100 == 50:
+            session.user(next(words), parent=last)
         session.user(next(words), parent=last)
         calls = [f"toolu_{number:020}_{index}" for index in range(2)]
         for block in (thinking(), text(next(words)), *map(use, calls)):
@@ -30,9 +32,15 @@ def claude_code(bench):
         for call in calls:
             session.result(call, next(words) * 8)
         last = session.reply(next(words), id=f"answer-{number}")
+        if edited and number % 100 == 99:
+            last = session.compact(next(words))
         if number % 200 == 199:
             session.user(next(words), parent=None, isSidechain=True)
         yield from session.records
+
+
+def claude_code_edited(bench):
+    return claude_code(bench, edited=True)
 
 
 def codex(bench):
@@ -62,8 +70,9 @@ def fill(path, records, megabytes):
 
 
 def run(bench):
-    small, middle, large = (0.2, 0.5, 2) if bench.quick else (2, 20, 200)
-    files = [("Claude Code", claude_code, megabytes) for megabytes in (small, middle, large)]
+    middle, large = (0.3, 1) if bench.quick else (20, 200)
+    files = [("Claude Code", claude_code, megabytes) for megabytes in (middle, large)]
+    files += [("Claude Code, rewound and compacted", claude_code_edited, megabytes) for megabytes in (middle, large)]
     files += [("Codex", codex, middle), ("ChatGPT", chatgpt_export, middle), ("Message lists", message_lists, middle)]
     path = bench.folder / "transcript.jsonl"
     for name, records, megabytes in files:

@@ -1,5 +1,6 @@
 """The command that brings in files."""
 
+import gc
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,6 +43,7 @@ def import_(
     if id is not None and not one_file:
         raise InvalidInput("--id names what is in one file.", "Import that file on its own, or leave --id out.")
     store = db.open(create=True)
+    gc.set_threshold(100_000)  # a large file is millions of objects with no cycles, which the collector keeps visiting
     with progress("Importing") as tell:
         if one_file:
             reports = [import_file(store, paths[0], id=id, wire=wire, model=model, owner=owner, progress=tell)]

@@ -14,6 +14,7 @@ from .. import Branch, Event, Store
 from .planning import START, Place
 
 MARKER = "turnstore.import"
+EMPTY = 0  # the end of a fork that has no message of its own yet
 
 _OTHERS_WORK = ("turn", "rewind", "exclusion")
 
@@ -42,7 +43,7 @@ class Earlier:
         self.ends[branch] = point
 
     def _follow(self, branch: Branch, with_data: bool) -> None:
-        self.ends[branch.id], announced = branch.forked_at or FIRST_POINT, None
+        self.ends[branch.id], announced = EMPTY if branch.forked_at else FIRST_POINT, None
         unclaimed: list[tuple[int, str | None]] = []
         for event in _events(branch):
             self.heads[branch.id] = event.point

@@ -34,6 +34,7 @@ class Run(NamedTuple):
     """Messages that follow each other, and the entry `after`."""
 
     after: str
+    forks: bool  # even if the branch ends there, since another run will carry that on
     steps: list[Step]
 
 
@@ -41,7 +42,6 @@ class Run(NamedTuple):
 class _Exchange:
     """A message and, if it calls tools, all that came back. A branch can start only between two of these."""
 
-    parent: "_Exchange | None"
     pieces: list[Entry]
     results: list[Entry] = field(default_factory=list)
     context: list[Entry] = field(default_factory=list)
@@ -74,41 +74,46 @@ class _Exchange:
 
 
 def plan(outline: Outline, places: Mapping[str, Place]) -> list[Run]:
-    """`places` has the entries that are stored. Where the tree splits, the run of the latest branch comes first."""
+    """`places` has the entries that are stored. Where the tree splits, the latest side carries the branch on.
+
+    The forks come first, since a fork from a branch's head costs the least.
+    """
     runs: list[Run] = []
-    pending: list[tuple[_Exchange, str, Run | None]] = [(_tree(outline), START, None)]
+    pending = [(_tree(outline), Run(START, False, []))]
     while pending:
-        exchange, after, run = pending.pop()
+        exchange, run = pending.pop()
         keys = [entry.key for entry in (*exchange.pieces, *exchange.results, *exchange.context)]
         if stored := [key for key in keys if key in places]:
-            after, run = max(stored, key=lambda key: places[key].point), None
+            run = Run(max(stored, key=lambda key: places[key].point), False, [])
         if steps := exchange.new_steps(places):
-            if run is None:
-                runs.append(run := Run(after, []))
+            if not run.steps:
+                runs.append(run)
             run.steps.extend(steps)
-            after = steps[-1].keys[-1]
-        children = sorted(exchange.children, key=lambda child: child.rank)
-        pending += ((child, after, None) for child in reversed(children[:-1]))
-        pending += ((child, after, run) for child in children[-1:])
+        after = run.steps[-1].keys[-1] if run.steps else run.after
+        heirs = (child for child in exchange.children if after != START or not child.pieces[0].aside)
+        latest = max(heirs, key=lambda child: child.rank, default=None)
+        forks = [child for child in exchange.children if child is not latest]
+        if latest:
+            pending.append((latest, Run(after, False, []) if forks else run))
+        pending += ((child, Run(after, True, [])) for child in reversed(forks))
     return runs
 
 
 def _tree(outline: Outline) -> _Exchange:
-    exchanges = [_Exchange(None, [])]
+    exchanges = [_Exchange([])]
     by_key: dict[str | None, _Exchange] = {None: exchanges[0]}
     for rank, entry in _parents_first(outline.entries):
         exchange = by_key[entry.parent]
         if entry.message is not None:
             if not exchange.take(entry):
-                exchange.children.append(child := _Exchange(exchange, [entry]))
+                exchange.children.append(child := _Exchange([entry]))
                 exchanges.append(exchange := child)
             exchange.calls.update(entry.calls)
             exchange.rank = max(exchange.rank, rank)
         by_key[entry.key] = exchange
     by_key.get(outline.current, exchanges[0]).rank = len(outline.entries)
     for exchange in reversed(exchanges):
-        if exchange.parent:
-            exchange.parent.rank = max(exchange.parent.rank, exchange.rank)
+        exchange.rank = max([exchange.rank, *(child.rank for child in exchange.children)])
     return exchanges[0]
 
 

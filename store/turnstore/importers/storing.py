@@ -14,9 +14,9 @@ from turnstore_projections.profile import cache_key_for, setup_for
 from turnstore_projections.wires import wire_named
 
 from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
-from .earlier import MARKER, Earlier
+from .earlier import EMPTY, MARKER, Earlier
 from .outline import Imported, Outline, Report
-from .planning import START, Run, Step, plan
+from .planning import Run, Step, plan
 from .records import at
 
 SOURCE = "imported_from"  # the key in a conversation's metadata that names its format
@@ -110,23 +110,24 @@ class Storing:
 
     def _branch_for(self, run: Run, profile: Profile) -> str | None:
         """The branch that ends where the run begins, or else a fork from there. None if that was deleted."""
-        place, first = self.earlier.places.get(run.after), run.steps[0].entries[0]
+        ends, heads, place = self.earlier.ends, self.earlier.heads, self.earlier.places.get(run.after)
         if place is None:
             return None
-        aside = first.aside and run.after == START
-        if self.earlier.ends[place.branch] == place.point and not aside:
+        at_end = ends[place.branch] == place.point
+        if at_end and not run.forks:
             return place.branch
         # The id follows from the entry, so a deleted fork is recognised, and one left empty by a crash is used.
-        id = f"{self.id}.{sha256(dumps(first.key)).hexdigest()[:_SUFFIX]}"
-        if self.earlier.ends.get(id) != place.point:
+        id = f"{self.id}.{sha256(dumps(run.steps[0].keys[0])).hexdigest()[:_SUFFIX]}"
+        if ends.get(id) != EMPTY:
+            point = heads[place.branch] if at_end else place.point
             try:
-                fork = self.store.branch(place.branch).fork(place.point, id=id, profile=profile)
+                fork = self.store.branch(place.branch).fork(point, id=id, profile=profile)
             except Conflict:
                 with suppress(NotFound):
                     self.store.branch(id)
                     raise
                 return None
-            self.earlier.ends[id], self.earlier.heads[id] = place.point, fork.head
+            ends[id], heads[id] = EMPTY, fork.head
         self.forks += 1
         return id
 
