@@ -97,7 +97,10 @@ def leave(draft: Draft, turn: TurnState, status: Literal["closed", "failed", "in
 
 def record(draft: Draft, turn: TurnState, request: int, setup: Setup, reply: Incoming) -> Said:
     if turn.request != request:
-        raise InvalidInput("No request is waiting for this response.", "Call request() before each record().")
+        raise Conflict(
+            "The turn has moved on since the request that this answers, so the response is only logged.",
+            "Make one model call at a time in a turn. For several at once, fork.",
+        )
     return draft.say(reply, setup, turn.id, request=request)
 
 

@@ -55,11 +55,11 @@ class Folded:
     lag: int = 0  # events folded since the snapshot that a cold load would start from
 
     def take_in(self, events: list[Event], link: bytes, size: int) -> None:
-        revision = self.history.revision
+        compacted = self.history.compacted_through
         self.history.fold(events)
         self.hash = link
         self.size += size + _BYTES_AN_EVENT * len(events)
-        self.lag += len(events) if self.history.revision == revision else self.history.point
+        self.lag += len(events) if self.history.compacted_through == compacted else self.history.point
 
     def copy(self) -> "Folded":
         views = Views(view.copy() for view in self.views)

@@ -37,7 +37,7 @@ class Request:
         self.id = request_id(event)
         self.branch, self.point, self.turn, self.erased = event.branch, event.point, event.turn or None, event.erased
         self.agent, self.wire, self.model = setup.name, setup.wire, setup.model
-        self._time, self._rebuild = event.time, rebuild
+        self._time, self._setup, self._rebuild = event.time, setup, rebuild
         self._said = next((answer for answer in answers if isinstance(answer, ev.Said)), None)
         self._logged = next((answer for answer in reversed(answers) if isinstance(answer, ev.Unanswered)), None)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 from turnstore_projections import edits, payloads, turns
 from turnstore_projections import events as ev
 from turnstore_projections.draft import Draft
-from turnstore_projections.errors import Interrupted, InvalidInput
+from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
 from turnstore_projections.history import TurnState
 from turnstore_projections.incoming import Input, admit
 from turnstore_projections.jsonio import Json, dumps, loads
@@ -125,28 +125,30 @@ class Turn:
         self._settle()
         return self.record_decoded(*decode(wire_named(self.wire), response))
 
-    def record_decoded(self, response: dict[str, Any], whole: bool) -> Message:
-        point, setup = self._awaited()
+    def record_decoded(self, response: dict[str, Any], whole: bool, request: Request | None = None) -> Message:
+        """As `record`, for a client that has parsed the response, and knows which request it answers."""
+        point, setup = self._awaited(request)
         reply, raw = admit_reply(wire_named(setup.wire), response)
         try:
             if whole:
                 said = self._write(lambda draft, turn: turns.record(draft, turn, point, setup, reply))
             else:
                 said = self._write(lambda draft, _: turns.record_unfinished(draft, point, setup, reply, raw, "cut"))
-        except Interrupted:
+        except (Interrupted, Conflict):
             outcome: Literal["cut", "late"] = "late" if whole else "cut"
             self._journal.write(self._ref, lambda d: turns.record_unfinished(d, point, setup, reply, raw, outcome))
-            self._request = None
+            self._answered(point)
             raise
-        self._reply, self._request = said, None
+        self._reply = said
+        self._answered(point)
         return Message(said)
 
-    def fail(self, error: str, response: Json = None) -> None:
-        """Records that the latest request failed. The turn keeps its input, and may send again."""
-        point, _ = self._awaited()
+    def fail(self, error: str, response: Json = None, request: Request | None = None) -> None:
+        """Records that a request, by default the latest, failed. The turn keeps its input, and may send again."""
+        point, _ = self._awaited(request)
         fields = (loads(dumps(str(error)[:2000])), None, b"" if response is None else dumps(response, "response"))
         self._journal.write(self._ref, lambda draft: draft.add(ev.Unanswered, point, "failed", *fields))
-        self._request = None
+        self._answered(point)
 
     def send(self, client: Any, **options: Any) -> Message:
         """Sends the next request through an official SDK's client, and records the reply."""
@@ -226,7 +228,13 @@ class Turn:
         if end := self.end_stream:
             end()
 
-    def _awaited(self) -> tuple[int, ev.Setup]:
+    def _answered(self, point: int) -> None:
+        if self._request and self._request[0] == point:
+            self._request = None
+
+    def _awaited(self, request: Request | None) -> tuple[int, ev.Setup]:
+        if request is not None:
+            return request.point, request._setup
         if self._request is None:
             raise InvalidInput("No request is waiting for a response.", "Call request() before each record().")
         return self._request

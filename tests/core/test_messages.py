@@ -275,3 +275,14 @@ def test_a_paused_reply_is_sent_back_to_be_finished_and_left_out_if_it_never_is(
         assert not turn.done and history(turn.request())[-1]["role"] == "assistant"
     assert b"Searching" not in talk(chat, "Never mind").body
     assert "Searching" in texts(chat.transcript())
+
+
+def test_a_response_never_enters_the_history_as_the_answer_to_another_request(memory):
+    chat = memory.conversation("c", profile())
+    with chat.turn("Hello") as turn:
+        first, second = turn.request(), turn.request(max_tokens=5)
+        with pytest.raises(turnstore.Conflict, match="moved on"):
+            turn.record_decoded(Provider().respond("anthropic", first.body, say=Say("To the first")), True, first)
+        turn.record(Provider().respond("anthropic", second.body, say=Say("To the second")))
+    assert [request.outcome for request in chat.requests()] == ["late", "answered"]
+    assert texts(chat.messages()) == ["Hello", "To the second"]

@@ -46,14 +46,14 @@ class Call:
 
     def record(self, response: Object, whole: bool) -> Message:
         try:
-            return self.turn.record_decoded(response, whole)
+            return self.turn.record_decoded(response, whole, self.request)
         except InvalidInput as error:  # some servers report an error with status 200
             self.fail(error)
             raise
 
     def fail(self, error: BaseException) -> None:
         with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
-            self.turn.fail(self.describe(error))
+            self.turn.fail(self.describe(error), request=self.request)
 
     def describe(self, error: BaseException) -> str:
         return describe(error, self.route.secrets(error))
