@@ -51,7 +51,7 @@ class Turn:
         self._entered, self._enter_again = entered, enter_again
         self._reply, self._request = entered.reply, entered.request
         self._holding = bool(entered.held_at)
-        self.end_stream: Callable[[], None] | None = None  # set while a stream is being read
+        self._end_stream: Callable[[], None] | None = None  # set while a stream is being read
         if self._holding:
             leases.keep(self)
 
@@ -225,7 +225,7 @@ class Turn:
 
     def _settle(self) -> None:
         """Records a stream that its reader walked away from, before a later step could be taken for its request."""
-        if end := self.end_stream:
+        if end := self._end_stream:
             end()
 
     def _answered(self, point: int) -> None:

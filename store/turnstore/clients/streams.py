@@ -41,7 +41,7 @@ class Reading:
         self._events: list[Object] = []
         self._lock, self._due = Lock(), time.monotonic() + POLL
         if self.call:
-            turn.end_stream = lambda: self.end(StreamCut("The turn went on before its stream was read.", _SEND_AGAIN))
+            turn._end_stream = lambda: self.end(StreamCut("The turn went on before its stream was read.", _SEND_AGAIN))
 
     @property
     def reply(self) -> Message:
@@ -88,7 +88,7 @@ class Reading:
             except Exception as refusal:
                 error = refusal
             self._error = None if quietly and error is cause else error
-            self.ended, self._events, self.call.turn.end_stream = True, [], None
+            self.ended, self._events, self.call.turn._end_stream = True, [], None
 
     def check(self) -> None:
         """Raises what kept the stream from ending well."""
