@@ -97,17 +97,8 @@ class Draft:
             self.open = still if still and still.waiting else None
         return said
 
-    def answer(
-        self, call_id: str, content: Json, is_error: bool, setup: Setup, turn: int, kind: ev.Kind = "message"
-    ) -> Said:
-        """Adds a result, in the wire of its call."""
-        call = next((call for call in self.waiting() if call.id == call_id), None)
-        if call is None or self.open is None:
-            raise self._no_such_call(call_id)
-        wire = wire_named(self.open.wire)
-        result = built(wire, wire.result(call, content, is_error))
-        facts = result.facts._replace(results=((call.id, call.name),))
-        return self.say(result._replace(facts=facts, traits=result.traits | ev.BUILT), setup, turn, kind)
+    def answer(self, call_id: str, content: Json, is_error: bool, setup: Setup, turn: int) -> Said:
+        return self.say(self._result(call_id, content, is_error), setup, turn)
 
     def close_calls(
         self, setup: Setup, turn: int = 0, note: str = UNKNOWN_OUTCOME, results: Mapping[str, Json] | None = None
@@ -117,8 +108,21 @@ class Draft:
         for call in self.waiting():
             self.close_call(call.id, setup, turn, note)
 
-    def close_call(self, call_id: str, setup: Setup, turn: int, note: str = UNKNOWN_OUTCOME) -> None:
-        self.answer(call_id, note, note is UNKNOWN_OUTCOME, setup, turn, "notice")
+    def close_call(
+        self, call_id: str, setup: Setup, turn: int, note: str = UNKNOWN_OUTCOME, time: int | None = None
+    ) -> None:
+        self.say(self._result(call_id, note, note is UNKNOWN_OUTCOME)._replace(time=time), setup, turn, "notice")
+
+    def _result(self, call_id: str, content: Json, is_error: bool) -> Incoming:
+        """A result, in the wire of its call."""
+        calls = self.open.calls if self.open else []
+        index = next((index for index in self.open.waiting if calls[index][0] == call_id), None) if self.open else None
+        if index is None or self.open is None:
+            raise self._no_such_call(call_id)
+        call, wire = Call(*calls[index]), wire_named(self.open.wire)
+        result = built(wire, wire.result(call, content, is_error))
+        facts = result.facts._replace(results=((call.id, call.name),))
+        return Incoming(result.wire, result.data, facts, result.traits | ev.BUILT)
 
     def waiting(self) -> list[Call]:
         return [Call(*self.open.calls[index]) for index in self.open.waiting] if self.open else []

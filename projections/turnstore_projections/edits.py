@@ -28,7 +28,7 @@ def append(draft: Draft, setup: Setup, messages: Sequence[Incoming], turn: int =
         if repair and draft.open and (not answers or message.facts.mixed):
             calls = draft.open.calls
             for index in [index for index in draft.open.waiting if index not in (answers or ())]:
-                draft.close_call(calls[index][0], setup, turn)
+                draft.close_call(calls[index][0], setup, turn, time=message.time)
         added.append(draft.say(message, setup, turn))
     return added
 
