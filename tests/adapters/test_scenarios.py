@@ -99,10 +99,14 @@ def test_a_second_process_is_refused_before_any_side_effect_or_waits_its_turn(ne
 
 def test_a_process_killed_in_a_tool_leaves_a_sendable_history(new, database, server):
     new().say("one")
-    with process(lambda: new(tool=lambda _: os.kill(os.getpid(), signal.SIGKILL)).say("two")) as child:
+
+    def die(_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with process(lambda: new(database.open(lease=0.2), tool=die).say("two")) as child:
         pass
     assert child.exitcode == -signal.SIGKILL
-    survivor = new(database.open(lease=0.1, wait=20))
+    survivor = new(database.open(wait=20))
     assert survivor.say("three") == "It is found three"
     between = survivor.branch.transcript()[4:-4]
     assert between[0].text == "two"
@@ -178,7 +182,7 @@ def test_a_redaction_reaches_a_live_agent_and_every_copy(new, database, server):
     for message in other.transcript():
         if "secret" in repr(message.data):
             other.redact(message.point)
-    assert b"secret" not in stored_bytes(database)
+    assert b"secret" not in stored_bytes(database) and "secret" not in repr(other.events())
     agent.say("three")
     assert b"secret" not in server.provider.received[-1].body
     assert b"secret" not in stored_bytes(database)

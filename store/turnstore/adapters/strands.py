@@ -17,10 +17,13 @@ from .backend import WORKERS, Hold, SessionBackend
 require("strands", "strands")
 
 from strands import Agent, hooks  # noqa: E402
+from strands.middleware import InvokeModelContext, InvokeModelStage  # noqa: E402
+from strands.models import BedrockModel  # noqa: E402
 from strands.session import SessionManager  # noqa: E402
 from strands.types.session import decode_bytes_values, encode_bytes_values  # noqa: E402
 
-from .strands_link import WIRE, Link  # noqa: E402
+from .strands_link import Link  # noqa: E402
+from .strands_messages import WIRE, bridged  # noqa: E402
 
 if TYPE_CHECKING:
     from strands.multiagent.base import MultiAgentBase
@@ -72,6 +75,8 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
     def initialize(self, agent: Agent, **kwargs: Any) -> None:
         if not isinstance(agent, Agent):
             raise InvalidInput(f"A {type(agent).__name__} cannot use this session manager.", "Give it to an Agent.")
+        if agent not in self._links:
+            agent.add_middleware(InvokeModelStage.Input, _alternating)
         self._links[agent] = Link(self.branch, agent)
 
     def append_message(self, message: "Message", agent: Agent, **kwargs: Any) -> None:
@@ -112,7 +117,7 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         # A direct tool call adds four messages with no invocation. They are stored together, at the last.
         ends = message["role"] == "assistant" and not any("toolUse" in block for block in message["content"])
         if link.hold.turn or ends:
-            await WORKERS.finish(partial(link.save, event.agent))
+            await WORKERS.finish(partial(link.save, event.agent, thorough=not link.hold.turn))
 
     async def _leave(self, event: hooks.AfterInvocationEvent) -> None:
         stop_reason = event.result.stop_reason if event.result else None
@@ -139,3 +144,8 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
             await self._node_ended(event)
         finally:
             await WORKERS.finish(self._teams[event.source].hold.release)
+
+
+def _alternating(context: InvokeModelContext) -> InvokeModelContext:
+    """Bedrock wants roles to alternate, which they do not after a crash, a summary or a fork's boundary."""
+    return context.replace(messages=bridged(context.messages)) if isinstance(context.model, BedrockModel) else context

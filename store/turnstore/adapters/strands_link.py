@@ -8,14 +8,13 @@ from strands import Agent
 from turnstore_projections.errors import Conflict, TurnstoreError
 from turnstore_projections.events import QUOTING, Said
 from turnstore_projections.jsonio import Json, Object
+from turnstore_projections.wires.shapes import obj
 
 from ..branch import Branch
 from .backend import Hold
-from .strands_messages import Known, decoded, difference, encoded
+from .strands_messages import WIRE, Known, decoded, difference, encoded
 from .strands_state import State
 from .window import Change, View, Window
-
-WIRE = "bedrock-converse"
 
 
 class Link:
@@ -27,6 +26,7 @@ class Link:
         self._state, self._view, status = State(agent), self._window.read(), branch.status
         self._entries: list[Said] = []
         self._known: list[Known] = []
+        self._objects: list[Any] = []  # the agent's own objects for those
         view = self._view
         if status == "running" and view.entries and view.entries[-1].calls:
             view = view._replace(entries=view.entries[:-1])  # or Strands would answer another agent's calls
@@ -45,7 +45,8 @@ class Link:
             view = self._window.read()
             stale = interrupted and not (resumed and self._state.pauses_as_stored(view.state))
             self._state.load(agent, view.state, paused=resumed)
-            self._load(agent, self._window.read() if self.save(agent) else view)
+            unmoved = view.entries == self._entries  # so nothing will be overwritten
+            self._load(agent, self._window.read() if self.save(agent, thorough=not unmoved) else view)
             if stale:
                 raise Conflict("The interrupt that this agent would resume is over.", "Invoke it with a new prompt.")
         except BaseException:
@@ -62,10 +63,15 @@ class Link:
         if not paused and self._entries and self._entries[-1].calls:
             self._load(agent, self._window.read())
 
-    def save(self, agent: Agent) -> bool:
-        """Stores how the agent differs from what it last read or wrote. False if its messages do not."""
+    def save(self, agent: Agent, *, thorough: bool = True) -> bool:
+        """Stores how the agent differs from what it last read or wrote. False if its messages do not.
+
+        Only a `thorough` one looks inside every message. Otherwise an edit made in place waits for the next that is.
+        """
         with self.hold.lock:
-            changes, new = difference(self._known, cast(Any, agent.messages))
+            messages, count = cast(list[Object], agent.messages), len(self._known)
+            grown = not thorough and len(self._objects) == count and messages[:count] == self._objects
+            changes, new = ([], messages[count:]) if grown else difference(self._known, messages)
             state = self._state.changes(agent)
             quotes = bool(changes) or any(name.startswith(QUOTING) for name in state)
             in_step = self._append(agent, new, {} if quotes else state)
@@ -75,13 +81,14 @@ class Link:
             if changes or not in_step:
                 self._entries = []
                 self._load(agent, self._window.read())
+            self._objects = agent.messages[:]
             return bool(changes or new)
 
     def redact(self, agent: Agent, message: Object) -> None:
         """Destroys the stored original. The agent's replacement, and its other edits, are then stored afresh."""
         with self.hold.lock:
             id = message.get("tracking_id", uuid4().hex)
-            points = [found.point for found in self._branch.messages() if (found.extra or {}).get("tracking_id") == id]
+            points = [found.point for found in self._branch.messages() if obj(found.extra).get("tracking_id") == id]
             points = points or [p for known in self._known if known.message["tracking_id"] == id for p in known.points]
             for point in points:
                 self._branch.redact(point, reason="Redacted by a guardrail.")
@@ -112,9 +119,10 @@ class Link:
     def _load(self, agent: Agent, view: View) -> None:
         """Messages that are as they were stay the same objects, since Strands holds some by identity."""
         if view.entries and view.entries == self._entries:
-            self._view = view
+            self._view, self._entries = view, view.entries
             return
         self._know(view)
         own: dict[Any, Any] = {message.get("tracking_id"): message for message in agent.messages}
-        fresh = (known.message for known in decoded(view.entries))
+        fresh: Any = (known.message for known in decoded(view.entries))
         agent.messages[:] = [mine if (mine := own.get(new["tracking_id"])) == new else new for new in fresh]
+        self._objects = agent.messages[:]

@@ -2,14 +2,18 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from turnstore_projections.events import Said
 from turnstore_projections.incoming import Annotated
 from turnstore_projections.jsonio import Json, Object, loads
+from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.shapes import obj
 
 from .window import Change
 
+WIRE = "bedrock-converse"
 _BLOBS = "_bytes"  # in a message's `extra`: the paths of the values that JSON holds as base64
 
 
@@ -34,13 +38,23 @@ def decoded(entries: Sequence[Said]) -> list[Known]:
     extras = loads(b"[%s]" % b",".join([said.attachment or b"0" for said in entries]))
     known: list[Known] = []
     for said, message, extra in zip(entries, messages, extras, strict=True):
-        _complete(message, extra or {}, said)
+        _complete(message, obj(extra), said)
         if known and _holds_results(message) and _holds_results(known[-1].message):
             points, first = known.pop()
             known.append(Known((*points, said.point), {**first, "content": first["content"] + message["content"]}))
         else:
             known.append(Known((said.point,), message))
     return known
+
+
+def bridged(messages: list[Any]) -> list[Any]:
+    """With the fillers that the store's own Converse requests have between two messages of one role."""
+    wire, sendable = wire_named(WIRE), messages[:1]
+    for before, after in pairwise(messages):
+        if before["role"] == after["role"] and not _holds_results(after):
+            sendable += wire.bridge(before["role"], after["role"], False)
+        sendable.append(after)
+    return sendable
 
 
 def difference(known: list[Known], messages: list[Object]) -> tuple[list[Change], list[Object]]:

@@ -32,7 +32,7 @@ class State:
         """Takes in what others changed, and keeps the keys of `agent.state` that this agent changed meanwhile."""
         stored = {field: state[name] for field, name in self._names.items() if name in state}
         moved = [field for field in _FIELDS if stored.get(field) != self._stored.get(field)]
-        wanted = {field: stored.get(field, self._initial[field]) for field in moved}
+        wanted: Object = {field: stored.get(field, self._initial[field]) for field in moved}
         if wanted.get(MANAGER, {}).get("__name__") != self._initial[MANAGER].get("__name__"):
             wanted.pop(MANAGER, None)
         had = {**self._had, **wanted}

@@ -74,15 +74,25 @@ class Window:
             return
 
     def append(self, hold: Hold, messages: Sequence[Annotated | Object], state: Mapping[str, Json]) -> list[Said]:
-        """Adds messages. A result for a call whose first result was taken back is kept as an edit."""
+        """Adds messages. The log gives a call one result, so one that comes late or again enters as an edit."""
         added = [message.event for message in hold.append(messages, state)]
         for orphan in (said for said in added if said.kind == "orphan"):
             view = self.read()
-            if view.entries and self._ids(orphan)[1] <= self._unanswered(view):
-                last = view.entries[-1].point
-                kept = [said for said in view.entries if said.point == last]
-                self.rewrite(view, [Change([last], [*map(annotated, [*kept, orphan])])])
+            if change := self._placed(orphan, view):
+                self.rewrite(view, [change])
         return added
+
+    def _placed(self, result: Said, view: View) -> Change | None:
+        """It follows a call that has lost its result, or stands for the notice that the outcome is unknown."""
+        wanted = self._ids(result)[1]
+        if wanted <= self._unanswered(view):
+            last = view.entries[-1].point
+            return Change(
+                [last], [*(annotated(said) for said in view.entries if said.point == last), annotated(result)]
+            )
+        notices = (said for said in view.entries if said.kind == "notice" and said.point not in view.covers)
+        closed = {id: said.point for said in notices for id in self._ids(said)[1] & wanted}
+        return Change(sorted(closed.values()), [annotated(result)]) if closed.keys() == wanted else None
 
     def _ids(self, said: Said) -> tuple[set[str], set[str]]:
         """Of its calls, and of its results."""

@@ -1,0 +1,216 @@
+import asyncio
+import threading
+
+import pytest
+from agents import Agent, Runner, SQLiteSession
+from agents.memory import Session
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import turnstore
+from support import agents
+from support.frameworks import OpenAIAgents, history, shown, turn_of
+from support.provider import Say
+from turnstore.adapters.openai_agents import TurnstoreSession
+
+
+def user(text):
+    return {"content": text, "role": "user"}
+
+
+def call(id):
+    return {"arguments": '{"a":  1}', "call_id": id, "name": "lookup", "type": "function_call"}
+
+
+def result(id, output="found"):
+    return {"call_id": id, "output": output, "type": "function_call_output"}
+
+
+REASONING = {"id": "rs_1", "summary": [], "type": "reasoning", "encrypted_content": "sealed"}
+ANSWER = {"role": "assistant", "content": [{"type": "output_text", "text": "Done.", "new_field": 2**70}]}
+TURN = [user("Where\0?"), REASONING, call("a"), call("b"), result("b"), result("a"), ANSWER]
+
+
+@pytest.fixture
+def session(memory):
+    return TurnstoreSession("chat", memory)
+
+
+@pytest.fixture
+def driver(memory, server):
+    return OpenAIAgents(memory, server.url)
+
+
+async def test_items_come_back_exactly_and_a_callers_changes_do_not_last(session):
+    assert isinstance(session, Session)
+    await session.add_items(TURN)
+    (await session.get_items())[-1]["content"].clear()
+    assert repr(await session.get_items()) == repr(TURN)
+
+
+async def test_a_long_history_is_read_afresh_after_a_callers_change_or_a_redaction(session):
+    await session.add_items([user("secret"), *TURN * 30])
+    for _ in range(2):
+        (await session.get_items())[-1]["content"].clear()
+    await session.add_items(TURN)
+    assert await session.get_items() == [user("secret"), *TURN * 31]
+    session.branch.redact(session.branch.messages()[0].point)
+    assert "secret" not in repr(await session.get_items())
+
+
+async def test_a_late_result_takes_the_place_of_the_notice_that_closed_its_call(session):
+    await session.add_items([user("one"), call("a"), user("two")])
+    assert "unknown" in (await session.get_items())[2]["output"]
+    await session.add_items([result("a"), result("never called")])
+    assert await session.get_items() == [user("one"), call("a"), result("a"), user("two")]
+
+
+async def test_a_limit_gives_the_latest_items_as_the_sdks_own_store_does(memory):
+    ours = TurnstoreSession("chat", memory, session_settings={"limit": 3})
+    theirs = SQLiteSession("chat", session_settings={"limit": 3})
+    for session in (ours, theirs):
+        await session.add_items(TURN)
+    for limit in (None, -1, 0, 1, 4, 5, 100):
+        assert await ours.get_items(limit) == await theirs.get_items(limit)
+    theirs.close()
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(["add", "add", "add", "pop", "pop", "clear"]), max_size=30), st.integers(1, 7))
+def test_any_adds_pops_and_clears_give_what_a_list_would(steps, size):
+    async def run(session):
+        expected = []
+        for step in steps:
+            if step == "add":
+                start = len(expected) % len(TURN)
+                items = TURN[start : start + size]
+                if items[-1] == call("a"):  # the SDK never parts the calls of one reply
+                    items.append(call("b"))
+                if items[0] == call("b"):
+                    items = [await session.pop_item(), *items]
+                    expected.pop()
+                await session.add_items(items)
+                expected += items
+            elif step == "pop":
+                assert await session.pop_item() == (expected.pop() if expected else None)
+            else:
+                await session.clear_session()
+                expected = []
+            assert await session.get_items() == expected
+
+    with turnstore.open(":memory:") as store:
+        asyncio.run(run(TurnstoreSession("chat", store)))
+        assert store.verify().ok
+
+
+async def test_popping_and_clearing_are_events_that_destroy_nothing(session):
+    await session.add_items([user("one"), ANSWER])
+    await session.pop_item()
+    assert [message.text for message in session.branch.messages()] == ["one"]
+    await session.clear_session()
+    assert await session.get_items() == [] and await session.pop_item() is None
+    assert [e.topic for e in session.branch.events()].count("message") == 2
+    assert {"exclusion", "rewind"} <= {event.topic for event in session.branch.events()}
+
+
+async def test_a_bad_item_is_refused_with_its_whole_batch(session):
+    for bad in ["text", {"role": "robot", "content": "?"}, {**user("x"), "score": float("nan")}]:
+        with pytest.raises(turnstore.InvalidInput):
+            await session.add_items([user("fine"), bad])
+    assert await session.get_items() == []
+
+
+async def test_a_streamed_run_holds_the_branch_and_frees_it(driver):
+    statuses = []
+    driver.tool = lambda order: statuses.append(driver.branch.status) or f"found {order}"
+    async with driver.client() as client:
+        async for _ in Runner.run_streamed(driver.agent(client), "one", session=driver.session).stream_events():
+            pass
+    assert (statuses, driver.branch.status, shown(driver.branch)) == (["running"], "idle", turn_of("one"))
+
+
+async def test_runs_at_once_on_one_session_take_turns(server):
+    with turnstore.open(":memory:", wait=20) as store:
+        driver = OpenAIAgents(store, server.url)
+        await asyncio.gather(*(driver.run(str(number)) for number in range(4)))
+        said = shown(driver.branch)
+    assert sorted(said[start : start + 4] for start in range(0, 16, 4)) == [turn_of(str(n)) for n in range(4)]
+
+
+async def test_a_run_that_ends_with_no_answer_frees_the_branch(driver):
+    kept = await driver.run("one", tool_use_behavior="stop_on_first_tool")
+    assert kept.final_output == "found one"
+    driver.branch.append("Written with the event loop standing still.")
+
+
+async def test_a_cancelled_run_frees_the_branch(driver, server):
+    server.provider.script(Say("Late.", delay=0.2))
+    run = asyncio.create_task(driver.run("one"))
+    while not server.provider.received:
+        await asyncio.sleep(0.002)
+    run.cancel()
+    await asyncio.wait([run])
+    await driver.run("two")
+    assert shown(driver.branch) == [("user", "one"), *turn_of("two")]
+
+
+async def test_an_approval_carries_on_from_another_session_object(driver, server):
+    paused = await driver.run("one", needs_approval=True)
+    state = paused.to_state()
+    state.approve(paused.interruptions[0])
+    async with driver.client() as client:
+        agent = paused.last_agent
+        agent.model = driver.agent(client).model
+        await Runner.run(agent, state, session=TurnstoreSession("chat", driver.store))
+    assert shown(driver.branch) == turn_of("one")
+    assert driver.branch.status == "idle"
+
+
+async def test_a_question_asked_in_place_of_an_approval_is_sendable(driver):
+    await driver.run("one", needs_approval=True)
+    assert (await driver.run("two")).final_output == "It is found two"
+    assert driver.branch.status == "idle"
+
+
+async def test_an_agent_used_as_a_tool_shares_its_callers_hold(driver, server):
+    server.provider.script(Say(calls=[("inner", {"input": "Help."})]), "Helped.", "Done.")
+    async with driver.client() as client:
+        inner = driver.agent(client)
+        outer = Agent("outer", model=inner.model, tools=[inner.as_tool("inner", "Helps.", session=driver.session)])
+        assert (await Runner.run(outer, "one", session=driver.session)).final_output == "Done."
+    assert len({message.turn for message in driver.branch.transcript()}) == 1
+
+
+async def test_automatic_compaction_keeps_the_originals(driver, server):
+    await driver.run("one", session=driver.compacting(should_trigger_compaction=lambda _: True))
+    assert [item.get("type") for item in await driver.session.get_items()] == [None, "compaction"]
+    assert (shown(driver.branch), driver.branch.status) == (turn_of("one"), "idle")
+
+
+async def test_a_turn_that_arrives_during_a_compaction_is_not_lost(driver):
+    await driver.run("one")
+    await driver.compacting(during=lambda: driver.branch.append("meanwhile")).run_compaction({"force": True})
+    assert (await driver.session.get_items())[-1]["content"] == "meanwhile"
+
+
+async def test_a_conversation_from_another_wire_carries_on(driver, memory, server):
+    agents.talk(memory.conversation("chat", agents.profile("anthropic")), "one")
+    await driver.run("two")
+    assert [item["content"] for item in history(server.provider.received[0])] == ["one", "About one", "two"]
+
+
+async def test_the_event_loop_runs_while_a_write_waits_for_the_branch(session):
+    turn = session.branch.turn()
+    write = asyncio.create_task(session.add_items([user("one")]))
+    await asyncio.sleep(0.02)
+    assert not write.done()
+    threading.Thread(target=turn.close).start()
+    await write
+    assert await session.get_items() == [user("one")]
+
+
+async def test_a_fork_shares_its_parents_cache_key_and_opens_by_its_id(session, memory):
+    await session.add_items([user("one"), ANSWER])
+    fork = await session.fork(boundary="For reference only.", id="side")
+    assert fork.cache_key == session.cache_key != TurnstoreSession("other", memory).cache_key
+    assert (await TurnstoreSession("side", memory).get_items())[-1]["content"] == "For reference only."

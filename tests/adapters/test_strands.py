@@ -1,0 +1,265 @@
+import asyncio
+from copy import deepcopy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strands import Agent, tool
+from strands.agent import SlidingWindowConversationManager
+from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
+from strands.models import BedrockModel
+from strands.multiagent import GraphBuilder
+
+import turnstore
+from support import agents
+from support.frameworks import Strands, history, shown, turn_of
+from support.provider import MODELS, clients, environment
+from turnstore.adapters.strands import TurnstoreSessionManager
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*conversation_manager:DeprecationWarning")
+
+
+@pytest.fixture
+def new(server):
+    with turnstore.open(":memory:", wait=0) as store:
+        yield lambda **fields: Strands(store, server.url, **fields)
+
+
+def said(text, role="user", **fields):
+    return {"role": role, "content": [{"text": text}], **fields}
+
+
+def approval(event: BeforeToolCallEvent):
+    event.interrupt("approve", reason=event.tool_use["input"])
+
+
+def approving(result):
+    return [{"interruptResponse": {"interruptId": result.interrupts[0].id, "response": "yes"}}]
+
+
+def test_messages_come_back_exactly_with_their_blobs_and_metadata(new):
+    image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG\0"}}}
+    seeds = [
+        {"role": "user", "content": [{"text": "Look."}, image], "metadata": {"custom": {"n": 2**70, "raw": b"\xff"}}},
+        {"role": "assistant", "content": [{"reasoningContent": {"redactedContent": b"\1"}}, {"text": "AQ=="}]},
+    ]
+    first = new().new_agent(messages=deepcopy(seeds))
+    restored = new().new_agent(messages=[said("Ignored, as there is a history.")])
+    assert restored.messages == first.messages
+    assert [{k: v for k, v in message.items() if k != "tracking_id"} for message in restored.messages] == seeds
+
+
+def test_state_is_shared_by_agent_id_and_neither_agent_undoes_the_other(new):
+    a, b = new(), new()
+    a.agent.state.set("from a", 1)
+    b.agent.state.set("from b", 2)
+    for driver in (a, b, a):
+        driver.say("one")
+    assert a.agent.state.get() == new().agent.state.get() == {"from a": 1, "from b": 2}
+    other = new().new_agent(agent_id="other")
+    assert (other.state.get(), other.messages) == ({}, a.agent.messages)
+
+
+def test_a_sliding_window_lasts_and_the_transcript_stays_whole(new, server):
+    agent = new().new_agent(conversation_manager=SlidingWindowConversationManager(4))
+    for question in ("one", "two", "three"):
+        agent(question)
+    restored = new().new_agent(conversation_manager=SlidingWindowConversationManager(4))
+    assert restored.messages == agent.messages and len(agent.messages) == 4
+    assert restored.conversation_manager.removed_message_count == 8
+    assert shown(new().branch) == turn_of("one") + turn_of("two") + turn_of("three")
+
+
+def test_a_context_managers_rewrite_lasts_and_goes_with_a_redaction(new):
+    driver = new(tool=lambda _: "secret " * 5000)
+    agent = driver.new_agent(context_manager="auto")
+    agent("one")
+    assert len(repr(agent.messages[2])) < 20_000 and new().agent.messages == agent.messages
+    assert driver.branch.transcript()[2].text == "secret " * 5000
+    for message in driver.branch.transcript()[2:]:
+        driver.branch.redact(message.point)
+    assert "secret" not in repr(driver.branch.events()) + repr(new().agent.messages)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.sampled_from(["add", "drop", "edit", "insert", "swap"]), st.integers(0, 9)), max_size=14))
+def test_any_changes_to_the_list_come_back_exactly(changes):
+    with turnstore.open(":memory:") as store:
+        driver = Strands(store, "http://127.0.0.1:9")  # never called
+        agent = driver.new_agent(messages=[said(f"seed {number}") for number in range(5)])
+        for number, (change, place) in enumerate(changes):
+            messages, fresh = agent.messages, said(f"new {number}", tracking_id=f"id {number}")
+            place %= len(messages) or 1
+            if change == "add" or not messages:
+                messages.append(fresh)
+            elif change == "drop":
+                del messages[place]
+            elif change == "edit":
+                messages[place]["content"][0]["text"] += "!"
+            elif change == "insert":
+                messages.insert(place, fresh)
+            else:
+                messages[place], messages[-1] = messages[-1], messages[place]
+            expected = deepcopy(messages)
+            if number % 3 != 1:
+                driver.manager.sync_agent(agent)
+                assert agent.messages == expected
+        expected = deepcopy(agent.messages)
+        driver.manager.sync_agent(agent)
+        agent.messages = []
+        driver.manager.initialize(agent)
+        assert agent.messages == expected
+
+
+def test_an_interrupt_keeps_the_branch_and_one_agent_resumes_it(new):
+    ran = []
+    driver = new(tool=lambda order: ran.append(order) or f"found {order}")
+    idle, first = new().agent, driver.new_agent(hooks=[approval])
+    responses = approving(first("one"))
+    with pytest.raises(turnstore.BranchBusy):
+        idle("two")
+    driver.new_agent(hooks=[approval])(responses)
+    with pytest.raises(turnstore.Conflict):
+        first(responses)
+    assert (ran, shown(driver.branch), driver.branch.status) == (["one"], turn_of("one"), "idle")
+    assert first("two").stop_reason == "interrupt"
+
+
+def test_an_interrupt_can_be_given_up(new):
+    driver = new()
+    driver.new_agent(hooks=[approval])("one")
+    driver.branch.interrupt()
+    assert new().say("two") == "It is found two"
+
+
+def test_a_checkpoint_resumes_in_another_agent(new):
+    result = new().new_agent(checkpointing=True)("one")
+    while result.stop_reason == "checkpoint":
+        result = new().new_agent(checkpointing=True)({"checkpointResume": {"checkpoint": result.checkpoint.to_dict()}})
+    assert (shown(new().branch), new().branch.status) == (turn_of("one"), "idle")
+
+
+def test_a_guardrails_redaction_destroys_the_original(new, server):
+    driver = new(record=True)
+    driver.say("one")
+    stream = driver.agent.model.stream
+
+    async def guarded(*arguments, **options):
+        async for event in stream(*arguments, **options):
+            yield event
+        yield {"redactContent": {"redactUserContentMessage": "[Blocked]"}}
+
+    driver.agent.model.stream = guarded
+    server.provider.script("No.")
+    driver.say("my secret")
+    assert "secret" not in repr(driver.branch.events())
+    assert new().agent.messages == driver.agent.messages
+    assert [message["content"] for message in driver.agent.messages[4:]] == [[{"text": "[Blocked]"}], [{"text": "No."}]]
+
+
+def test_an_agent_that_was_stopped_adds_nothing_later(new):
+    driver = new(tool=lambda _: str(new().branch.interrupt()))
+    with pytest.raises(Exception, match="no longer holds"):
+        driver.say("one")
+    driver.tool = "found {}".format
+    driver.say("two")
+    assert [message.kind for message in driver.branch.transcript()] == ["message"] * 2 + ["notice"] + ["message"] * 4
+
+
+def test_a_direct_tool_call_is_stored_whole(new):
+    driver = new()
+    driver.agent.tool.lookup(order="one")
+    assert [role for role, _ in shown(driver.branch)] == ["user", "assistant", "tool", "assistant"]
+    assert new().agent.messages == driver.agent.messages
+
+
+def test_text_that_cannot_be_sent_is_repaired_for_the_agent_too(new, server):
+    assert new().say("half \ud83d") == "It is found half \ufffd"
+    assert new().branch.transcript()[0].repaired
+
+
+def test_a_hook_that_fails_at_the_start_leaves_the_branch_free(new):
+    def refuse(event: BeforeInvocationEvent):
+        raise PermissionError
+
+    agent = new().new_agent(hooks=[refuse])
+    with pytest.raises(PermissionError):
+        agent("one")
+    assert new().branch.status == "idle"
+
+
+async def test_the_event_loop_runs_while_an_invocation_waits_for_the_branch(server):
+    with turnstore.open(":memory:", wait=20) as store:
+        driver = Strands(store, server.url)
+        agent, turn = driver.agent, driver.branch.turn()
+        invocation = asyncio.create_task(agent.invoke_async("one"))
+        await asyncio.sleep(0.02)
+        turn.close()
+        assert str(await invocation).strip() == "It is found one"
+
+
+def test_parallel_calls_from_another_wire_reach_bedrock_and_the_request_is_recorded(memory, server, monkeypatch):
+    for name, value in environment(server.url).items():
+        monkeypatch.setenv(name, value)
+    with memory.conversation("chat", agents.profile("openai-chat")).turn("one") as turn:
+        agents.exchange(turn, agents.calling(2))
+
+    @tool
+    def lookup(order: str) -> str:
+        """Finds an order."""
+
+    manager, model = TurnstoreSessionManager("chat", memory), BedrockModel(model_id=MODELS["bedrock-converse"])
+    model.client = manager.recording(boto3=clients.bedrock(server))
+    server.provider.script("Done.")
+    Agent(model=model, tools=[lookup], session_manager=manager, callback_handler=None)("two")
+    assert [len(message["content"]) for message in history(server.provider.received[0])] == [1, 2, 2, 1, 1]
+    assert manager.branch.requests()[-1].body == server.provider.received[0].body
+
+
+def test_a_graph_resumes_where_it_stopped(new, server):
+    def graph():
+        builder = GraphBuilder()
+        builder.add_node(new().new_agent(session_manager=None), "first")
+        builder.add_node(new().new_agent(session_manager=None, hooks=[approval]), "second")
+        builder.add_edge("first", "second")
+        return builder.set_max_node_executions(5).set_session_manager(new().manager).build()
+
+    paused = graph()("one")
+    assert graph()(approving(paused)).status.value == "completed"
+    assert (len(server.provider.received), new().branch.status) == (4, "idle")
+
+
+def test_an_edit_made_in_place_survives_another_agents_turn(new):
+    a, b = new(), new()
+    a.say("one")
+    for place, other in [(0, b), (3, a)]:
+        a.agent.messages[place]["content"][0]["text"] = "edited"
+        other.say("two")
+        a.say("three")
+        assert new().agent.messages[place]["content"] == [{"text": "edited"}]
+    assert shown(a.branch)[:4] == turn_of("one")
+
+
+async def test_a_cancelled_invocation_frees_the_branch_and_closes_its_call(new):
+    driver, started = new(), asyncio.Event()
+
+    @tool(name="lookup")
+    async def hang(order: str) -> str:
+        """Never returns."""
+        started.set()
+        await asyncio.Event().wait()
+
+    invocation = asyncio.create_task(driver.new_agent(tools=[hang]).invoke_async("one"))
+    await started.wait()
+    invocation.cancel()
+    await asyncio.wait([invocation])
+    assert (driver.branch.status, driver.branch.open_calls) == ("idle", [])
+
+
+def test_a_rewrite_that_a_redaction_overtakes_is_not_stored(new):
+    driver = new()
+    agent = driver.new_agent(messages=[said("my secret"), said("Noted.", "assistant")])
+    agent.messages[0]["content"][0]["text"] += ", shortened"
+    driver.branch.redact(driver.branch.messages()[0].point)
+    driver.manager.sync_agent(agent)
+    assert "secret" not in repr(driver.branch.events()) + repr(agent.messages)
