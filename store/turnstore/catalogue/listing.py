@@ -1,0 +1,149 @@
+"""The list of conversations."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+
+from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.jsonio import Json, Object, loads
+from turnstore_projections.message import to_datetime, to_microseconds
+from turnstore_projections.names import check_count, check_name, check_optional_name
+from turnstore_projections.wires.neutral import Usage
+
+from ..branch import pack_metadata
+from ..journal import Journal
+from ..log import catalogue
+from ..log.database import Row, Transaction
+from ..log.intake import Lag
+from ..pages import Page
+from .cursors import END, read_cursor, tie_of, write_cursor
+from .intake import Projection, when_current
+from .tally import Tally
+
+MAX_FILTERS = 100
+
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A conversation. Counts cover all its branches, and an inherited message counts once."""
+
+    id: str
+    owner: str | None
+    metadata: Object
+    title: str  # the metadata's "title", or else the preview
+    preview: str  # the start of the first thing that a user said
+    created: datetime
+    updated: datetime  # the time of its latest message
+    agents: tuple[str, ...]
+    models: tuple[str, ...]
+    branches: int
+    messages: int
+    requests: int
+    usage: Usage
+    latest_branch: str  # the one that was last spoken on; never a deleted one
+    damage: str | None  # why some of it could not be read, and so is not counted or searched
+
+
+def conversations(
+    journal: Journal,
+    tenant: str,
+    *,
+    owner: str | None,
+    metadata: Mapping[str, Json] | None,
+    agent: str | None,
+    model: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    limit: int | None,
+    cursor: str | None,
+) -> Page[Listing, str]:
+    agents = [] if agent is None else [check_name(agent, "agent")]
+    models = [] if model is None else [check_name(model, "model", limit=2048)]
+    labels = _labels(tenant, check_optional_name(owner, "owner"), pack_metadata(metadata), agents, models)
+    if len(labels) > MAX_FILTERS:
+        raise InvalidInput(f"There are over {MAX_FILTERS} filters.", "Filter by fewer keys of the metadata.")
+    start, before = _moment(since, "since", -END), min(read_cursor(cursor, 2), (_moment(until, "until", END), -1))
+    wanted = END if limit is None else check_count(limit, "limit", 1) + 1
+
+    def query() -> list[Row]:
+        return catalogue.latest(journal.log.database, labels or [_label(tenant)], start, before, wanted)
+
+    rows = when_current(journal.log, tenant, [LISTING], query)
+    more = len(rows) == wanted
+    return Page([_listing(_unpacked(row[2:])) for row in rows[:limit]], write_cursor(rows[-2][:2]) if more else None)
+
+
+def _moment(time: datetime | None, name: str, default: int) -> int:
+    if not isinstance(time, datetime | None):
+        raise InvalidInput(f"`{name}` is a {type(time).__name__}.", "Pass a datetime.")
+    try:
+        return default if time is None else to_microseconds(time)
+    except (OverflowError, ValueError):  # as datetime.min and max do, when moved to UTC
+        return -END if time and time.year == 1 else END
+
+
+def _label(*parts: Json) -> bytes:
+    return sha256(_canonical(parts).encode()).digest()[:16]
+
+
+def _labels(tenant: str, owner: str | None, metadata: bytes, agents: list[str], models: list[str]) -> list[bytes]:
+    """Those that are likely to be rare come first."""
+    return [
+        *([] if owner is None else [_label(tenant, "owner", owner)]),
+        *(_label(tenant, "metadata", *pair) for pair in loads(metadata or b"{}").items()),
+        *(_label(tenant, "agent", agent) for agent in agents),
+        *(_label(tenant, "model", model) for model in models),
+    ]
+
+
+def _unpacked(row: Row) -> Tally:
+    try:
+        return Tally.unpack(*row)
+    except (ValueError, TypeError) as error:
+        raise CorruptLog("The list of conversations is damaged.", "Run `turnstore rebuild`.") from error
+
+
+def _listing(tally: Tally) -> Listing:
+    metadata = loads(tally.metadata or b"{}")
+    title, preview = metadata.get("title"), tally.opening[-1] if tally.opening else ""
+    return Listing(
+        tally.id,
+        tally.owner,
+        metadata,
+        title if title and isinstance(title, str) else preview,
+        preview,
+        to_datetime(min([tally.created or tally.updated, *tally.times])),
+        to_datetime(tally.updated),
+        tuple(tally.agents),
+        tuple(tally.models),
+        tally.branches,
+        tally.messages,
+        tally.requests,
+        Usage(*tally.usage),
+        tally.active[-1],
+        tally.damage,
+    )
+
+
+def add_tallies(transaction: Transaction, kind: str, tallies: list[tuple[Lag, Tally]]) -> None:
+    stored = catalogue.entries(transaction, kind, (lag.ref.conversation for lag, _ in tallies))
+    totals = {conversation: _unpacked(row) for conversation, row in stored.items()}
+    for lag, tally in tallies:
+        if lag.tip.status != "erased":
+            key = lag.ref.conversation
+            totals[key] = totals[key].plus(tally) if key in totals else tally
+    if totals:
+        catalogue.save(transaction, kind, [_entry(tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
+
+
+def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.Entry:
+    """With no live branch it bears no label, and so is in no list."""
+    labels = [_label(tenant), *_labels(tenant, tally.owner, tally.metadata, [*tally.agents], [*tally.models])]
+    return catalogue.Entry(conversation, *tally.pack(), tally.updated, tie_of(tally.id), labels if tally.active else ())
+
+
+LISTING = Projection("listed", Tally.of, add_tallies)

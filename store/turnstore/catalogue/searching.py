@@ -1,0 +1,164 @@
+"""Full-text search. The index only proposes messages: each is read from the log, and checked, before it is a hit."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from hashlib import sha256
+from itertools import islice
+
+from turnstore_projections import events as ev
+from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.message import parts_of, to_datetime
+from turnstore_projections.names import check_count, check_name, check_optional_name
+from turnstore_projections.wires.neutral import Role
+
+from ..journal import Journal
+from ..log import fulltext
+from ..log.branches import Log, Ref, Tip, branch_in
+from ..log.database import Transaction
+from ..log.fulltext import Document, Place
+from ..log.intake import Lag
+from ..pages import Page, standing_ranges
+from ..reader import Overtaken, Reader, check_live, not_found
+from . import words
+from .cursors import read_cursor, tie_of, write_cursor
+from .intake import Projection, Stretch, when_current
+from .listing import LISTING, add_tallies
+from .tally import Tally
+
+MAX_TERMS = 128  # put to the index; the check of each message covers the rest
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A message that holds the query's words. `snippet[start:stop]` is one of them, for each pair in `matches`."""
+
+    conversation: str
+    branch: str  # the one that it was written on, or else a fork whose transcript still has it
+    point: int
+    time: datetime
+    role: Role | None = None
+    kind: ev.Kind | None = None
+    agent: str | None = None
+    snippet: str = ""  # plain text, as it was stored: escape it to show it
+    matches: tuple[tuple[int, int], ...] = ()
+    damage: str | None = None  # why it can no longer be read, and so has no role, kind or snippet
+
+
+def search(
+    journal: Journal,
+    tenant: str,
+    query: str,
+    owner: str | None,
+    conversation: str | None,
+    limit: int,
+    cursor: str | None,
+) -> Page[Hit, str]:
+    if not isinstance(query, str):
+        raise InvalidInput(f"The query is a {type(query).__name__}.", "Pass the words to find, as a str.")
+    log, before, wanted = journal.log, Place(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
+    scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(tenant, owner)]
+    if conversation is not None:
+        scopes.append(_conversation_term(_open(journal, tenant, conversation, owner)))
+    if not (sought := words.sought(query)):
+        return Page()
+    terms = [*sorted(words.terms_of(" ".join(sought), tenant).split())[:MAX_TERMS], *scopes]
+
+    def find() -> list[tuple[Place, Hit]]:
+        return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))
+
+    found = when_current(log, tenant, [LISTING, INDEXING], find)
+    return Page([hit for _, hit in found[:limit]], write_cursor(found[-2][0]) if len(found) == wanted else None)
+
+
+def _open(journal: Journal, tenant: str, id: str, owner: str | None) -> Ref:
+    if (found := journal.log.find(tenant, check_name(id, "conversation id"))) is None:
+        raise not_found(id)
+    ref, tip = found
+    if tip.status != "deleted":  # its forks may live on
+        check_live(ref, tip)
+    if owner is not None and getattr(Reader(journal.log, ref, tip).event(1), "owner", None) != owner:
+        raise not_found(id)
+    return ref
+
+
+class _Finder:
+    def __init__(self, log: Log, tenant: str, sought: list[str]) -> None:
+        self.log, self.tenant, self.sought = log, tenant, sought
+        self.standing = cache(lambda ref, tip: standing_ranges(Reader(log, ref, tip)))
+        self.forks = cache(self._forks)
+
+    def hits(self, terms: list[str], before: Place, batch: int) -> Iterator[tuple[Place, Hit]]:
+        while True:
+            rows = fulltext.candidates(self.log.database, terms, before, batch)
+            for row in rows:
+                before = Place(*row[:3])
+                if row[3] == self.tenant and (hit := self._check(*branch_in(row[3:]), before)):
+                    yield before, hit
+            if len(rows) < batch:
+                return
+            batch = max(batch, min(4 * batch, 4096))
+
+    def _check(self, ref: Ref, tip: Tip, place: Place) -> Hit | None:
+        point, time = place.point, to_datetime(place.time)
+        try:
+            said = Reader(self.log, ref, tip).event(point)
+            if not isinstance(said, ev.Said) or not (found := words.snippet(_text(said), self.sought)):
+                return None
+            branch = self._showing(ref, tip, point)
+        except Overtaken:
+            return None
+        except CorruptLog as error:
+            return Hit(ref.root, ref.id, point, time, damage=error.cause)
+        return Hit(ref.root, branch, point, time, said.role, said.kind, said.agent, *found) if branch else None
+
+    def _showing(self, ref: Ref, tip: Tip, point: int) -> str | None:
+        """The nearest branch whose transcript has the message, which its own may have lost by rewind or deletion."""
+        heirs = [(ref, tip)]
+        for heir, its_tip in heirs:
+            if its_tip.status == "live" and any(a <= point <= b for a, b in self.standing(heir, its_tip)):
+                return heir.id
+            heirs += [fork for fork in self.forks(ref)[heir.stream] if fork[0].forked_at >= point]
+        return None
+
+    def _forks(self, ref: Ref) -> dict[int | None, list[tuple[Ref, Tip]]]:
+        by_parent = defaultdict(list)
+        for member in sorted(self.log.family(ref), key=lambda member: (member[0].forked_at, member[0].id)):
+            by_parent[member[0].parent].append(member)
+        return by_parent
+
+
+def _text(message: ev.Said) -> str:
+    return "" if message.erased else words.searchable(parts_of(message))
+
+
+def _owner_term(tenant: str, owner: str | None) -> str:
+    return "o" + sha256(f"{tenant}\n{owner}".encode()).hexdigest()[:32]
+
+
+def _conversation_term(ref: Ref) -> str:
+    return f"s{ref.conversation:x}"
+
+
+def _derive(stretch: Stretch) -> tuple[list[Document], str | None]:
+    ref, owner = stretch.lag.ref, stretch.lag.owner
+    scopes = _conversation_term(ref) + ("" if owner is None else f" {_owner_term(ref.tenant, owner)}")
+    tie = tie_of(ref.id)
+    documents = [
+        Document(ref.conversation, ref.stream, event.point, event.time, tie, terms, scopes)
+        for event in stretch.events
+        if type(event) is ev.Said and (terms := words.terms_of(words.fold(_text(event)), ref.tenant))
+    ]
+    return documents, stretch.damage
+
+
+def _store(transaction: Transaction, kind: str, derived: list[tuple[Lag, tuple[list[Document], str | None]]]) -> None:
+    if documents := [document for _, (own, _) in derived for document in own]:
+        fulltext.ENGINES[kind].add(transaction, documents)
+    if damaged := [(lag, Tally(lag.ref.root, damage=damage)) for lag, (_, damage) in derived if damage]:
+        add_tallies(transaction, kind, damaged)
+
+
+INDEXING = Projection("indexed", _derive, _store)

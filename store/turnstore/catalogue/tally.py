@@ -1,0 +1,99 @@
+"""What the catalogue knows of a conversation. Tallies add up in any order, so branches can be taken in in any."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from turnstore_projections import events as ev
+from turnstore_projections.message import Message
+
+from .intake import Stretch
+
+PREVIEW = 160  # characters
+
+
+class Tally(NamedTuple):
+    id: str
+    created: int = 0
+    times: Sequence[int] = ()  # of the first and the last message
+    branches: int = 0
+    messages: int = 0
+    requests: int = 0
+    usage: Sequence[int] = (0, 0, 0, 0)
+    agents: Sequence[str] = ()
+    models: Sequence[str] = ()
+    opening: Sequence[Any] = ()  # where the first thing that a user said lies, then its text
+    active: Sequence[Any] = ()  # when a live branch last had a message, how early it forked, and its id
+    damage: str | None = None
+    owner: str | None = None
+    metadata: bytes = b""
+
+    @classmethod
+    def of(cls, stretch: Stretch) -> "Tally":
+        ref, events = stretch.lag.ref, stretch.events
+        live = stretch.lag.tip.status not in ("deleted", "erased")
+        times = [event.time for event in events if type(event) is ev.Said]
+        kept = [event for event in events if not event.erased]
+        said = [event for event in kept if type(event) is ev.Said]
+        setups = [event for event in kept if type(event) is ev.Setup]
+        logged = [event for event in kept if type(event) is ev.Unanswered]
+        # A partial reply repeats the usage of the response that it was cut from.
+        billed = [m.usage for m in said if not (m.kind == "partial" and m.request)] + [e.usage for e in logged]
+        asked = (message for message in said if message.role == "user" and message.kind == "message")
+        openings = ([ref.forked_at, m.point, ref.id, text] for m in asked if (text := _preview(m)))
+        tally = cls(
+            id=ref.root,
+            times=[min(times), max(times)] if times else (),
+            branches=int(live and not stretch.lag.done),
+            messages=len(said),
+            requests=sum(type(event) is ev.Requested for event in events),
+            usage=_summed([usage for usage in billed if usage]),
+            agents=sorted({setup.name for setup in setups} | {message.agent for message in said if message.agent}),
+            models=sorted({setup.model for setup in setups}),
+            opening=next(openings, ()),
+            active=[max(times, default=0), -ref.forked_at, ref.id] if live else (),
+            damage=stretch.damage,
+        )
+        if events and type(first := events[0]) is ev.Created:
+            return tally._replace(created=first.time, owner=first.owner, metadata=first.metadata)
+        return tally
+
+    def plus(self, other: "Tally") -> "Tally":
+        times = [*self.times, *other.times]
+        return Tally(
+            id=self.id,
+            created=self.created or other.created,
+            times=[min(times), max(times)] if times else (),
+            branches=self.branches + other.branches,
+            messages=self.messages + other.messages,
+            requests=self.requests + other.requests,
+            usage=_summed([self.usage, other.usage]),
+            agents=sorted({*self.agents, *other.agents}),
+            models=sorted({*self.models, *other.models}),
+            opening=min(filter(None, (self.opening, other.opening)), key=list, default=()),
+            active=max(self.active, other.active, key=list),
+            damage=self.damage or other.damage,
+            owner=self.owner or other.owner,
+            metadata=self.metadata or other.metadata,
+        )
+
+    @property
+    def updated(self) -> int:
+        return self.times[1] if self.times else self.created
+
+    def pack(self) -> tuple[str, bytes, bytes]:
+        return self.owner or "", orjson.dumps(self[:-2]), self.metadata
+
+    @classmethod
+    def unpack(cls, owner: str, packed: bytes, metadata: bytes) -> "Tally":
+        return cls._make((*orjson.loads(packed), owner or None, metadata))
+
+
+def _summed(usages: Sequence[Sequence[int]]) -> list[int]:
+    return [min(sum(counts), 2**62) for counts in zip((0, 0, 0, 0), *usages, strict=True)]
+
+
+def _preview(message: ev.Said) -> str:
+    text = " ".join(Message(message).text.lstrip()[: 8 * PREVIEW].split())
+    return text if len(text) <= PREVIEW else f"{text[: PREVIEW - 1]}…"

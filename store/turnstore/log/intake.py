@@ -1,0 +1,85 @@
+"""The statements that say what the derived tables have yet to take in, and record what they have."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from . import derived
+from .branches import Ref, Tip, branch_in
+from .bulk import AMONG, among, insert
+from .database import Database, Row, Transaction
+
+Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, which follows the log
+
+_JOINED = "{branches} b LEFT JOIN {intake} i ON i.conversation = b.conversation AND i.stream = b.stream"
+_BEHIND = {"listed": "b.stale", "indexed": "i.indexed < i.listed"}
+_GOAL = {"listed": "b.head", "indexed": "i.listed"}
+_BACKLOG = {
+    "listed": f"SELECT b.conversation, b.stream, b.head, coalesce(i.listed, 0) FROM {_JOINED} "
+    "WHERE b.tenant = :tenant AND b.stale",
+    "indexed": "SELECT conversation, stream, listed, indexed FROM {intake} WHERE tenant = :tenant AND indexed < listed",
+}
+
+_ADVANCE = "ON CONFLICT (conversation, stream) DO UPDATE SET %s = excluded.%s"
+_CAUGHT_UP = f"""SELECT b.conversation, b.stream FROM {_JOINED}
+    WHERE b.conversation %s AND b.stale AND b.head = i.listed"""
+_MARK_FRESH = "UPDATE {branches} SET stale = FALSE WHERE (conversation, stream) IN (%s)"
+# A locked row is being written, so it may as well stay stale. To wait for it could deadlock with an erasure.
+_UNLESS_LOCKED = {"sqlite": "", "postgres": " FOR NO KEY UPDATE OF b SKIP LOCKED"}
+
+
+class Lag(NamedTuple):
+    """A branch that a stage has taken in through `done`, and is to take in through `through`."""
+
+    ref: Ref
+    tip: Tip
+    done: int
+    through: int
+    owner: str | None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.ref.conversation, self.ref.stream
+
+
+def backlog(database: Database, stage: Stage, tenant: str) -> list[Row]:
+    """Conversation, stream, point to reach and point reached, of each of the tenant's branches that is behind."""
+    return database.query(_BACKLOG[stage], {"tenant": tenant})
+
+
+def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list[Lag]:
+    """The branches of these conversations that are behind, each root before its forks."""
+    rows = database.query(
+        f"""SELECT b.tenant, b.id, coalesce(root.id, b.id), b.conversation, b.stream, b.parent, b.forked_at,
+            b.head, b.hash, b.epoch, b.status, coalesce(i.{stage}, 0), {_GOAL[stage]}, nullif(c.owner, '')
+        FROM {_JOINED}
+        LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
+        LEFT JOIN {{catalogue}} c ON c.conversation = b.conversation
+        WHERE b.conversation {AMONG[database.kind]} AND {_BEHIND[stage]} ORDER BY b.conversation, b.stream""",
+        among(database.kind, conversations),
+    )
+    return [Lag(*branch_in(row[:11]), *row[11:]) for row in rows]
+
+
+def claim(transaction: Transaction, kind: str, stage: Stage, read: Sequence[Lag]) -> set[tuple[int, int]]:
+    """Records these stretches as taken in, less those that another intake or an erasure has overtaken."""
+    derived.lock(transaction, kind, read[0].ref.tenant)
+    conversations = among(kind, (lag.ref.conversation for lag in read))
+    rows = transaction.execute(
+        f"""SELECT b.conversation, b.stream, b.epoch, coalesce(i.{stage}, 0), coalesce({_GOAL[stage]}, 0)
+        FROM {_JOINED} WHERE b.conversation {AMONG[kind]} AND {_BEHIND[stage]}""",
+        conversations,
+    )
+    goals = {tuple(row[:4]): row[4] for row in rows}
+    won = [lag for lag in read if lag.through <= goals.get((*lag.key, lag.tip.epoch, lag.done), -1)]
+    advanced = [(*lag.key, lag.ref.tenant, lag.through, lag.through if stage == "indexed" else 0) for lag in won]
+    insert(transaction, kind, "{intake}", advanced, _ADVANCE % (stage, stage))
+    if stage == "listed":
+        transaction.execute(_MARK_FRESH % (_CAUGHT_UP % AMONG[kind] + _UNLESS_LOCKED[kind]), conversations)
+    return {lag.key for lag in won}
+
+
+def forget_tenant(database: Database, tenant: str) -> None:
+    roots = database.query("SELECT DISTINCT conversation FROM {branches} WHERE tenant = :tenant", {"tenant": tenant})
+    for (conversation,) in roots:
+        with database.transaction(durable=False) as transaction:
+            derived.forget(transaction, database.kind, conversation)
