@@ -52,7 +52,8 @@ def main():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="turnstore-torture-")))
         folder.chmod(0o755)  # the server may run as another user
-        cluster = stack.enter_context(postgres.cluster()) if "postgres" in kinds else None
+        fsync = "off" if args.short else "on"  # it makes recovery slow, and matters only when the machine crashes
+        cluster = stack.enter_context(postgres.cluster(fsync=fsync)) if "postgres" in kinds else None
         passed = []
         for number, (name, kind) in enumerate(plan):
             (place := folder / f"{name}_{number}").mkdir()

@@ -178,7 +178,9 @@ def disk(trial):
     place = trial.folder / "disk"
     room = trial.enter_context(small_disk(place, mount=not trial.short))
     trial.cluster = (
-        trial.enter_context(postgres.cluster(place, "--wal-segsize=1")) if trial.kind == "postgres" else None
+        trial.enter_context(postgres.cluster(place, "--wal-segsize=1", fsync=trial.size("on", "off")))
+        if trial.kind == "postgres"
+        else None
     )
     trial.set_up(branches=3, within=place, lease=0.5, padding=20_000, disk_may_fill=True)
     workers = [trial.start(f"w{number}") for number in range(3)]

@@ -22,9 +22,9 @@ def needs():
 
 @pytest.fixture(scope="session")
 def cluster(needs):
-    """A server to crash and to make roles on."""
+    """A server to crash and to make roles on. Only its processes crash, so it can do without fsync."""
     needs(own=True)
-    with postgres.cluster(bgwriter_delay="10s", autovacuum="off") as own:
+    with postgres.cluster(fsync="off", bgwriter_delay="10s", autovacuum="off") as own:
         yield own
 
 

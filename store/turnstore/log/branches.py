@@ -99,6 +99,8 @@ _USABLE = """FROM {snapshots} s
 _NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
     SELECT (SELECT data {_USABLE}) FROM (SELECT * FROM line ORDER BY forked_at LIMIT 1) line"""
 
+_OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point <= :through AND epoch = :epoch"
+
 _SPARSE = """SELECT e.point,
         (SELECT id FROM {branches} b WHERE b.conversation = :conversation AND b.stream = e.stream), e.topic, e.state,
         (SELECT substr(state, 1, 32) FROM {events} p
@@ -192,7 +194,8 @@ class Log:
         self.database.write(f"UPDATE {{branches}} SET {_BEAT} WHERE {_THIS_BRANCH}", {**ref.key, "lease": self.lease})
 
     def snapshot(self, ref: Ref, through: int, epoch: int) -> bytes | None:
-        rows = self.database.query(_NEAREST_SNAPSHOT, {**ref.key, "through": through, "epoch": epoch})
+        sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # planning the walk costs more than the read
+        rows = self.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
         return rows[0][0] if rows else None
 
     def save_snapshot(self, ref: Ref, point: int, epoch: int, data: bytes) -> None:

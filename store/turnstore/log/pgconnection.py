@@ -23,6 +23,7 @@ _PREPARE_AFTER = 3  # uses
 _MOST_STATEMENTS = 200
 _REPLAN_EVERY = 2000  # statements; a plan that was made for a small table would scan it however large it grew
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # unlike epoll, not shared across a fork
+_BINARY, _FAILED = int(pq.Format.BINARY), int(pq.ExecStatus.FATAL_ERROR)
 _TOKEN = re.compile(r"'[^']*'|::|:([A-Za-z_]\w*)")
 
 # Each Python type's PostgreSQL type and binary form. An int is a bigint whatever its size, so that one prepared
@@ -67,11 +68,13 @@ def _numbered(statement: str, schema_prefix: str) -> tuple[bytes, tuple[str, ...
 
 
 def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
-    return _TYPES.get(type(value)) or next(form for kind, form in _TYPES.items() if isinstance(value, kind))
+    return next(form for kind, form in _TYPES.items() if isinstance(value, kind))
 
 
 def _dumped(value: Any) -> tuple[int, bytes | None]:
     """A list is an array: it needs at least one item, and all of one type."""
+    if form := _TYPES.get(type(value)):
+        return form[0], form[1](value)
     if value is None:
         return 0, None
     if type(value) is not list:
@@ -104,14 +107,14 @@ class Connection(psycopg.Connection[Any]):
     def run(self, statement: str, params: Params) -> list[Row]:
         sql, names = _numbered(statement, self._schema_prefix)
         types, values = zip(*[_dumped(params[name]) for name in names], strict=True) if names else ((), ())
-        binary = [pq.Format.BINARY] * len(names)
+        binary = [_BINARY] * len(names)
         if name := self._names.get((sql, types)) or self._prepare(sql, types):
             self._runs += 1
             if self._runs % _REPLAN_EVERY == 0:
                 self.run_script("DISCARD PLANS")
-            self.pgconn.send_query_prepared(name, values, binary, pq.Format.BINARY)
+            self.pgconn.send_query_prepared(name, values, binary, _BINARY)
         else:
-            self.pgconn.send_query_params(sql, values, types, binary, pq.Format.BINARY)
+            self.pgconn.send_query_params(sql, values, types, binary, _BINARY)
         result = self._result()
         if not result.ntuples:
             return []
@@ -145,7 +148,7 @@ class Connection(psycopg.Connection[Any]):
                 self.cancel_safe(timeout=1)
             self.pgconn.finish()
             raise
-        if result.status == pq.ExecStatus.FATAL_ERROR:
+        if result.status == _FAILED:
             raise errors.error_from_result(result)
         return result
 

@@ -21,6 +21,8 @@ from .pgconnection import Connection
 SIZE = 10  # connections at most; they are made as threads need them
 OUTAGE = 5  # seconds that a call waits for a server that is down, which is enough for a restart
 _RETRY = 0.25
+# A host that vanishes, or a firewall that forgets an idle connection, is noticed in time to try another connection.
+_KEEPALIVES = {"keepalives_idle": "30", "keepalives_interval": "5", "tcp_user_timeout": "10000"}
 
 _inherited: list[object] = []  # a parent's pools. Freeing one would wait on its locks and threads
 
@@ -51,7 +53,7 @@ class _Connector:
         if self.ready:
             return self.ready.pop()
         try:
-            connection = Connection.connect(self.url, autocommit=True, **self._options())
+            connection = Connection.connect(autocommit=True, **self._options())
             self.made.add(connection)
             connection.set_up(self.schema_prefix, self.timeout)
         except (psycopg.Error, UnicodeError) as error:
@@ -66,10 +68,10 @@ class _Connector:
         )
 
     def _options(self) -> dict[str, Any]:
-        options = {"client_encoding": "UTF8", "fallback_application_name": "turnstore"}
-        if "connect_timeout" not in conninfo_to_dict(self.url) and "PGCONNECT_TIMEOUT" not in os.environ:
-            options["connect_timeout"] = str(max(2, int(min(OUTAGE, self.timeout))))
-        return options
+        defaults = {"fallback_application_name": "turnstore", **_KEEPALIVES}
+        if "PGCONNECT_TIMEOUT" not in os.environ:
+            defaults["connect_timeout"] = str(max(2, int(min(OUTAGE, self.timeout))))
+        return {**defaults, **conninfo_to_dict(self.url), "client_encoding": "UTF8"}
 
 
 class Pool(ForkAware):

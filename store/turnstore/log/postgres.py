@@ -19,7 +19,8 @@ from .pgpool import Pool, Unreachable
 from .schema import READ_FORMAT, check_format, create_tables
 
 _SET_UP_LOCK = int.from_bytes(b"turnstor")
-_UNGUARDED = "SELECT 1"
+_COLUMNS = ("_conversation", "_stream", "_point", "_topic", "_state")  # named apart from any guard's parameters
+_HAS_LZ4 = "SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)"
 
 # Either setting lasts for its transaction alone. A server that is set not to flush must still flush what is durable.
 _FLUSH = {
@@ -29,10 +30,12 @@ _FLUSH = {
 
 
 @lru_cache
-def _append(guard: str, durable: bool) -> str:
-    return f"""WITH guard AS ({guard}), stored AS (
-        INSERT INTO {{events}} (conversation, stream, point, topic, state)
-        SELECT new.* FROM guard, unnest(:_conversations, :_streams, :_points, :_topics, :_states) new)
+def _append(guard: str | None, durable: bool, several: bool) -> str:
+    """It returns a row if the guard passed. The values of several events come as one array for each column."""
+    values = ", ".join(f":{name}" for name in _COLUMNS)
+    rows = f"new.* FROM guard, unnest({values}) new" if several else f"{values} FROM guard"
+    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}),
+        stored AS (INSERT INTO {{events}} (conversation, stream, point, topic, state) SELECT {rows})
         SELECT {_FLUSH[durable]} FROM guard"""
 
 
@@ -84,22 +87,13 @@ class PostgresDatabase(Database):
             raise
 
     def _set_up(self, create: bool, schema: str | None) -> None:
-        exists, params = (
-            "SELECT 1 WHERE to_regclass(:table) IS NOT NULL",
-            {"table": f"{_prefix(schema)}turnstore_format"},
-        )
-        if not self.query(exists, params):
+        table = {"table": f"{_prefix(schema)}turnstore_format"}
+        if not self.query("SELECT 1 WHERE to_regclass(:table) IS NOT NULL", table):
             if not create:
                 place = "The PostgreSQL database" if schema is None else f"Schema {schema!r}"
                 raise StoreUnavailable(f"{place} holds no turnstore tables.", "Check the URL and the schema.")
             with self.transaction() as transaction:
-                transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
-                # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
-                if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :s", {"s": schema}):
-                    transaction.execute("CREATE SCHEMA {schema}")
-                # Only the catalogue's own rows are sure to show what an opener before us has just made.
-                if not transaction.execute(_JUST_MADE, {"schema": schema or ""}):
-                    create_tables(transaction, self.kind)
+                _create(transaction, schema)
         check_format(self.query(READ_FORMAT, {}))
 
     def insert_events(
@@ -109,12 +103,11 @@ class PostgresDatabase(Database):
             return
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
         params = dict(guard.params) if guard else {}
-        params["_conversations"], params["_streams"], params["_points"], params["_topics"], params["_states"] = map(
-            list, zip(*rows, strict=True)
-        )
+        several = len(rows) > 1
+        params.update(zip(_COLUMNS, map(list, zip(*rows, strict=True)) if several else rows[0], strict=True))
         losses: list[psycopg.Error] = []
         with suppress(IntegrityError):
-            if self._run(_append(f"{guard.sql} RETURNING 1" if guard else _UNGUARDED, durable), params, losses):
+            if self._run(_append(guard.sql if guard else None, durable, several), params, losses):
                 return
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
@@ -197,8 +190,24 @@ class PostgresDatabase(Database):
         self._pool.close()
 
 
-_JUST_MADE = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
-    AND schemaname = coalesce(nullif(:schema, ''), current_schema())"""
+def _create(transaction: Transaction, schema: str | None) -> None:
+    transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
+    # Only the catalogue's own rows are sure to show what an opener just before this one has made.
+    made = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
+        AND schemaname = coalesce(:schema, current_schema())"""
+    if transaction.execute(made, {"schema": schema}):
+        return
+    # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
+    if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :schema", {"schema": schema}):
+        transaction.execute("CREATE SCHEMA {schema}")
+    create_tables(transaction, PostgresDatabase.kind)
+    transaction.execute("ALTER TABLE {branches} SET (fillfactor = 80)")  # so that moving a head touches no index
+    # The default compression takes longer than all the rest of a large write or read.
+    if transaction.execute(_HAS_LZ4):
+        transaction.execute("ALTER TABLE {events} ALTER state SET COMPRESSION lz4")
+        transaction.execute("ALTER TABLE {snapshots} ALTER data SET COMPRESSION lz4")
+    else:
+        transaction.execute("ALTER TABLE {snapshots} ALTER data SET STORAGE EXTERNAL")
 
 
 def _passing(error: psycopg.Error, connection: Connection) -> bool:
