@@ -82,8 +82,9 @@ def test_other_damage_is_an_error_with_its_line_and_stores_nothing(memory, file,
     assert memory.conversations() == []
 
 
-def test_a_last_line_that_is_wrong_but_not_short_is_an_error(memory, file):
-    file.write_text(json.dumps([HI]) + "\nDone.\n")
+@pytest.mark.parametrize("last", ["Done.", '[{"role": "user", "content": "hi"},]', "[]]"])
+def test_a_last_line_that_is_wrong_but_not_short_is_an_error(memory, file, last):
+    file.write_text(f"{json.dumps([HI])}\n{last}\n")
     with pytest.raises(turnstore.InvalidInput, match="line 2"):
         import_file(memory, file)
 

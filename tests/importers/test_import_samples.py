@@ -108,6 +108,7 @@ def test_the_chatgpt_sample_has_a_branch_for_each_leaf_and_the_current_one_first
         last, current = memory.branch(id).transcript()[-1], nodes[conversation["current_node"]]["message"]
         assert last.text == current["content"]["parts"][0]
         assert last.time.timestamp() == pytest.approx(current["create_time"], abs=1e-3)
+        assert max(m.time.timestamp() for m in own_messages(memory, id)) <= conversation["update_time"] + 1
         assert memory.branch(id).metadata["title"] == conversation["title"]
         assert_sendable(memory, id)
 

@@ -14,7 +14,9 @@ BASELINE = "from pydantic import BaseModel\nclass Model(BaseModel): field: int"
 
 
 def process(*arguments):
-    subprocess.run([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True
+    )
 
 
 def run(bench):

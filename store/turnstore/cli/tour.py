@@ -175,7 +175,7 @@ class Tour:
     def _row(self, sent: _Sent) -> tuple[Cell, ...]:
         request, prompt, earlier, comparison = sent
         share = comparison.shared_bytes / (compare(request, request).shared_bytes or 1) if comparison is not None else 0
-        filled = round(share * _BAR)
+        filled = int(share * _BAR)
         bar = f"{'█' * filled}{'░' * (_BAR - filled)} {int(share * 100):>3}%"
         if earlier is None or comparison is None:
             verdict = Styled("the first", "dim")

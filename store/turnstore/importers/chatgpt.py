@@ -43,6 +43,9 @@ class _Conversation:
         self.mapping = conversation["mapping"]
         entries = [self._entry(key, obj(node)) for key, node in self.mapping.items()]
         with at(self.where):
+            begun = time_of(conversation.get("create_time"))
+            for entry in entries:  # custom instructions have no time of their own
+                entry.time = entry.time or begun
             profile = first_profile(entries, self.profile(NAME, string(conversation.get("default_model_slug"))))
         metadata = present({"title": string(conversation.get("title"))})
         return Outline(id, profile, entries, metadata, string(conversation.get("current_node")))

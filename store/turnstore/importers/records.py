@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -12,6 +13,7 @@ from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json
 
 _CHUNK = 1 << 20
+_HALF_A_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
 _BLANK = " \t\n\ufeff"  # files that were joined have a byte order mark at each seam
 
 
@@ -68,7 +70,7 @@ def _parsed(text: str, line: int) -> Json:
 
 
 def _cut_short(text: str, error: json.JSONDecodeError) -> bool:
-    within_last_token = error.msg != "Extra data" and len(text) - error.pos <= len("\\uXXXX")
+    within_last_token = error.msg != "Extra data" and bool(_HALF_A_TOKEN.fullmatch(text, error.pos))
     return text[0] in "{[" and (error.msg.startswith("Unterminated string") or within_last_token)
 
 
