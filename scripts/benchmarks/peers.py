@@ -1,7 +1,8 @@
 """Each store behind one interface. Every method returns the seconds that it spent on storage and serialising.
 
 All flush each write to disk, and peers serialise with orjson. Their histories are loaded in bulk, which leaves
-their tables small; turnstore's is built turn by turn, with every request recorded.
+their tables small; turnstore's is built turn by turn, with every request recorded. A cold load is timed on a newly
+opened store after one trivial read, so that it leaves out connecting. The writer is still open.
 """
 
 import asyncio
@@ -55,6 +56,7 @@ class Turnstore:
 
     def __init__(self, place, steps):
         self.place, self.store = place, place.open()
+        self.store.conversation("other", PROFILE)
         self.driver = Driver(self.store.conversation("chat", PROFILE))
         for step in steps:
             self.driver.step(*step)
@@ -64,6 +66,7 @@ class Turnstore:
 
     def cold(self):
         with self.place.open() as store:
+            store.branch("other").payload()
             return seconds(lambda: store.branch("chat").payload().body)
 
     def fork(self):
@@ -99,7 +102,7 @@ class SQLiteSession:
             body_of(await session.get_items())
 
         session = self.open()
-        awaited(lambda: session.get_items(limit=1))  # connects, as opening a turnstore does
+        awaited(lambda: session.get_items(limit=1))
         try:
             return awaited(work)
         finally:
@@ -227,6 +230,7 @@ class LangGraph:
 
     def cold(self):
         graph = self.open()
+        graph.get_state({"configurable": {"thread_id": "other"}})
         try:
             return self.measure(lambda: self.serialise(graph.get_state(self.config).values["messages"]))
         finally:

@@ -25,6 +25,7 @@ from turnstore_projections.wires.neutral import Document, Image, Tool, ToolCall,
 
 from .aio import AsyncBranch, AsyncStore, AsyncStream, AsyncTurn, open_async
 from .branch import Branch
+from .catalogue import Hit, Listing
 from .clients.recording import recording, recording_to
 from .clients.streams import Stream
 from .pages import Page
@@ -48,10 +49,12 @@ __all__ = [
     "Document",
     "Erased",
     "Event",
+    "Hit",
     "Image",
     "Interrupted",
     "InvalidInput",
     "Ledger",
+    "Listing",
     "Message",
     "MissingExtra",
     "Node",
