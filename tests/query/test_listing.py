@@ -23,8 +23,8 @@ def said_on(store, id, day, **fields):
 def test_a_listing_sums_up_every_branch_and_counts_an_inherited_message_once(store):
     chat = store.conversation("ticket", profile(), owner="ada", metadata={"plan": "pro"})
     talk(chat, "  Where is\nmy order?")
-    side = chat.fork(id="side")
-    with side.turn("Why?", profile=profile("openai-chat", "billing")) as turn:
+    side = chat.fork(id="side", profile=profile("openai-chat", "billing"))
+    with side.turn("Why?") as turn:
         exchange(turn, calling())
         turn.tool_result(turn.open_calls[0].id, "late")
     [listing] = store.conversations()

@@ -131,7 +131,7 @@ class _Finder:
 
 
 def _text(message: ev.Said) -> str:
-    return "" if message.erased else words.searchable(parts_of(message))
+    return "" if message.erased or message.kind == "observed" else words.searchable(parts_of(message))
 
 
 def _owner_term(tenant: str, owner: str | None) -> str:

@@ -46,7 +46,7 @@ class Tally(NamedTuple):
             id=ref.root,
             times=[min(times), max(times)] if times else (),
             branches=int(live and not stretch.lag.done),
-            messages=len(said),
+            messages=sum(message.kind != "observed" for message in said),
             requests=sum(type(event) is ev.Requested for event in events),
             usage=_summed([usage for usage in billed if usage]),
             agents=sorted({setup.name for setup in setups} | {message.agent for message in said if message.agent}),

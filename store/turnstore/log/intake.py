@@ -82,4 +82,4 @@ def forget_tenant(database: Database, tenant: str) -> None:
     roots = database.query("SELECT DISTINCT conversation FROM {branches} WHERE tenant = :tenant", {"tenant": tenant})
     for (conversation,) in roots:
         with database.transaction(durable=False) as transaction:
-            derived.forget(transaction, database.kind, conversation)
+            derived.clear(transaction, database.kind, conversation)

@@ -1,0 +1,104 @@
+"""The routes that prove, move and destroy conversations."""
+
+from collections.abc import Iterator
+from io import BytesIO
+from typing import IO, Annotated
+
+from fastapi import Query, Response
+from fastapi.responses import StreamingResponse
+
+from ..audit.erasure import Receipt
+from ..audit.files import spool
+from ..shapes import shape
+from . import schemas
+from .once import Once
+from .replies import as_json, reply
+from .routing import BranchId, Raw, Reads, Tenant, Writes, gives, raw_body, router
+
+reads, writes = router(Reads, "audit"), router(Writes, "audit")
+
+Conversations = Annotated[tuple[str, ...], Query(description="May be repeated. Default: all the tenant's.")]
+
+
+class Bundle(StreamingResponse):
+    media_type = "application/x-ndjson"
+
+
+@reads.get("/verify")
+def verify(store: Tenant, conversation: Conversations = ()) -> Response:
+    """Checks every chain, fork link and request."""
+    return _verified(store, conversation, None)
+
+
+_SEAL = {"turnstore": "seal", "format": 1, "time": "2027-01-01T00:00:00Z", "heads": []}
+
+
+@reads.post("/verify", openapi_extra=raw_body("application/json", _SEAL))
+def verify_against_seal(store: Tenant, seal: Raw, conversation: Conversations = ()) -> Response:
+    """With a seal as the body, it also catches a rewritten chain, a cut tail and a missing branch."""
+    return _verified(store, conversation, seal)
+
+
+def _verified(store: Tenant, conversations: tuple[str, ...], seal: bytes | None) -> Response:
+    report = store.verify(*conversations, seal=seal)
+    return reply({"ok": report.ok, **shape(report)})
+
+
+@reads.get("/seal")
+def seal(store: Tenant) -> Response:
+    """Every branch's head, to keep outside the database."""
+    return as_json(store.seal().dumps())
+
+
+@reads.get("/export", response_class=Bundle)
+def export(store: Tenant, conversation: Conversations = ()) -> Bundle:
+    """A JSON Lines bundle. It is whole before its first byte is sent, so a failure has a status."""
+    file = spool()
+    try:
+        store.export(file, *conversation)
+    except BaseException:
+        file.close()
+        raise
+    return Bundle(_chunks(file), headers={"Content-Length": str(file.tell())})
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while chunk := file.read(1 << 20):
+            yield chunk
+
+
+@writes.post("/restore", openapi_extra=raw_body("application/octet-stream", "The bytes of an export."))
+def restore(write: Once) -> Response:
+    """Loads a bundle, all or nothing."""
+    return write.reply(lambda: write.store.restore(BytesIO(write.body)), repeatable=True)
+
+
+@writes.post("/erase", responses=gives(Receipt))
+def erase(write: Once, body: schemas.EraseIn) -> Response:
+    """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
+    return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
+
+
+@writes.post("/branch/delete", responses=gives(Receipt))
+def delete(write: Once, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
+    """Removes a branch, and destroys all of it that no surviving fork inherits."""
+    return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)
+
+
+@writes.post("/branch/redact")
+def redact(write: Once, branch: BranchId, body: schemas.RedactIn) -> Response:
+    """Destroys one message on every branch. The answer says where the summaries that covered it are."""
+
+    def act() -> object:
+        covering = write.store.branch(branch).redact(body.point, reason=body.reason)
+        return {"summaries": [{"branch": summary.branch, "point": summary.point} for summary in covering]}
+
+    return write.reply(act, repeatable=True)
+
+
+@writes.post("/rebuild")
+def rebuild(write: Once) -> Response:
+    """Makes the tenant's catalogue and search index again from the log."""
+    return write.reply(write.store.rebuild, repeatable=True)

@@ -1,0 +1,158 @@
+"""The routes that read."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from turnstore_projections.jsonio import parse
+
+from .. import Comparison, Node, compare
+from ..catalogue import Hit
+from . import schemas
+from .replies import exact_bytes, reply
+from .routing import At, BranchId, Limit, Reads, RequestId, Tenant, gives, router
+from .schemas import Object, PageOf
+
+routes = router(Reads, "reading")
+
+
+@routes.get("/access")
+async def access(request: Request) -> Response:
+    """The caller's tenant, and whether it may only read."""
+    return reply(request.scope["turnstore"][1])
+
+
+@routes.get("/conversations", responses=gives(PageOf[schemas.Listing, str]))
+def list_conversations(
+    store: Tenant,
+    owner: str | None = None,
+    metadata: Annotated[str | None, Query(description="A JSON object.", examples=['{"plan": "pro"}'])] = None,
+    agent: str | None = None,
+    model: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    limit: Limit = 50,
+    cursor: str | None = None,
+) -> Response:
+    """The conversations that match every filter, latest activity first."""
+    wanted = None if metadata is None else parse(metadata, "metadata")
+    return reply(
+        store.conversations(
+            owner=owner, metadata=wanted, agent=agent, model=model, since=since, until=until, limit=limit, cursor=cursor
+        )
+    )
+
+
+@routes.get("/search", responses=gives(PageOf[Hit, str]))
+def search(
+    store: Tenant,
+    q: Annotated[str, Query(examples=["late order"])],
+    owner: str | None = None,
+    conversation: str | None = None,
+    limit: Limit = 20,
+    cursor: str | None = None,
+) -> Response:
+    """The messages that hold every word, newest first. `matches` count Unicode code points."""
+    return reply(store.search(q, owner=owner, conversation=conversation, limit=limit, cursor=cursor))
+
+
+@routes.get("/branch", responses=gives(schemas.Branch))
+def get_branch(store: Tenant, branch: BranchId, owner: str | None = None) -> Response:
+    """Where a branch stands. With `owner`, another owner's is not found."""
+    return reply(store.branch(branch, owner=owner))
+
+
+@routes.get("/branch/profile")
+def profile(store: Tenant, branch: BranchId) -> Response:
+    """The open turn's profile, or else the standing one."""
+    return reply(store.branch(branch).profile)
+
+
+@routes.get("/branch/tree", responses=gives(list[Node]))
+def tree(store: Tenant, branch: BranchId) -> Response:
+    """Every branch of its conversation, each before its forks."""
+    return reply(list(store.branch(branch).tree()))
+
+
+@routes.get("/branch/transcript", responses=gives(PageOf[schemas.Message, int]))
+def transcript(
+    store: Tenant, branch: BranchId, limit: Limit = 100, cursor: int | None = None, reverse: bool = False
+) -> Response:
+    """What a person saw. A page starts past the point `cursor`."""
+    return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse))
+
+
+@routes.get("/branch/messages", responses=gives(list[schemas.Message]))
+def messages(store: Tenant, branch: BranchId, at: At = None) -> Response:
+    """What the model sees at a point."""
+    return reply(store.branch(branch).messages(at))
+
+
+@routes.get("/branch/events", responses=gives(PageOf[Object, int]))
+def events(
+    store: Tenant,
+    branch: BranchId,
+    limit: Limit = 100,
+    cursor: int | None = None,
+    reverse: bool = False,
+    inherited: bool = False,
+) -> Response:
+    """The branch's own events, or with `inherited` all from the conversation's first."""
+    return reply(store.branch(branch).events(limit=limit, cursor=cursor, reverse=reverse, inherited=inherited))
+
+
+@routes.get("/branch/requests", responses=gives(PageOf[schemas.Recorded, int]))
+def requests(
+    store: Tenant,
+    branch: BranchId,
+    limit: Limit = 100,
+    cursor: int | None = None,
+    reverse: bool = False,
+    inherited: bool = False,
+) -> Response:
+    """The requests made on the branch, or with `inherited` those before its fork too."""
+    return reply(store.branch(branch).requests(limit=limit, cursor=cursor, reverse=reverse, inherited=inherited))
+
+
+@routes.get("/branch/payload")
+def payload(store: Tenant, branch: BranchId, at: At = None) -> Response:
+    """The exact request body for a point. It records nothing."""
+    return exact_bytes(store.branch(branch).payload(at))
+
+
+@routes.get("/branch/state", responses=gives(Object))
+def state(store: Tenant, branch: BranchId, prefix: str = "", at: At = None) -> Response:
+    """The named values that travel with the branch."""
+    return reply(store.branch(branch).states(prefix, at))
+
+
+@routes.get("/branch/calls", responses=gives(list[schemas.Call]))
+def open_calls(store: Tenant, branch: BranchId) -> Response:
+    """The tool calls that still need a result."""
+    return reply(store.branch(branch).open_calls)
+
+
+@routes.get("/branch/ledger")
+def ledger(store: Tenant, branch: BranchId, forks: bool = False) -> Response:
+    """What each request of the branch, or with `forks` of its conversation, did with the prompt cache."""
+    return reply(store.branch(branch).ledger(forks=forks))
+
+
+@routes.get("/request")
+def get_request(store: Tenant, request: RequestId) -> Response:
+    """A recorded request: how it was addressed, and what came of it."""
+    found = store.replay(request)
+    return reply({"request": found, "payload": found.payload, "reply": found.reply, "response": found.response})
+
+
+@routes.get("/request/body")
+def replay(store: Tenant, request: RequestId) -> Response:
+    """The exact bytes that were sent, rebuilt from the log and checked against their SHA-256."""
+    return exact_bytes(store.replay(request))
+
+
+@routes.get("/diff", responses=gives(Comparison))
+def diff(store: Tenant, earlier: RequestId, later: RequestId) -> Response:
+    """Whether the later request extends the earlier, or where they first part."""
+    return reply(compare(store.replay(earlier), store.replay(later)))

@@ -1,0 +1,154 @@
+"""A turn over several calls, each of which may reach another worker."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Header, Query, Request, Response
+
+from .. import Interrupted, Turn
+from . import schemas
+from .holds import Holds
+from .once import Once, Write
+from .replies import exact_bytes
+from .routing import BranchId, Writes, gives, raw_body, router
+from .schemas import Object, profile_from
+
+T = TypeVar("T")
+
+HOLD, MODEL_HOLD = 60, 600  # seconds: after most steps, and while the model answers
+
+routes = router(Writes, "turns")
+
+Token = Annotated[str, Header(alias="Turnstore-Turn", description="The turn's token.", examples=["5be1c0de5be1c0de5b"])]
+Hold = Annotated[
+    float | None,
+    Query(ge=0, le=3600, description=f"Seconds to keep the turn alive. Default: {HOLD}; {MODEL_HOLD} after a request."),
+]
+
+
+@dataclass(frozen=True)
+class Step:
+    write: Write
+    branch: str
+    holds: Holds
+    hold: float | None
+
+    def keep(self, turn: Turn, default: float = HOLD) -> Turn:
+        self.holds.keep(turn, default if self.hold is None else self.hold)
+        return turn
+
+    def take(self, token: str, act: Callable[[Turn], T], hold: float = HOLD) -> T:
+        turn = self.write.store.branch(self.branch).rejoin(token)
+        try:
+            return act(turn)
+        finally:
+            self.keep(turn, hold)
+
+    def reply(self, token: str, act: Callable[[Turn], object]) -> Response:
+        """Does something in the turn, and answers with how the turn then stands."""
+
+        def stand(turn: Turn) -> Object:
+            act(turn)
+            return _standing(turn)
+
+        return self.write.reply(lambda: self.take(token, stand), self.branch)
+
+    def leave(self, token: str, act: Callable[[Turn], None]) -> None:
+        act(self.write.store.branch(self.branch).rejoin(token))
+        self.holds.drop(token)
+
+
+async def _step(request: Request, write: Once, branch: BranchId, hold: Hold = None) -> Step:
+    return Step(write, branch, request.app.state.service.holds, hold)
+
+
+Stepping = Annotated[Step, Depends(_step)]
+
+
+def _standing(turn: Turn) -> Object:
+    return {name: getattr(turn, name) for name in schemas.Turn.model_fields}
+
+
+@routes.post("/turn", responses=gives(schemas.Turn))
+def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
+    """Takes the branch and stores the input. With no input, it continues from the history as it is."""
+    key = step.write.name if body.key is None else body.key
+
+    def start() -> Object:
+        branch, own = step.write.store.branch(step.branch, profile_from(body.standing)), profile_from(body.profile)
+        turn = branch.turn(*body.input, profile=own, key=key, actor=body.actor, interrupt=body.interrupt)
+        return _standing(turn if turn.done else step.keep(turn))
+
+    return step.write.reply(start, step.branch, repeatable=True)
+
+
+@routes.post("/turn/resume", responses=gives(schemas.Turn))
+def resume_turn(step: Stepping, body: schemas.ResumeIn | None = None) -> Response:
+    """Takes up the suspended turn. Of several callers, one wins."""
+    store, actor = step.write.store, body.actor if body else None
+    return step.write.reply(lambda: _standing(step.keep(store.branch(step.branch).resume(actor=actor))), step.branch)
+
+
+@routes.post("/turn/request")
+def next_request(step: Stepping, token: Token, body: schemas.RequestIn | None = None) -> Response:
+    """Records the next request, and answers with its exact bytes. Post them to the provider's `Turnstore-Path`."""
+    issued = []
+
+    def issue() -> bytes:  # only the id is kept for a repeat, since the log can rebuild the bytes
+        issued.append(step.take(token, lambda turn: turn.issue(body.options if body else {}), MODEL_HOLD))
+        return issued[0].id.encode()
+
+    id = step.write.run(issue).decode()
+    return exact_bytes(issued[0] if issued else step.write.store.replay(id))
+
+
+_RESPONSE = {"role": "assistant", "content": [{"type": "text", "text": "It has shipped."}], "stop_reason": "end_turn"}
+
+
+@routes.post("/turn/response", responses=gives(schemas.Turn), openapi_extra=raw_body("application/json", _RESPONSE))
+def record_response(step: Stepping, token: Token) -> Response:
+    """Stores the provider's response to the latest request. Post its bytes as they came, a stream's too."""
+    return step.reply(token, lambda turn: turn.record(step.write.body))
+
+
+@routes.post("/turn/result", responses=gives(schemas.Turn))
+def tool_result(step: Stepping, token: Token, body: schemas.ResultIn) -> Response:
+    """Answers an open tool call with text, any JSON value, or the wire's own blocks."""
+    return step.reply(token, lambda turn: turn.tool_result(body.call_id, body.content, body.is_error))
+
+
+@routes.post("/turn/failure", responses=gives(schemas.Turn))
+def record_failure(step: Stepping, token: Token, body: schemas.FailureIn) -> Response:
+    """Records that the latest request failed. The turn keeps its input, and may send again."""
+    return step.reply(token, lambda turn: turn.fail(body.error, body.response))
+
+
+@routes.post("/turn/append", responses=gives(schemas.Turn))
+def append_in_turn(step: Stepping, token: Token, body: schemas.MessagesIn) -> Response:
+    """Adds messages within the turn."""
+    return step.reply(token, lambda turn: turn.append(*body.messages, state=body.state, repair=body.repair))
+
+
+@routes.post("/turn/renew", responses=gives(schemas.Turn))
+def renew_turn(step: Stepping, token: Token) -> Response:
+    """Keeps the turn alive for another `hold` seconds. It fails with `Interrupted` once the turn is stopped."""
+    return step.reply(token, lambda turn: None)
+
+
+@routes.post("/turn/suspend")
+def suspend_turn(step: Stepping, token: Token) -> Response:
+    """Leaves the turn with its calls open, for an approval. The branch stays taken, with no expiry."""
+    return step.write.reply(lambda: step.leave(token, Turn.suspend))
+
+
+@routes.post("/turn/close")
+def close_turn(step: Stepping, token: Token, failed: bool = False) -> Response:
+    """Releases the branch. Closing a turn that has already ended does nothing."""
+
+    def close() -> None:
+        with suppress(Interrupted):
+            step.leave(token, lambda turn: turn.close(failed=failed))
+
+    return step.write.reply(close, repeatable=True)
