@@ -17,6 +17,7 @@ from support.transcripts import (
     rollout,
     text,
     texts,
+    thinking,
     use,
     write_lines,
 )
@@ -64,6 +65,7 @@ def test_an_unanswered_call_is_closed_and_a_result_with_no_call_is_never_sent(me
     report = import_file(memory, session.save(file))
     chat = memory.branch("s1")
     assert [m.kind for m in chat.transcript()] == ["message", "message", "orphan", "notice", "message"]
+    assert {m.time.date() for m in chat.transcript()} == {START.date()}
     assert b"stray" not in chat.payload().body
     assert refusal("anthropic", chat.payload().body) is None
     assert sorted(report.left_out.values()) == [1, 1]
@@ -182,6 +184,15 @@ def test_lists_and_bodies_import_in_every_arrangement(memory, file, lines, ids):
     assert [each.id for each in report.conversations] == ids
     assert all(body_of(memory.branch(id))["messages"] == [HI, HELLO] for id in ids)
     assert "No model" in report.notes[0]
+
+
+def test_signed_reasoning_is_sent_again_only_under_the_prompt_and_model_that_it_came_with(memory, file):
+    messages = [HI, {"role": "assistant", "content": [thinking(), text("hello")]}, HI]
+    body = {"model": "claude-x", "messages": messages}
+    cases = {"body": (body, None), "other": (body, "claude-y"), "bare": ({"messages": messages}, "claude-x")}
+    for id, (given, model) in cases.items():
+        import_file(memory, write_lines(file, [given]), id=id, model=model)
+    assert [id for id in cases if b"signature" in memory.branch(id).payload().body] == ["body"]
 
 
 def test_the_wire_and_model_can_be_named(memory, file):

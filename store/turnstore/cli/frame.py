@@ -9,6 +9,7 @@ Every command module loads for `turnstore --help`, so each imports the library i
 """
 
 import inspect
+import io
 import os
 import re
 import sys
@@ -144,6 +145,9 @@ def without_password(text: str) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as some schedulers leave them
+            setattr(sys, name, io.TextIOWrapper(io.BytesIO(), "utf-8"))
     try:
         status = typer.main.get_command(app).main(arguments, "turnstore", standalone_mode=False)
     except TurnstoreError as error:

@@ -2,6 +2,8 @@
 
 import gc
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,8 +45,7 @@ def import_(
     if id is not None and not one_file:
         raise InvalidInput("--id names what is in one file.", "Import that file on its own, or leave --id out.")
     store = db.open(create=True)
-    gc.set_threshold(100_000)  # a large file is millions of objects with no cycles, which the collector keeps visiting
-    with progress("Importing") as tell:
+    with progress("Importing") as tell, _collecting_seldom():
         if one_file:
             reports = [import_file(store, paths[0], id=id, wire=wire, model=model, owner=owner, progress=tell)]
         else:
@@ -59,6 +60,17 @@ def import_(
         for report in refused:
             note(Styled("Error: ", "red"), f"{report.file}: {report.error}")
         raise typer.Exit(ERROR)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A large file is millions of objects with no cycles, which the garbage collector would keep visiting."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _summarise(reports: list["Report"]) -> None:

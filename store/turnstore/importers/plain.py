@@ -90,7 +90,8 @@ def _outline(id: str, value: Json, where: str, places: list[str], reading: Readi
         place = places[position] if places else f"{where}, message {position + 1:,}"
         entries.append(Entry(str(number), entries[-1].key if entries else None, place, items))
         position += len(items)
-    known = isinstance(value, dict) and not metadata and profile.model == (model or reading.model)
+    is_body = isinstance(value, dict) and not metadata and list(value) != ["messages"]
+    known = is_body and profile.model == (model or reading.model)
     return Outline(id, profile, entries, metadata, prompt_known=known, by_position=True)
 
 
