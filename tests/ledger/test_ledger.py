@@ -196,6 +196,17 @@ def test_a_recorded_edit_is_a_deliberate_break(store, talk, edit, cause):
     assert cause != "redaction" or "4711" not in repr(ledger.entries)
 
 
+def test_the_retry_of_a_failed_request_pays_for_its_break(memory, talk, provider):
+    talk(chat := memory.conversation("chat", agent()))
+    with memory.conversation("chat", agent(system="New. ")).turn("Hello.") as turn:
+        turn.request()
+        turn.fail("overloaded")
+        exchange(turn, provider=provider)
+    ledger = chat.ledger()
+    assert (statuses(ledger), causes(ledger)) == (["first write", "unknown", "avoidable miss"], [("system", False)])
+    assert ledger[2].reason.startswith("system changed")
+
+
 def test_an_option_and_a_forks_own_profile_are_deliberate(memory, talk):
     chat = memory.conversation("chat", agent())
     talk(chat), talk(chat, options={"tool_choice": {"type": "none"}}), talk(chat)

@@ -1,22 +1,29 @@
 """What the recorder makes of the things that programs do to a history."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnstore
-from support.agents import exchange, profile
+from support.agents import exchange, profile, texts
 from support.provider import Provider, Say, refusal
-from support.recorded import Program, assistant, compact, replayed, stored_bytes, user
+from support.recorded import (
+    MARKER,
+    Program,
+    assistant,
+    compact,
+    copies,
+    marked,
+    replayed,
+    respond_with,
+    stored_bytes,
+    user,
+)
 
-MARKER = {"cache_control": {"type": "ephemeral"}}
 TOOLS = [{"name": "lookup", "input_schema": {"type": "object"}}]
-
-
-def texts(messages):
-    return [message.text for message in messages]
 
 
 def converse(program, *questions, history=(), **fields):
@@ -25,18 +32,6 @@ def converse(program, *questions, history=(), **fields):
         history.append(user(question))
         history.append(program.ask(history, Say(f"About {question}"), **fields))
     return history
-
-
-def copies(store, text):
-    rows = store._log.database.query("SELECT state FROM {events}", {})
-    return sum(bytes(row[0]).count(text.encode()) for row in rows)
-
-
-def marked(message):
-    blocks = (
-        message["content"] if isinstance(message["content"], list) else [{"type": "text", "text": message["content"]}]
-    )
-    return {**message, "content": [*blocks[:-1], {**blocks[-1], **MARKER}]}
 
 
 def test_each_message_is_stored_once_even_across_processes(database):
@@ -68,6 +63,15 @@ def test_a_request_that_leaves_the_history_is_a_fork_and_each_line_finds_its_own
     assert texts(store.branch("chat~1").transcript())[::2] == ["shared", "side 1", "side 2"]
     assert (copies(store, '"shared"'), chat.ledger(forks=True).breaks) == (1, [])
     assert store.verify().ok
+
+
+def test_questions_asked_at_once_of_one_history_each_get_a_branch(database):
+    shared = converse(Program(store := database.open(), "chat"), "shared")
+    programs = {name: Program(database.open(), "chat") for name in "abcd"}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: converse(programs[name], name, f"{name} again", history=shared), programs))
+    lines = [texts(store.branch(node.id).messages())[::2] for node in store.conversation("chat").tree()]
+    assert sorted(lines) == [["shared", name, f"{name} again"] for name in "abcd"]
 
 
 def test_an_unrelated_call_stays_out_of_the_conversation_and_breaks_nothing(memory):
@@ -117,6 +121,17 @@ def test_a_sliding_window_is_an_accidental_break_and_the_transcript_stays_whole(
     assert [(found.cause, found.deliberate) for found in chat.ledger().breaks] == [("message", False)] * 2
     with turnstore.recording_to(strict=True), pytest.raises(turnstore.PrefixBroken, match="question 2"):
         converse(program, "question 5", history=history[-4:])
+
+
+def test_a_loop_that_polls_keeps_its_place_in_a_window_after_a_restart(memory):
+    program, history = Program(memory, "chat"), [user("Is it ready?")]
+    for number in range(8):
+        memory._journal.cache.clear()
+        call = program.ask(history[:1] + history[1:][-4:], Say(calls=[("lookup", {}, f"t{number}")]), tools=TOOLS)
+        history += [call, user([{"type": "tool_result", "tool_use_id": f"t{number}", "content": "Not yet."}])]
+    chat = memory.conversation("chat")
+    assert [call.id for message in chat.messages() for call in message.tool_calls] == ["t5", "t6", "t7"]
+    assert (len(chat.transcript()), len(list(chat.tree()))) == (16, 1)
 
 
 def test_a_summary_in_place_of_the_start_is_a_compaction(memory):
@@ -181,18 +196,11 @@ def test_a_provider_that_holds_the_history_gets_one_transcript(memory):
     program, previous = Program(memory, "chat", wire="openai-responses", strict=True), {}
     for text in ("yes", "yes", 'a "quote"'):
         body = {"model": "gpt-5.6", "input": text}
-        previous = {
-            "previous_response_id": program.post(body | previous, respond(body)).json()["id"]
-            + text[:1]
-            + str(len(program.sent))
-        }
+        program.post(body | previous, Provider().respond("openai-responses", body))
+        previous = {"previous_response_id": f"resp_{len(program.sent)}"}
     chat = memory.conversation("chat")
     assert texts(chat.transcript())[::2] == ["yes", "yes", 'a "quote"']
     assert (replayed(memory, chat), chat.ledger().breaks) == (program.sent, [])
-
-
-def respond(body):
-    return Provider().respond("openai-responses", body)
 
 
 def test_a_recorded_conversation_can_be_carried_on_with_turns_and_recorded_again(memory):
@@ -223,10 +231,6 @@ def test_replies_that_overlap_each_reach_their_own_request(memory):
     chat = memory.conversation("chat")
     assert [memory.replay(request.id).reply.text for request in chat.requests()] == ["Slow.", "Fast."]
     assert texts(chat.messages()) == ["Hello", "Fast."]
-
-
-def respond_with(text):
-    return {"type": "message", **assistant([{"type": "text", "text": text}])}
 
 
 def test_another_owners_conversation_is_refused_before_anything_is_sent(memory):
@@ -277,11 +281,17 @@ STEPS = st.tuples(
 @given(st.lists(STEPS, min_size=2, max_size=8), st.booleans())
 def test_any_sequence_of_edits_replays_and_leaves_a_history_that_can_be_sent(steps, restart):
     with turnstore.open(":memory:") as store:
-        program, history = Program(store, "chat"), []
+        program, history, calls = Program(store, "chat"), [], []
+
+        def numbered(message):
+            """Each call gets an id of its own, and a result that of the latest call."""
+            calls.extend([message] * (message is CALL))
+            return json.loads(json.dumps(message).replace('"t1"', f'"t{len(calls)}"'))
+
         for start, removed, inserted, last, indent in steps:
-            history[start : start + removed] = inserted
-            history.append(last)
-            reply = CALL if removed == 1 else assistant([{"type": "text", "text": "ok"}])
+            history[start : start + removed] = map(numbered, inserted)
+            history.append(numbered(last))
+            reply = numbered(CALL) if removed == 1 else assistant([{"type": "text", "text": "ok"}])
             body = {"model": "claude-opus-5-5", "messages": history, "tools": TOOLS}
             program.post(
                 json.dumps(body, indent=indent).encode() if start else compact(body), {"type": "message", **reply}
@@ -296,43 +306,3 @@ def test_any_sequence_of_edits_replays_and_leaves_a_history_that_can_be_sent(ste
         for node in chat.tree():
             with store.branch(node.id).turn("And now?") as turn:
                 assert refusal("anthropic", turn.request().body) is None
-
-
-# Erasure, and a framework that appends the messages itself
-
-
-@pytest.mark.parametrize("index", [0, 1])
-def test_redacting_a_message_leaves_no_spelling_of_it(store, index):
-    program, secret = Program(store, "chat"), ("the-users-secret", "the-models-secret")[index]
-    history = [user("Keep the-users-secret safe, if you would"), assistant("I will keep the-models-secret safe")]
-    program.post({"messages": [marked(history[0])]}, respond_with(history[1]["content"]))
-    program.post({"messages": [*history, user("More")]})
-    edited = [{**message, "content": message["content"] + " (edited)"} for message in history]
-    program.post(json.dumps({"messages": [*edited, user("More"), assistant("Reply 2."), user("Last")]}).encode())
-    chat = store.conversation("chat")
-    chat.redact(chat.transcript()[index].point)
-    assert copies(store, secret) == 0
-    with pytest.raises(turnstore.Erased):
-        store.replay(chat.requests()[-1].id)
-    program.post({"messages": [user("More"), assistant("Reply 2."), user("Last"), assistant("Reply 3."), user("On")]})
-    assert store.replay(chat.requests()[-1].id).body == program.sent[-1]
-    assert (len(chat.ledger()), store.verify().ok) == (4, True)
-
-
-@pytest.mark.parametrize("appends_first", [True, False])
-@pytest.mark.parametrize("index", [0, 1])
-def test_beside_a_backend_each_message_shows_once_and_redaction_reaches_the_copies(store, appends_first, index):
-    chat = store.conversation("chat", profile("openai-chat"))
-    program, history = Program(chat, messages=False), []
-    for text in ("the-users-secret", "more"):
-        with chat.turn(*[text] * appends_first) as turn:
-            history.append(user([{"type": "text", "text": f"<context>none</context> {text}"}]))
-            history.append(program.ask(history, Say(f"the-models-{text[-6:]}, at length")))
-            turn.append(*[text] * (not appends_first), assistant(history[-1]["content"][0]["text"]))
-    assert texts(chat.transcript())[::2] == texts(chat.messages())[::2] == ["the-users-secret", "more"]
-    assert [request.body for request in chat.requests()] == program.sent
-    assert [entry.extends for entry in chat.ledger()] == [None, chat.requests()[0].id]
-    assert (len(store.search("more")), chat.profile.wire) == (2, "openai-chat")
-    chat.redact(chat.transcript()[index].point)
-    assert copies(store, ("the-users-secret", "the-models-secret")[index]) == 0
-    assert store.verify().ok

@@ -98,6 +98,15 @@ def test_other_companies_routes_are_recorded_with_their_model(memory, server, wi
     assert {request.model for request in memory.conversation("chat").requests()} == {MODELS[wire]}
 
 
+def test_a_gemini_chat_that_echoes_a_stream_chunk_by_chunk_has_one_reply(memory, server):
+    client = sdk("gemini", server, memory, "chat", strict=True)
+    session = client.chats.create(model=MODELS["gemini"])
+    for text in ("Héllo", "More"):
+        list(session.send_message_stream(text))
+    assert len(server.provider.received[1].json["contents"]) > 3
+    check_two_turns(memory, server)
+
+
 def test_boto3_invoke_model_is_recorded_and_still_readable(memory, server):
     client = sdk("bedrock-converse", server, memory, "chat")
     turnstore.recording(memory, "chat", boto3=client)  # hooking twice records once
@@ -244,6 +253,7 @@ def test_a_stream_that_is_dropped_is_recorded_apart_from_the_thread_that_collect
         next(stream)
     writers, write = SimpleQueue(), memory._journal.write
     monkeypatch.setattr(memory._journal, "write", lambda *a: [write(*a), writers.put(threading.get_ident())])
+    stream.cycle = stream
     del stream
     gc.collect()
     assert writers.get(timeout=10) != threading.get_ident()

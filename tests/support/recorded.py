@@ -8,6 +8,7 @@ import turnstore
 
 from .provider import MODELS, Provider, Say
 
+MARKER = {"cache_control": {"type": "ephemeral"}}
 PATHS = {
     "anthropic": "/v1/messages",
     "openai-chat": "/v1/chat/completions",
@@ -76,3 +77,19 @@ def play(store, id, wire, recording, spell=compact):
         response = exchange["stream"].encode() if exchange["stream"] else exchange["response"] or b""
         program.post(spell(exchange["request"]), response, exchange["status"], exchange["model"])
     return program.sent, store.conversation(id)
+
+
+def copies(store, text):
+    rows = store._log.database.query("SELECT state FROM {events}", {})
+    return sum(bytes(row[0]).count(text.encode()) for row in rows)
+
+
+def marked(message):
+    blocks = (
+        message["content"] if isinstance(message["content"], list) else [{"type": "text", "text": message["content"]}]
+    )
+    return {**message, "content": [*blocks[:-1], {**blocks[-1], **MARKER}]}
+
+
+def respond_with(text):
+    return {"type": "message", **assistant([{"type": "text", "text": text}])}

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..message import to_datetime
 from ..wires.neutral import Usage
-from .accounts import Entry, Ledger
+from .accounts import Break, Entry, Ledger
 from .breaks import break_of
 from .caches import HOUR
 from .requests import Seen, Stream, Walk
@@ -64,11 +64,15 @@ class _Cache:
                 return self._since(earlier, request)
         return None
 
-    def broken_by(self, request: Seen) -> Earlier | None:
-        earlier = self._by_id.get(request.broke.request) if request.broke else None
+    def broken_by(self, request: Seen) -> tuple[Break | None, Earlier | None]:
+        """Its break, or that of the failed attempts before it, which it is the first to pay for."""
+        attempt = request
+        while not attempt.broke and attempt.previous and attempt.previous.failed:
+            attempt = attempt.previous
+        earlier = self._by_id.get(attempt.broke.request) if attempt.broke else None
         while earlier and earlier.failed:  # it cached nothing, so what is lost is what it extended
             earlier = earlier.previous if earlier.previous and earlier.extends(earlier.previous) else None
-        return self._since(earlier, request) if earlier else None
+        return attempt.broke, self._since(earlier, request) if earlier else None
 
     def _since(self, earlier: Seen, request: Seen) -> Earlier:
         users = reversed(self._by_head.get(earlier.head.key, ()))
@@ -78,7 +82,7 @@ class _Cache:
 
 def _entry(request: Seen, cache: _Cache, pricing: Pricing) -> Entry:
     extended = cache.extended_by(request)
-    verdict = judge(request, extended, cache.broken_by(request))
+    verdict = judge(request, extended, *cache.broken_by(request))
     event, setup, shared = request.event, request.setup, extended.request if extended else None
     return Entry(
         *(request.id, event.branch, event.point, to_datetime(event.time), setup.name, setup.wire, setup.model),

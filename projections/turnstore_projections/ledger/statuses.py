@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..events import Said
 from ..message import parts_of
 from ..wires.neutral import Opaque, Usage
-from .accounts import Status
+from .accounts import Break, Status
 from .requests import Seen
 
 _TOLERANCE = 0.05  # the share of a prefix that a hit may leave unread
@@ -50,8 +50,8 @@ class Verdict(NamedTuple):
     forgone: int = 0
 
 
-def judge(request: Seen, extended: Earlier | None, broken: Earlier | None) -> Verdict:
-    """`extended` is the longest request that it extends, and `broken` the one that its break is from."""
+def judge(request: Seen, extended: Earlier | None, broke: Break | None, broken: Earlier | None) -> Verdict:
+    """`extended` is the longest request that it extends, and `broken` the one that `broke` parts it from."""
     usage = request.usage
     if usage is None or not usage.total_input:
         return Verdict("unknown", "the request failed" if request.failed else "no usage was recorded")
@@ -61,11 +61,11 @@ def judge(request: Seen, extended: Earlier | None, broken: Earlier | None) -> Ve
     if not (usage.cache_read or usage.cache_write or cacheable):
         return _uncached(request, usage)
     lost = _unread(request, usage, broken.cached) if broken else 0
-    if request.broke and broken and lost and not request.broke.deliberate:
+    if broke and broken and lost and not broke.deliberate:
         status: Status = "partial miss" if usage.cache_read else "avoidable miss"
         if broken.warm:
-            return Verdict(status, request.broke.summary, lost)
-        return Verdict(status, f"{request.broke.summary}; it was also {broken.expiry}")
+            return Verdict(status, broke.summary, lost)
+        return Verdict(status, f"{broke.summary}; it was also {broken.expiry}")
     verdict = _against(request, usage, extended)
     return verdict._replace(forgone=lost) if broken and broken.warm and not verdict.wasted else verdict
 

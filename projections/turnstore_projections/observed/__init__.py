@@ -4,6 +4,6 @@
 branch's messages, and `writing` drafts the events.
 """
 
-from .likeness import copies_of
+from .copies import copies_of
 
 __all__ = ["copies_of"]

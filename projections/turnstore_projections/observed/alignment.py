@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ..edits import FIRST_POINT
 from ..history import History
+from ..jsonio import dumps
 from ..message import parts_of
 from ..wires.base import Wire
 from .bodies import Body
-from .likeness import Reading, is_edit, likeness, read
+from .likeness import Likeness, Reading, is_edit, likeness, read
 
 _EDITS_TRIED = 4  # messages that each piece is held against, which keeps a rewritten history linear
 
@@ -31,7 +32,7 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
 class Alignment:
     """`pieces` has each piece with its source where it has one. The last of `gaps` follows all that is shared."""
 
-    def __init__(self, wire: Wire, body: Body, history: History, have: list[int], known: dict[int, bytes]) -> None:
+    def __init__(self, wire: Wire, body: Body, history: History, have: list[int], known: dict[int, Likeness]) -> None:
         """`have` is the messages to look among. `known` keeps their likenesses from one request to the next."""
         self.wire, self.history, self.have, self.known = wire, history, have, known
         self.pieces, self.listed = body.pieces[:], body.listed
@@ -94,24 +95,33 @@ class Alignment:
             return cursor
         reading = self.reading(index)
         wanted = likeness(reading.role, reading.parts)
-        if wanted == self._likeness(self.have[cursor]):
-            return cursor
-        if len(self.have) - cursor <= _EDITS_TRIED:
-            return next((at for at in range(cursor, len(self.have)) if self._likeness(self.have[at]) == wanted), None)
-        alike = self._by_likeness.get(wanted, [])
-        return next(iter(alike[bisect_left(alike, cursor) :][:1]), None)
+        if len(self.have) - cursor <= _EDITS_TRIED or wanted == self._likeness(self.have[cursor]):
+            found = (at for at in range(cursor, len(self.have)) if self._likeness(self.have[at]) == wanted)
+        else:
+            alike = self._by_likeness.get(wanted, [])
+            found = (alike[at] for at in range(bisect_left(alike, cursor), len(alike)))
+        # Some programs give calls new ids. Yet a loop that polls repeats all but its ids, so they come first.
+        at = next(found, None)
+        return cursor if at is None and self._is_renamed(index, wanted, self._likeness(self.have[cursor])) else at
+
+    def _is_renamed(self, index: int, piece: Likeness, message: Likeness) -> bool:
+        if piece.content != message.content:
+            return False
+        return not any(id in later.data for id in map(dumps, message.ids) for later in self.pieces[index + 1 :])
 
     @cached_property
-    def _by_likeness(self) -> dict[bytes, list[int]]:
-        positions: dict[bytes, list[int]] = {}
+    def _by_likeness(self) -> dict[Likeness, list[int]]:
+        positions: dict[Likeness, list[int]] = {}
         for at, point in enumerate(self.have):
             positions.setdefault(self._likeness(point), []).append(at)
         return positions
 
-    def _likeness(self, point: int) -> bytes:
+    def _likeness(self, point: int) -> Likeness:
         if point not in self.known:
-            message = self.history.message(point)
-            self.known[point] = b"" if message.erased else likeness(message.role, parts_of(message))
+            message = self.history.message(point)  # read without its calls, to get the wire's ids and not ours
+            self.known[point] = (
+                Likeness(b"", ()) if message.erased else likeness(message.role, parts_of(message._replace(calls=None)))
+            )
         return self.known[point]
 
     def _pair_edits(self, gap: Gap) -> list[Gap]:

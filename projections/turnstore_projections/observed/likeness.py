@@ -1,16 +1,15 @@
 """Whether two messages say the same, however they are spelt and on whichever wire."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
 from ..errors import InvalidInput
-from ..events import Event, Rendered, Said
 from ..incoming import Incoming, built, incoming
-from ..jsonio import Json, dumps, loads
-from ..message import items_in, parts_of, text_of
+from ..jsonio import Json, dumps
+from ..message import items_in, text_of
 from ..wires import wire_named
 from ..wires.base import Wire
 from ..wires.neutral import Document, Image, Part, Role, Text, ToolCall, ToolResult
@@ -60,22 +59,29 @@ def _mended(wire: Wire, items: list[Json]) -> Incoming:
     return built(wire, items)
 
 
-def likeness(role: Role, parts: Sequence[Part]) -> bytes:
-    """Equal for messages with the same text, calls and media. Reasoning, ids and spelling do not count."""
+class Likeness(NamedTuple):
+    content: bytes  # equal for messages with the same text, calls and media; reasoning and spelling do not count
+    ids: tuple[str, ...]  # of its calls or results
+
+
+def likeness(role: Role, parts: Sequence[Part]) -> Likeness:
     digest = sha256(f"{role} {text_of(parts).strip()}".encode())
-    for part in _flattened(parts):
+    for part in flattened(parts):
         if isinstance(part, ToolCall):
-            digest.update(f"\0{part.name} {_arguments(part)}".encode())
+            digest.update(f"\0{spelt_call(part)}".encode())
         elif isinstance(part, Image | Document):
-            digest.update(b"\0" + _media(part))
-    return digest.digest()
+            digest.update(b"\0" + media_of(part))
+    return Likeness(digest.digest(), _ids(parts))
+
+
+def _ids(parts: Sequence[Part]) -> tuple[str, ...]:
+    return tuple(part.id for part in parts if isinstance(part, ToolCall | ToolResult) and part.id)
 
 
 def is_edit(one: Sequence[Part], other: Sequence[Part]) -> bool:
     """Whether one looks like the other trimmed, added to or partly rewritten."""
-    ids = [{part.id for part in parts if isinstance(part, ToolCall | ToolResult) and part.id} for parts in (one, other)]
-    if ids[0] and ids[1]:
-        return bool(ids[0] & ids[1])
+    if _ids(one) and _ids(other):
+        return not set(_ids(one)).isdisjoint(_ids(other))
     shorter, longer = sorted((text_of(one).strip(), text_of(other).strip()), key=len)
     probe = min(max(len(shorter) // 2, _LEAST_PROBE), _PROBE)
     return bool(shorter) and (shorter[:probe] in longer or shorter[-probe:] in longer)
@@ -96,56 +102,13 @@ def _as_text(value: Json) -> Json:
     return blocks[0]["text"] if len(blocks) == 1 and blocks[0].keys() == {"type", "text"} else value
 
 
-def copies_of(message: Said, events: Iterable[Event]) -> list[Said | Rendered]:
-    """The recorder's own rows that hold any of this message's content, with no link to say so.
-
-    A framework may merge, split or wrap its messages on their way out, so a copy is found by what it contains.
-    """
-    wanted = [] if message.erased else list(_contents(parts_of(message)))
-    copies: list[Said | Rendered] = []
-    for event in events:
-        if isinstance(event, Said) and event.kind in ("observed", "orphan"):
-            wire = event.wire
-        elif isinstance(event, Rendered) and event.variant.endswith(RESPELT):
-            wire = event.variant.removesuffix(RESPELT)
-        else:
-            continue
-        if event.data and event != message and _holds(read(wire_named(wire), event.data).parts, wanted):
-            copies.append(event)
-    return copies
-
-
-def _holds(parts: Sequence[Part], wanted: list[str]) -> bool:
-    own = [*_contents(parts), text_of(parts).strip()]
-    return any(one == other or (len(one) >= _LEAST_PROBE and one in other) for one in wanted for other in own)
-
-
-def _contents(parts: Sequence[Part]) -> Iterator[str]:
-    for part in _flattened(parts):
-        if isinstance(part, Text) and part.text.strip():
-            yield part.text.strip()
-            with suppress(ValueError, InvalidInput):  # a tool's JSON is spelt anew, or wrapped, by some frameworks
-                yield from _strings(loads(dumps(json.loads(part.text))))
-        elif isinstance(part, ToolCall):
-            yield f"{part.name} {_arguments(part)}"
-        elif isinstance(part, Image | Document):
-            yield sha256(_media(part)).hexdigest()
-
-
-def _strings(value: Json) -> Iterator[str]:
-    """A tool's JSON in one spelling, then the same for a lone field that may be only a wrapping."""
-    yield value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-    if isinstance(value, dict) and len(value) == 1:
-        yield from _strings(*value.values())
-
-
-def _flattened(parts: Sequence[Part]) -> list[Part]:
+def flattened(parts: Sequence[Part]) -> list[Part]:
     return [inner for part in parts for inner in (part.content if isinstance(part, ToolResult) else (part,))]
 
 
-def _arguments(call: ToolCall) -> str:
-    return json.dumps(call.arguments or {}, sort_keys=True)
+def spelt_call(call: ToolCall) -> str:
+    return f"{call.name} {json.dumps(call.arguments or {}, sort_keys=True)}"
 
 
-def _media(part: Image | Document) -> bytes:
+def media_of(part: Image | Document) -> bytes:
     return part.data or (part.url or "").encode()

@@ -18,7 +18,7 @@ from ..wires import wire_named
 from ..wires.neutral import Text
 from .alignment import Alignment, Gap, shared_length
 from .bodies import Body, split
-from .likeness import RESPELT, Reading, plainly
+from .likeness import RESPELT, Likeness, Reading, plainly
 from .setups import Described, Route, described
 
 
@@ -32,7 +32,7 @@ class Memo:
     described: Described
     mirrors: bool
     hasher: Any  # has taken in the history
-    likenesses: dict[int, bytes]
+    likenesses: dict[int, Likeness]
     pool: dict[bytes, int]  # the points of stored bytes, through `pooled`
     pooled: int
 
@@ -102,6 +102,7 @@ class _Writer:
         self.plan, self.draft, self.history = plan, draft, plan.history
         self.alignment, self.pieces = plan.alignment, plan.alignment.pieces
         self.first_point = draft.next_point
+        self.renamed: set[int] = set()  # replies whose results have come under the program's own ids
         self.pool, self.pooled = (plan.memo.pool, plan.memo.pooled) if plan.memo else ({}, 0)
         self.setup = draft.store(plan.described.setup)
 
@@ -159,9 +160,13 @@ class _Writer:
         if not calls or not message.facts.results or self.draft.match(message) is not None:
             return message
         echo = next((at for at in reversed(range(index)) if self.pieces[at].source == calls.point), None)
-        given = () if echo is None else self.alignment.reading(echo).message.facts.calls
+        given = (
+            () if echo is None or echo in self.alignment.edited else self.alignment.reading(echo).message.facts.calls
+        )
         own = {call.id: stored[0] for call, stored in zip(given, calls.calls, strict=False)}
         results = tuple((own.get(id, id), name) for id, name in message.facts.results)
+        if results != message.facts.results:
+            self.renamed.add(calls.point)
         return message._replace(facts=message.facts._replace(results=results))
 
     # The bytes
@@ -185,11 +190,17 @@ class _Writer:
         for point in filter(None, renditions):
             item = item or _within(self.history.stored[point], piece.data)
         if item is None:
-            # The program's own echo is what the provider has cached, so later turns of ours send it too.
-            echo = message.request and message.wire == wire and not renditions[0] and index not in self.alignment.edited
-            sendable = echo and self.alignment.reading(index).message.data == piece.data
-            item = self.draft.add(Rendered, message.point, wire if sendable else wire + RESPELT, (), piece.data).point
+            variant = wire if not renditions[0] and self._is_echo(index, message) else wire + RESPELT
+            item = self.draft.add(Rendered, message.point, variant, (), piece.data).point
         self.pieces[index] = piece._replace(item=item, source=message.point)
+
+    def _is_echo(self, index: int, message: Said) -> bool:
+        """A program's echo of a reply is what the provider has cached, so our own turns should send it too."""
+        if not message.request or message.wire != self.plan.wire.name or index in self.alignment.edited:
+            return False
+        echo = self.alignment.reading(index).message
+        same_ids = all(new.id in ("", old[0]) for new, old in zip(echo.facts.calls, message.calls or (), strict=False))
+        return echo.data == self.pieces[index].data and (same_ids or message.point in self.renamed)
 
     def _pooled(self, data: bytes) -> Said | Rendered | None:
         """Any event that the history still has with these bytes, blanks aside."""

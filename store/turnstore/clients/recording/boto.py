@@ -7,7 +7,8 @@ from typing import Any
 
 from turnstore_projections.errors import InvalidInput
 
-from .recorder import Exchange, Recorder
+from .exchange import Exchange
+from .recorder import Recorder
 
 _SERVICE = "bedrock-runtime"
 _EVENTS = ("request-created", "before-parse", "response-received")
@@ -23,7 +24,7 @@ class Hook:
         model = getattr(getattr(client, "meta", None), "service_model", None)
         if getattr(model, "service_name", None) != _SERVICE:
             raise InvalidInput(f"A {type(client).__name__} cannot be recorded.", f"Pass a boto3 {_SERVICE} client.")
-        handlers = self._created, self._arrived, self._ended
+        handlers: list[Any] = [self._created, self._arrived, self._ended]
         for event, handler in zip(_EVENTS, handlers, strict=True):
             name = f"{event}.{_SERVICE}"
             client.meta.events.unregister(name, unique_id=f"turnstore-{event}")  # so that no call is recorded twice

@@ -11,7 +11,8 @@ import httpx2
 
 from turnstore_projections.errors import TurnstoreError
 
-from .recorder import Exchange, Recorder
+from .exchange import Exchange
+from .recorder import Recorder
 
 T = TypeVar("T")
 
