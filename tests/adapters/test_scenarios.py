@@ -75,6 +75,28 @@ def test_two_live_agents_share_one_history_and_keep_their_own_prompts(new, serve
     assert shown(a.branch) == turn_of("one") + turn_of("two") + turn_of("three")
 
 
+@pytest.mark.parametrize("new", [d for d in DRIVERS if not d.holds_branch], indirect=True, ids=lambda d: d.__name__)
+def test_of_two_processes_that_cannot_hold_the_branch_the_slower_gets_a_conflict(new):
+    new().say("one")
+
+    def overtaken(order):
+        finish.set()
+        child.join(20)
+        return f"found {order}"
+
+    finish = FORK.Event()
+    with process(lambda: finish.wait(20) and new().say("quick")) as child:
+        slow = new(tool=overtaken)
+        with pytest.raises(slow.conflict):
+            slow.say("slow")
+    assert child.exitcode == 0
+    said = [(message.role, message.text) for message in slow.branch.messages()]
+    assert said[:4] == turn_of("one") and said[-4:] == turn_of("quick")
+    assert ("tool", "found slow") not in said
+    assert slow.say("again") == "It is found again"
+
+
+@pytest.mark.parametrize("new", [d for d in DRIVERS if d.holds_branch], indirect=True, ids=lambda d: d.__name__)
 def test_a_second_process_is_refused_before_any_side_effect_or_waits_its_turn(new, database, server):
     new().say("one")
     working, finish = FORK.Event(), FORK.Event()
@@ -109,8 +131,9 @@ def test_a_process_killed_in_a_tool_leaves_a_sendable_history(new, database, ser
     survivor = new(database.open(wait=20))
     assert survivor.say("three") == "It is found three"
     between = survivor.branch.transcript()[4:-4]
-    assert between[0].text == "two"
-    assert [message.kind for message in between[1:]] == (["message", "notice"] if survivor.stores_calls_first else [])
+    assert [message.text for message in between[:1]] == ["two"] * survivor.stores_during_run
+    closed = ["message", "notice" if survivor.holds_branch else "message"]
+    assert [message.kind for message in between[1:]] == (closed if survivor.stores_calls_first else [])
     assert (b"outcome is unknown" in server.provider.received[-1].body) == survivor.stores_calls_first
 
 
@@ -120,7 +143,7 @@ def test_a_failed_model_call_frees_the_branch_and_keeps_the_question(new, databa
     with pytest.raises(Exception, match="scripted failure") as kept:  # its traceback keeps the run's frames alive
         failing.say("one")
     new(database.open(wait=1)).say("two")
-    assert kept.value and shown(failing.branch) == [("user", "one"), *turn_of("two")]
+    assert kept.value and shown(failing.branch) == [("user", "one")] * failing.stores_during_run + turn_of("two")
 
 
 def test_the_frameworks_compaction_lasts_and_keeps_the_originals(new, server):

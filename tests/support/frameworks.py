@@ -5,6 +5,7 @@ A driver is one live agent with one tool, `lookup`, on a real SDK client pointed
 
 import asyncio
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,6 +54,8 @@ class Driver:
 
     wire = "openai-chat"  # that the model is called on
     stores_calls_first = True  # a call is stored before its tool runs
+    stores_during_run = True  # or else all is stored at its end
+    holds_branch = True  # or else the framework does not say when a run starts and ends
 
     @property
     def system(self):
@@ -186,4 +189,110 @@ class Strands(Driver):
         self.manager.sync_agent(self.agent)
 
 
-DRIVERS = [OpenAIAgents, Strands]
+class LangGraph(Driver):
+    holds_branch = False
+    conflict = turnstore.Conflict
+
+    @cached_property
+    def saver(self):
+        from turnstore.adapters.langgraph import TurnstoreSaver
+
+        return TurnstoreSaver(self.store, owner=self.owner)
+
+    @property
+    def config(self):
+        return {"configurable": {"thread_id": self.id}}
+
+    @cached_property
+    def agent(self):
+        return self.new_agent()
+
+    def new_agent(self, **options):
+        from langchain.agents import create_agent
+        from langchain_openai import ChatOpenAI
+
+        def lookup(order: str) -> str:
+            """Finds an order."""
+            return self.tool(order)
+
+        client = clients.openai(self.url, **({"http_client": turnstore.recording()} if self.record else {}))
+        reach = {"base_url": str(client.base_url), "api_key": client.api_key, "use_responses_api": False}
+        model = ChatOpenAI(model=MODELS[self.wire], root_client=client, client=client.chat.completions, **reach)
+        return create_agent(model, [lookup], system_prompt=self.system, checkpointer=self.saver, **options)
+
+    def say(self, text):
+        messages = [*self.saver.abandon_calls(self.config), {"role": "user", "content": text}]
+        with self.saver.recording(self.config, agent=self.agent_name) if self.record else nullcontext():
+            return self.agent.invoke({"messages": messages}, self.config, durability="sync")["messages"][-1].text
+
+    def fork(self, at):
+        length = [message.point for message in self.branch.transcript()].index(at) + 1
+        states = self.agent.get_state_history(self.config)
+        state = next(state for state in states if len(state.values["messages"]) == length and not state.next)
+        return replace(self, id=self.saver.fork(state.config)["configurable"]["thread_id"])
+
+    def compact(self):
+        from langchain.agents.middleware import SummarizationMiddleware
+        from langchain_core.language_models import FakeListChatModel
+
+        model = FakeListChatModel(responses=["SUMMARY"])
+        summariser = SummarizationMiddleware(model, trigger=("messages", 5), keep=("messages", 4))
+        self.agent.update_state(self.config, summariser.before_model(self.agent.get_state(self.config).values, None))
+
+
+class PydanticAI(Driver):
+    holds_branch = stores_during_run = stores_calls_first = False
+
+    @property
+    def conflict(self):
+        from pydantic_ai.conversation_store import ConversationConflict
+
+        return ConversationConflict
+
+    @cached_property
+    def conversations(self):
+        from turnstore.adapters.pydantic_ai import TurnstoreConversationStore
+
+        return TurnstoreConversationStore(self.store)
+
+    def recorder(self):
+        return turnstore.recording(asynchronous=True)
+
+    def agent(self, client, requires_approval=False, **options):
+        from pydantic_ai import Agent, Tool
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        def lookup(order: str) -> str:
+            """Finds an order."""
+            return self.tool(order)
+
+        model = OpenAIChatModel(MODELS[self.wire], provider=OpenAIProvider(openai_client=client))
+        tools = [Tool(lookup, requires_approval=requires_approval)]
+        return Agent(model, instructions=self.system, tools=tools, **options)
+
+    async def run(self, text, results=None, **options):
+        from pydantic_ai import Conversation
+
+        await self.conversations.open_branch(self.id, scope=self.owner)
+        conversation = await self.conversations.load(self.id, scope=self.owner) or Conversation(conversation_id=self.id)
+        async with self.client() as client:
+            with await self.conversations.recording(self.id) if self.record else nullcontext():
+                agent = self.agent(client, **options)
+                result = await agent.run(text, conversation=conversation, deferred_tool_results=results)
+        await self.conversations.save(result, scope=self.owner)
+        return result
+
+    def say(self, text):
+        return asyncio.run(self.run(text)).output
+
+    def fork(self, at):
+        length = [message.point for message in self.branch.transcript()].index(at) + 1
+        return replace(self, id=asyncio.run(self.conversations.fork(self.id, at=length)).conversation_id)
+
+    def compact(self):
+        """pydantic-ai's own compaction is a part of a message, so it is stored as one. This is the store's."""
+        self.branch.compact("SUMMARY", through=self.branch.transcript()[3].point)
+
+
+DRIVERS = [OpenAIAgents, Strands, LangGraph, PydanticAI]

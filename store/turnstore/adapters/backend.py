@@ -28,6 +28,16 @@ def open_branch(store: Store, id: str, profile: Profile, owner: str | None) -> B
         return store.conversation(id, profile, owner=owner)
 
 
+def profile_in(store: Store, framework: str, wire: str, profile: Profile | None) -> Profile:
+    """Checks a backend's arguments, and gives the profile that it writes under."""
+    if not isinstance(store, Store):
+        raise InvalidInput(f"The store is a {type(store).__name__}.", "Pass what turnstore.open() returns.")
+    profile = profile or Profile(name=framework, wire=wire, model="unknown")
+    if not isinstance(profile, Profile) or profile.wire != wire:
+        raise InvalidInput(f"{framework} keeps {wire} messages.", "Pass a Profile for that wire.")
+    return profile
+
+
 class SessionBackend:
     """The conversation or fork `session_id` in `store`, created for `owner` on first use.
 
@@ -40,11 +50,7 @@ class SessionBackend:
     def __init__(
         self, session_id: str, store: Store, *, owner: str | None = None, profile: Profile | None = None
     ) -> None:
-        if not isinstance(store, Store):
-            raise InvalidInput(f"The store is a {type(store).__name__}.", "Pass what turnstore.open() returns.")
-        profile = profile or Profile(name=self.framework, wire=self.wire, model="unknown")
-        if not isinstance(profile, Profile) or profile.wire != self.wire:
-            raise InvalidInput(f"{self.framework} keeps {self.wire} messages.", "Pass a Profile for that wire.")
+        profile = profile_in(store, self.framework, self.wire, profile)
         self.session_id, self.store = check_name(session_id, "session id"), store
         self._owner, self._profile = owner, profile
 

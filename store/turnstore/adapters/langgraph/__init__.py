@@ -1,0 +1,9 @@
+"""A checkpoint saver for LangGraph."""
+
+from ...extras import require
+
+require("langgraph.checkpoint.base", "langgraph")
+
+from .saver import TurnstoreSaver  # noqa: E402
+
+__all__ = ["TurnstoreSaver"]

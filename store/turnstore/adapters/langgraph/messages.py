@@ -1,0 +1,146 @@
+"""LangChain's messages as the store's, and as bytes in memory that compare and copy quickly."""
+
+from typing import Any
+
+import ormsgpack
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    messages_from_dict,
+)
+
+from turnstore_projections.events import Said
+from turnstore_projections.incoming import Annotated
+from turnstore_projections.jsonio import Json, Object, dumps, loads
+from turnstore_projections.message import REMOVED, parts_of, text_of
+from turnstore_projections.wires.neutral import Document, Image, Part, Text, ToolCall, ToolResult, Usage
+
+from .. import chat
+from .values import EXACT, Packer, Types, Unpacker, class_name, fields_of, model, tagged
+
+_KEY = "langgraph"
+_ROLES = {"assistant": "assistant", "ai": "assistant", "system": "system", "developer": "system"}
+_CLASSES: dict[int, type[BaseMessage]] = {}  # by id(), which is all that frozen bytes hold: they are never stored
+
+
+def freeze(message: BaseMessage, types: Types) -> bytes:
+    """Equal for equal messages, and for a message and what the store gives back for it."""
+    try:
+        return _quickly(message)
+    except TypeError:
+        data = dumps(Packer(types).pack(message), "message")
+    try:
+        return _quickly(Unpacker(types).unpack(loads(data)))  # a lone surrogate may have been all that was odd
+    except TypeError:
+        return data
+
+
+def _quickly(message: BaseMessage) -> bytes:
+    _CLASSES[number := id(type(message))] = type(message)
+    return ormsgpack.packb([number, message.__dict__, message.__pydantic_extra__], option=EXACT)
+
+
+def thaw(frozen: bytes, types: Types) -> BaseMessage:
+    """A copy that shares nothing with any other."""
+    if frozen[:1] == b"{":
+        return Unpacker(types).unpack(loads(frozen))  # type: ignore[no-any-return]
+    number, fields, extra = ormsgpack.unpackb(frozen)
+    return model(_CLASSES[number], fields, extra)  # type: ignore[no-any-return]
+
+
+def annotated(message: BaseMessage, types: Types, aside: bool) -> Annotated:
+    """Content that the wire's form holds as it is, is not kept again among the other fields."""
+    item, fields = _in_wire_form(message), fields_of(message) or {}
+    if shared := item["content"] == message.content:
+        fields["content"] = None
+    extra = {_KEY: [tagged("object", *class_name(type(message)), Packer(types).whole(fields)), shared]}
+    if not isinstance(message, AIMessage):
+        return Annotated(item, extra=extra, aside=aside)
+    agent, reason = chat.label(message.name), chat.label(message.response_metadata.get("finish_reason"))
+    return Annotated(item, None, agent, _usage(message.usage_metadata), reason, extra, aside=aside)
+
+
+def _in_wire_form(message: BaseMessage) -> Object:
+    content = message.content
+    text = content if isinstance(content, str) else str(message.text)
+    if isinstance(message, AIMessage):
+        calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+        return chat.assistant(text, [(call.get("id"), call.get("name"), call.get("args") or {}) for call in calls])
+    if isinstance(message, ToolMessage):
+        return chat.result(message.tool_call_id, text or chat.spelt(content))
+    if isinstance(message, SystemMessage | ChatMessage):
+        return {"role": _ROLES.get(getattr(message, "role", "system"), "user"), "content": text}
+    return {"role": "user", "content": content if content and all(map(_is_chat_part, content)) else text}
+
+
+def _is_chat_part(part: Json) -> bool:
+    if not isinstance(part, dict) or len(part) != 2:
+        return False
+    image = part.get("image_url") if part.get("type") == "image_url" else None
+    if isinstance(image, dict):
+        return all(isinstance(field, str) for field in image.values())
+    return part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def _usage(counts: Any) -> Usage | None:
+    if not counts:
+        return None
+    details = counts.get("input_token_details") or {}
+    read, written = details.get("cache_read") or 0, details.get("cache_creation") or 0
+    return Usage(max(counts["input_tokens"] - read - written, 0), read, written, counts["output_tokens"])
+
+
+def restored(said: Said, types: Types) -> BaseMessage | None:
+    """The message as `annotated` got it. None for a redacted one, or one that somebody else wrote."""
+    if (extra := chat.own_extra(said, _KEY)) is None:
+        return None
+    message = Unpacker(types).unpack(extra[0])
+    if not isinstance(message, BaseMessage):  # its class is not loaded
+        message = messages_from_dict(
+            [{"type": message["type"], "data": {**message, "content": message["content"] or ""}}]
+        )[0]
+    if extra[1]:
+        message.__dict__["content"] = chat.content_of(said)
+    return message
+
+
+def translated(said: Said, id: str | None, call_id: str) -> BaseMessage:
+    """Any stored message in LangChain's form, and for a redacted one its placeholder."""
+    parts = parts_of(said)
+    if said.role == "assistant":
+        calls = [_call(part) for part in parts if isinstance(part, ToolCall)]
+        return AIMessage(text_of(parts), id=id, tool_calls=calls)
+    if said.role == "tool":
+        first = [part for part in parts if isinstance(part, ToolResult)][:1]
+        text, failed = REMOVED if said.erased else text_of(first), first and first[0].is_error
+        return ToolMessage(text, id=id, tool_call_id=call_id, status="error" if failed else "success")
+    media = any(isinstance(part, Image | Document) for part in parts)
+    content: Any = [block for part in parts if (block := _block(part))] if media else text_of(parts)
+    return (SystemMessage if said.role == "system" else HumanMessage)(content, id=id)
+
+
+def _call(call: ToolCall) -> Object:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+    return {"name": call.name, "args": arguments, "id": call.id, "type": "tool_call"}
+
+
+def _block(part: Part) -> Object | None:
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": chat.url_of(part)}}
+    if isinstance(part, Document):
+        return {"type": "file", "file": {"filename": part.name or "document", "file_data": chat.url_of(part)}}
+    return {"type": "text", "text": part.text} if isinstance(part, Text) else None
+
+
+def further_results(said: Said, call_ids: list[str]) -> list[BaseMessage]:
+    """Other wires put several results, and text too, in one message. `translated` gives the first result."""
+    parts, id = parts_of(said) if said.role == "tool" and not said.erased else [], f"turnstore-{said.point}"
+    texts = [text_of([part]) for part in parts if isinstance(part, ToolResult)][1:] or [REMOVED] * len(call_ids)
+    results = zip(call_ids, texts, strict=False)
+    further: list[BaseMessage] = [ToolMessage(text, id=f"{id}-{call}", tool_call_id=call) for call, text in results]
+    text = text_of([part for part in parts if isinstance(part, Text)])
+    return [*further, HumanMessage(text, id=f"{id}-text")] if text else further

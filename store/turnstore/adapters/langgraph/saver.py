@@ -1,0 +1,340 @@
+"""LangGraph's checkpointer interface, over a mirror of each thread's branch."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any, cast
+from uuid import UUID, uuid4
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+from langgraph.pregel._checkpoint import empty_checkpoint
+
+from turnstore_projections.draft import UNKNOWN_OUTCOME
+from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFound
+from turnstore_projections.profile import Profile
+
+from ...branch import Branch
+from ...clients.recording import recording_to
+from ...reader import not_found
+from ...store import Store
+from ..backend import WORKERS
+from ..mirror import CACHE_BYTES, Mirrors
+from .runs import Read, Runs
+from .thread import MESSAGES, Thread
+from .values import Types
+from .writing import Task, Writer
+
+_NO_TASK = str(UUID(int=0))  # LangGraph applies this task's writes as soon as it loads a checkpoint
+_BLANK = "00000000-0000-6000-8000-000000000000"  # the checkpoint of a conversation that no graph has run on yet
+
+ToolMessages = list[ToolMessage]
+
+
+class TurnstoreSaver(BaseCheckpointSaver[int]):
+    """Keeps each thread as the branch of that id in `store`, created for `owner` or the config's "owner".
+
+    `types` are classes that may be rebuilt by calling them. `profile` is only needed for `branch.payload()`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        owner: str | None = None,
+        types: Iterable[type] = (),
+        profile: Profile | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        known = Types(types)
+        super().__init__(serde=known.serde)
+        self.store, self._owner, self._runs = store, owner, Runs()
+        new = partial(Thread, types=known)
+        self._threads = Mirrors(store, "langgraph", profile, new, cache_bytes)
+
+    def _address(self, config: RunnableConfig) -> tuple[str, str | None, str, str | None]:
+        """The thread, its owner, the namespace and the checkpoint."""
+        given = config.get("configurable") or {}
+        if given.get("thread_id") is None:
+            raise InvalidInput("The config names no thread.", 'Pass {"configurable": {"thread_id": ...}}.')
+        owner = given.get("owner") if self._owner is None else self._owner
+        id = given.get("checkpoint_id")
+        return str(given["thread_id"]), owner, given.get("checkpoint_ns") or "", None if id == _BLANK else id or None
+
+    # Reading
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        name, owner, ns, chosen = self._address(config)
+
+        def read(thread: Thread) -> CheckpointTuple | None:
+            id = chosen or thread.latest(ns)
+            found = _tuple(thread, name, ns, id)
+            if ns:
+                return found
+            self._runs.note(name, id, Read(thread.point, "latest" if id == thread.head.id else "chosen"))
+            if id != thread.head.id or not (news := thread.news()):
+                return found
+            blank = CheckpointTuple(_config(name, "", _BLANK), {**empty_checkpoint(), "id": _BLANK}, {"step": -2})
+            writes = found.pending_writes if found else None
+            return (found or blank)._replace(pending_writes=[*(writes or ()), (_NO_TASK, MESSAGES, news)])
+
+        if not (ns or chosen):
+            self._runs.note(name, None, Read(0, "latest"))
+        return self._threads.read(name, owner, read)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        given = (config or {}).get("configurable") or {}
+        ceiling = before["configurable"].get("checkpoint_id") if before else None
+        owner = given.get("owner") if self._owner is None else self._owner
+
+        def addresses(name: str, thread: Thread) -> Sequence[tuple[str, str, str]]:
+            spaces = [pair for pair in thread.namespaces.items() if given.get("checkpoint_ns") in (None, pair[0])]
+            found = [(id, name, ns) for ns, space in spaces for id in space.checkpoints]
+            return [
+                at for at in found if given.get("checkpoint_id") in (None, at[0]) and (not ceiling or at[0] < ceiling)
+            ]
+
+        def matching(id: str, name: str, ns: str, thread: Thread) -> CheckpointTuple | None:
+            metadata = thread.field(saved, "metadata") if filter and (saved := thread.find(ns, id)) else {}
+            matches = all(metadata.get(key) == value for key, value in (filter or {}).items())
+            return _tuple(thread, name, ns, id) if matches else None
+
+        names = self._threads.names(owner) if given.get("thread_id") is None else [str(given["thread_id"])]
+        every = [at for name in names for at in self._threads.read(name, owner, partial(addresses, name)) or ()]
+        tuples = (self._threads.read(at[1], owner, partial(matching, *at)) for at in sorted(every, reverse=True))
+        yield from islice((found for found in tuples if found), None if limit is None else max(limit, 0))
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        name, owner, ns, _ = self._address(config)
+        if found := self._threads.read(name, owner, lambda thread: thread.transcript(ns, ref)):
+            return found
+        raise ValueError(f"Thread {name!r} has no transcript {ref.transcript_id}.")
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        name, owner, ns, id = self._address(config)
+        found = self._threads.read(name, owner, lambda thread: {c: thread.deltas(ns, id, c) for c in channels})
+        return found or {channel: {"writes": []} for channel in channels}
+
+    # Writing
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        name, owner, ns, parent = self._address(config)
+        id, described = checkpoint["id"], cast(Any, get_checkpoint_metadata(config, metadata))
+
+        def write(thread: Thread) -> None:
+            read = self._read_by(config)
+            writer = Writer(thread, ns, id, read.point if read else None)
+            if saved := thread.find(ns, id):
+                return writer.check_replay(checkpoint, saved)
+            if not ns:
+                follows = read is not None and read.way == "latest" and metadata.get("source") != "fork"
+                if read and follows and _overtaken(thread, parent, read):
+                    raise Conflict(f"Another run changed thread {name!r} first.", "Run again, from its latest state.")
+                writer.rewind = _way_back(thread, parent)
+            writer.checkpoint(checkpoint, described, parent, new_versions)
+            writer.writes(self._runs.held((name, ns, id)))
+            writer.commit()
+            if read and not ns:
+                onward = read if read.way == "latest" else read._replace(way="travelling")
+                self._runs.note(name, parent, onward)
+                self._runs.note(name, id, onward)
+            return None
+
+        self._threads.write(name, owner, write)
+        self._runs.release((name, ns, id))
+        return _config(name, ns, id)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        name, owner, ns, id = self._address(config)
+        task = Task(task_id, task_path, list(writes))
+
+        def write(thread: Thread) -> None:
+            if id is None or thread.find(ns, id) is None:
+                return self._runs.hold((name, ns, id or ""), task)
+            read = self._read_by(config)
+            writer = Writer(thread, ns, id, read.point if read else None)
+            if not ns and read and read.way == "chosen":
+                writer.rewind = _way_back(thread, id)
+            writer.aside = not ns and id != thread.head.id and writer.rewind is None
+            writer.writes([task])
+            if not writer.added:
+                writer.rewind = None
+            return writer.commit()
+
+        self._threads.write(name, owner, write)
+
+    def _read_by(self, config: RunnableConfig) -> Read | None:
+        name, _, ns, id = self._address(config)
+        if not ns:
+            return self._runs.read(name, id)
+        root = (config["configurable"].get("checkpoint_map") or {}).get("")
+        return self._runs.read(name, root) if root else None
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Destroys all of the thread that no fork inherits. Its id can be used again, even after `store.erase`."""
+        try:
+            branch = self._threads.read(str(thread_id), self._owner, lambda thread: thread.branch)
+        except Erased:
+            self._threads.free(str(thread_id))
+            return
+        with suppress(NotFound):
+            if branch:
+                branch.delete()
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self.fork({"configurable": {"thread_id": source_thread_id}}, str(target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """With "keep_latest", earlier checkpoints are no longer listed or read. They stay in the log."""
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInput(f"The strategy is {strategy!r:.60}.", 'Pass "keep_latest" or "delete".')
+
+        def keep_latest(ns: str, thread: Thread) -> None:
+            thread.append({"ns": ns, "id": thread.latest(ns), "prunes": True})
+
+        for name in map(str, thread_ids):
+            if strategy == "delete":
+                self.delete_thread(name)
+            for ns in self._threads.read(name, self._owner, lambda thread: [*thread.namespaces]) or ():
+                self._threads.read(name, self._owner, partial(keep_latest, ns))
+
+    # Beyond LangGraph's interface
+
+    def branch(self, config: RunnableConfig) -> Branch:
+        """The thread's branch, which is created if need be."""
+        name, owner, _, _ = self._address(config)
+        return self._threads.write(name, owner, lambda thread: thread.branch)
+
+    def fork(
+        self, config: RunnableConfig, thread_id: str | None = None, *, boundary: str | None = None
+    ) -> RunnableConfig:
+        """The config of a new thread that shares this one's history, through the config's checkpoint if it has one."""
+        name, owner, ns, id = self._address(config)
+        target = uuid4().hex if thread_id is None else str(thread_id)
+
+        def fork(thread: Thread) -> Branch:
+            if id and not thread.find(ns, id):
+                raise NotFound(f"Thread {name!r} has no checkpoint {id!r}.", "Take it from get_state_history().")
+            at = saved.point if (saved := thread.find(ns, id)) else None
+            return thread.branch.fork(at, boundary=boundary, id=self._threads.locate(target)[0])
+
+        if self._threads.read(name, owner, fork) is None:
+            raise not_found(name)
+        return {"configurable": {"thread_id": target} | ({} if owner is None else {"owner": owner})}
+
+    def recording(self, config: RunnableConfig, **options: Any) -> AbstractContextManager[None]:
+        """Within the block, any `turnstore.recording()` client records to this thread, as in `recording_to`."""
+        return recording_to(self.branch(config), messages=False, **options)
+
+    def abandon_calls(self, config: RunnableConfig) -> ToolMessages:
+        """Results for the calls that a dead run left open. Put them ahead of new input, or the provider refuses it."""
+        calls = self.branch(config).open_calls
+        return [ToolMessage(UNKNOWN_OUTCOME, tool_call_id=call.id, name=call.name, status="error") for call in calls]
+
+    # The same, off the event loop
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await WORKERS.run(partial(self.get_tuple, config))
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        tuples = self.list(config, filter=filter, before=before, limit=limit)
+        while found := await WORKERS.run(lambda: next(tuples, None)):
+            yield found
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return await WORKERS.run(partial(self.get_transcript, config=config, ref=ref))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await WORKERS.run(partial(self.get_delta_channel_history, config=config, channels=channels))
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await WORKERS.finish(partial(self.put, config, checkpoint, metadata, new_versions))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await WORKERS.finish(partial(self.put_writes, config, writes, task_id, task_path))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await WORKERS.finish(partial(self.delete_thread, thread_id))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await WORKERS.finish(partial(self.copy_thread, source_thread_id, target_thread_id))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await WORKERS.finish(partial(self.prune, thread_ids, strategy=strategy))
+
+    async def afork(
+        self, config: RunnableConfig, thread_id: str | None = None, *, boundary: str | None = None
+    ) -> RunnableConfig:
+        return await WORKERS.finish(partial(self.fork, config, thread_id, boundary=boundary))
+
+
+def _config(name: str, ns: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": name, "checkpoint_ns": ns, "checkpoint_id": id}}
+
+
+def _tuple(thread: Thread, name: str, ns: str, id: str | None) -> CheckpointTuple | None:
+    saved = thread.find(ns, id)
+    if id is None or saved is None or id in thread.space(ns).pruned:
+        return None
+    checkpoint = thread.field(saved, "checkpoint") | {"channel_values": thread.values(saved)}
+    parent = _config(name, ns, saved.parent) if saved.parent else None
+    return CheckpointTuple(
+        _config(name, ns, id), checkpoint, thread.field(saved, "metadata"), parent, thread.pending(ns, id)
+    )
+
+
+def _overtaken(thread: Thread, parent: str | None, read: Read) -> bool:
+    """Whether the thread has a checkpoint or a message that the run has not seen."""
+    id, number, _ = thread.head
+    return id != parent or (number is not None and thread.messages[number].point > read.point)
+
+
+def _way_back(thread: Thread, id: str | None) -> int | None:
+    """The point to rewind to, so that the history is this checkpoint's. None if it is the latest."""
+    saved = thread.find("", id)
+    return saved.point if saved and id != thread.head.id else None

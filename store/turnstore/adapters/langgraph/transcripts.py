@@ -1,0 +1,77 @@
+"""The transcripts of `TranscriptChannel`, and the rules that LangGraph sets for writing to one."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from langgraph.checkpoint.base import TranscriptConflictError
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+from turnstore_projections.jsonio import Json, dumps
+
+from .lists import expand
+
+Entry = int | tuple[str, bytes]  # a message's number, or else an id and any packed value
+
+
+class Transcript(NamedTuple):
+    parent: str | None
+    fork_seq: int
+    entries: list[Entry]  # its own, which follow `fork_seq`
+
+    @property
+    def head(self) -> int:
+        return self.fork_seq + len(self.entries)
+
+
+class Transcripts(dict[str, Transcript]):
+    """Those of one namespace, by id."""
+
+    def take_in(self, described: Iterable[Json]) -> None:
+        for id, parent, base, runs, others in described:
+            entries = self.setdefault(id, Transcript(parent, base, [])).entries
+            entries += expand(runs)
+            entries += [(message_id, dumps(packed)) for message_id, packed in others]
+
+    def entries(self, ref: _TranscriptRef) -> list[Entry]:
+        if ref.transcript_id not in self or not 0 <= ref.head <= self[ref.transcript_id].head:
+            raise ValueError(f"Transcript {ref.transcript_id} does not reach entry {ref.head}.")
+        pieces, head = [], ref.head
+        id: str | None = ref.transcript_id
+        while id is not None:
+            id, fork_seq, entries = self[id]
+            pieces.append(entries[: max(head - fork_seq, 0)])
+            head = min(head, fork_seq)
+        return [entry for piece in reversed(pieces) for entry in piece]
+
+    def check(self, write: _TranscriptWrite, changed: bool, parents: Mapping[str, int]) -> None:
+        """`parents` has the head of each transcript that the parent checkpoint points at."""
+        stored = self.get(write.transcript_id)
+        if problem := _misshapen(write) or self._misplaced(write, stored, changed, parents):
+            raise ValueError(f"The write to transcript {write.transcript_id} {problem}.")
+        if stored and write.entries and write.base < stored.head:
+            raise TranscriptConflictError(f"Transcript {write.transcript_id} already has entry {write.base + 1}.")
+
+    def _misplaced(
+        self, write: _TranscriptWrite, stored: Transcript | None, changed: bool, parents: Mapping[str, int]
+    ) -> str | None:
+        parent, fork_seq = write.parent_transcript_id, write.fork_seq or 0
+        if stored and parent is not None and (parent, fork_seq) != stored[:2]:
+            return "names another fork point than its own"
+        if not changed:
+            carried = stored and not write.entries and 0 <= write.head <= stored.head
+            return None if carried else "is on an unchanged channel, and so may only point at stored entries"
+        if stored:
+            return None if parents.get(write.transcript_id) == write.base else "does not follow the parent checkpoint"
+        if parent is not None and not 0 <= fork_seq <= parents.get(parent, -1):
+            return "forks from entries that the parent checkpoint does not hold"
+        return None if write.base == fork_seq else "does not start at its fork point"
+
+
+def _misshapen(write: _TranscriptWrite) -> str | None:
+    if (write.parent_transcript_id is None) != (write.fork_seq is None):
+        return "names only one of a parent and a fork point"
+    if write.head < write.base or [entry.seq for entry in write.entries] != list(range(write.base + 1, write.head + 1)):
+        return "does not hold exactly the entries from its base to its head"
+    if not all(isinstance(entry.message_id, str) and entry.message_id for entry in write.entries):
+        return "has an entry with no message id"
+    return None

@@ -1,0 +1,241 @@
+"""One record in the making: a checkpoint or writes, with each message in it replaced by its number."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, convert_to_messages
+from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, TranscriptConflictError
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS, _TranscriptRef, _TranscriptWrite
+from langgraph.constants import START
+
+from turnstore_projections.errors import Conflict, InvalidInput
+from turnstore_projections.incoming import Annotated
+from turnstore_projections.jsonio import Json, Object
+
+from . import messages
+from .lists import FEW_RUNS, runs_of
+from .thread import Saved, Thread
+from .values import Packer, tagged
+
+# What passes through these is not the graph's state, and often quotes a message: any redaction blanks it.
+_QUOTING = (START, TASKS, INTERRUPT, RESUME, ERROR)
+_LABELS = ("id", "type", "role", "name")  # the fields that are kept even so
+
+
+class Task(NamedTuple):
+    id: str
+    path: str
+    writes: Sequence[tuple[str, Any]]
+
+
+class Writer(Packer):
+    def __init__(self, thread: Thread, ns: str, id: str, read_at: int | None) -> None:
+        """`read_at` is the point at which the run read the thread, if that is known."""
+        super().__init__(thread.types)
+        self.thread, self.ns, self.id, self.read_at = thread, ns, id, read_at
+        self.record: Object = {"ns": ns, "id": id}
+        self.rewind: int | None = None
+        self.aside = False  # new messages stay out of the history
+        self.added: list[Annotated] = []
+        self._fresh: dict[bytes, list[int]] = {}
+        self._fresh_ids: set[str | None] = set()
+        self._fresh_calls: dict[str, tuple[int, Object]] = {}
+        self._texts: list[Json] = []
+        self._channel, self._quoting, self._updating = "", False, False
+
+    @property
+    def _missed_a_redaction(self) -> bool:
+        return self.read_at is not None and self.read_at < self.thread.redacted_at
+
+    def commit(self) -> None:
+        if len(self.record) > 2:
+            self.thread.append(self.record, self.added, None if self._missed_a_redaction else self._texts, self.rewind)
+
+    def checkpoint(self, checkpoint: Checkpoint, metadata: Object, parent: str | None, new: ChannelVersions) -> None:
+        saved, versions = self.thread.find(self.ns, parent), checkpoint["channel_versions"]
+        values = dict(checkpoint["channel_values"])
+        values |= self._transcripts(values, new, saved)
+        earlier = self.thread.field(saved, "checkpoint")["channel_versions"] if saved else {}
+        same = [name for name, version in earlier.items() if name not in new and versions.get(name) == version]
+        kept = [name for name in same if name in values and saved and name in saved.holders]
+        kept = [name for name in kept if not isinstance(values[name], _TranscriptRef)]
+        changed = sorted((name for name in values if name not in kept), key=_QUOTING.__contains__)
+        plain = Packer(self.types)
+        self.record |= {
+            "parent": parent,
+            "checkpoint": plain.whole({**checkpoint, "channel_values": None}),
+            "metadata": self._value("", metadata, updating=False),
+            "values": {name: self._value(name, values[name], updating=name == START) for name in changed},
+            "kept": kept,
+        }
+
+    def check_replay(self, checkpoint: Checkpoint, saved: Saved) -> None:
+        """A checkpoint that is put again must point at the transcript entries that it did the first time."""
+        writes = _transcript_writes(checkpoint["channel_values"])
+        for name, stored in ((name, self.thread.values(saved, [name]).get(name)) for name in writes):
+            if stored != (writes[name].transcript_id, writes[name].head):
+                raise ValueError(f"Checkpoint {self.id} is already stored, with another pointer on {name}.")
+            ids = {entry.seq: entry.message_id for entry in self.thread.transcript(self.ns, stored).entries}
+            if any(ids.get(entry.seq) != entry.message_id for entry in writes[name].entries):
+                raise TranscriptConflictError(f"Checkpoint {self.id} is already stored, with other entries.")
+
+    def writes(self, tasks: Iterable[Task]) -> None:
+        """An ordinary write is stored once. An error, an interrupt or an answer replaces the task's last."""
+        taken = set(self.thread.space(self.ns).writes.get(self.id, ()))
+        for task in tasks:
+            for position, (channel, value) in enumerate(task.writes):
+                index = WRITES_IDX_MAP.get(channel, position)
+                if index < 0 or (task.id, index) not in taken:
+                    taken.add((task.id, index))
+                    self._note("writes", [task.path, task.id, index, channel, self._value(channel, value, True)])
+
+    def _note(self, name: str, item: Json) -> None:
+        self.record.setdefault(name, []).append(item)
+
+    def _transcripts(self, values: Object, new: ChannelVersions, parent: Saved | None) -> Object:
+        """Stores the entries, and returns the pointers that stand for them."""
+        writes, stored = _transcript_writes(values), self.thread.space(self.ns).transcripts
+        earlier = self.thread.values(parent, list(writes)).values() if parent and writes else ()
+        heads = {ref.transcript_id: ref.head for ref in earlier if isinstance(ref, _TranscriptRef)}
+        if len({write.transcript_id for write in writes.values()}) < len(writes):
+            raise ValueError("One checkpoint writes a transcript twice.")
+        for name, write in writes.items():
+            stored.check(write, name in new, heads)
+            if write.entries or write.transcript_id not in stored:
+                whole = all(_is_message(entry.value) and entry.value.id == entry.message_id for entry in write.entries)
+                runs = runs_of(self._numbers([entry.value for entry in write.entries])) if whole else []
+                others = [[e.message_id, self._value("", e.value, False)] for e in ([] if whole else write.entries)]
+                self._note("transcripts", [write.transcript_id, write.parent_transcript_id, write.base, runs, others])
+        return {name: _TranscriptRef(write.transcript_id, write.head) for name, write in writes.items()}
+
+    # Values
+
+    def _value(self, channel: str, value: Any, updating: bool) -> Json:
+        """`updating` says that it is yet to pass through a reducer, and so may spell messages as dicts."""
+        self._channel, self._quoting, self._updating = channel, channel in _QUOTING, updating
+        try:
+            return self.pack(value) if self._quoting or (updating and _may_spell(value)) else self.whole(value)
+        except RecursionError:
+            raise InvalidInput(f"The value of {channel!r} contains itself, or nests too deep.", "Flatten it.") from None
+
+    def leaf(self, value: Json) -> Json:
+        if not self._quoting:
+            return value
+        self._texts.append(value)
+        return tagged("text", len(self._texts) - 1)
+
+    def field(self, name: str, value: Any) -> Json:
+        return value if name in _LABELS and type(value) is str else self.pack(value)
+
+    def items(self, values: list[Any]) -> Json:
+        kinds = set(map(type, values))
+        if not kinds or not all(issubclass(kind, BaseMessage) and kind is not RemoveMessage for kind in kinds):
+            return super().items(values)
+        numbers = self._numbers(values)
+        if len(runs := runs_of(numbers)) <= FEW_RUNS or not self._channel:
+            return tagged("messages", runs)
+        self._note("lists", self.thread.lists.describe(self._channel, numbers))
+        return tagged("list", len(self.thread.lists.stored) + len(self.record["lists"]) - 1)
+
+    def instance(self, value: Any) -> Json:
+        if _is_message(value):
+            return tagged("message", self._numbers([value])[0])
+        return Packer(self.types).pack(value) if isinstance(value, RemoveMessage) else super().instance(value)
+
+    def mapping(self, values: dict[Any, Any]) -> Json:
+        if type(id := values.get("id")) is not str:
+            return super().mapping(values)
+        if self._quoting and (number := self._caller(id, values)) is not None:
+            return tagged("call", number, id)
+        message = _spelt(values) if self._updating else None
+        if message is None:
+            return super().mapping(values)
+        number, fields, quoting = self._numbers([message])[0], vars(message), self._quoting
+        self._quoting = True
+        shared = [name for name, value in values.items() if name not in _LABELS and fields.get(name, self) == value]
+        packed = {
+            name: tagged("field", number, name) if name in shared else self.field(name, values[name]) for name in values
+        }
+        self._quoting = quoting
+        return packed
+
+    def _caller(self, id: str, call: Object) -> int | None:
+        """The message that holds this very tool call."""
+        if id in self._fresh_calls:
+            return self._fresh_calls[id][0] if self._fresh_calls[id][1] == call else None
+        number = self.thread.by_call.get(id)
+        return (
+            number if number is not None and call in vars(self.thread.message(number)).get("tool_calls", ()) else None
+        )
+
+    # Messages
+
+    def _numbers(self, values: Sequence[BaseMessage]) -> list[int]:
+        known, types, freeze = self.thread.known, self.types, messages.freeze
+        numbers, repeats = [], dict[bytes, int]()
+        for message in values:
+            frozen, nth = freeze(message, types), 0
+            if message.id is None:  # with no id to tell them apart, each "yes" in a list is a message of its own
+                nth = repeats[frozen] = repeats.get(frozen, -1) + 1
+            copies = known.get(frozen)
+            numbers.append(copies[nth] if copies and nth < len(copies) else self._number(message, frozen, nth))
+        return numbers
+
+    def _number(self, message: BaseMessage, frozen: bytes, nth: int) -> int:
+        thread = self.thread
+        thread.decode_all(message.id)
+        copies = [*thread.known.get(frozen, ()), *self._fresh.get(frozen, ())]
+        if nth < len(copies):
+            return copies[nth]
+        versions = thread.by_id.get(message.id, []) if message.id else []
+        redacted = [number for number in versions if thread.messages[number].erased]
+        if redacted and (self.read_at is None or self._missed_a_redaction):
+            return redacted[-1]  # the run still holds the original, which must not come back
+        if message.id is None and self._missed_a_redaction:
+            raise Conflict("A message was redacted while the graph ran.", "Run it again.")
+        replaces = any(self.rewind is None or thread.messages[number].point <= self.rewind for number in versions)
+        return self._add(
+            message, frozen, self.aside or replaces or (bool(message.id) and message.id in self._fresh_ids)
+        )
+
+    def _add(self, message: BaseMessage, frozen: bytes, aside: bool) -> int:
+        number: int = len(self.thread.messages) + len(self.added)
+        self.added.append(messages.annotated(message, self.types, aside or self._inside_a_tool()))
+        self._note("added", [message.id, message.tool_call_id] if isinstance(message, ToolMessage) else [message.id])
+        self._fresh.setdefault(frozen, []).append(number)
+        self._fresh_ids.add(message.id)
+        self._fresh_calls |= {call["id"]: (number, call) for call in vars(message).get("tool_calls", ())}
+        return number
+
+    def _inside_a_tool(self) -> bool:
+        """Whether this is a subgraph that runs while a call of a graph above it is open, as a sub-agent does."""
+        speaker = self.thread.speaker
+        return self.ns != speaker and self.ns.startswith(speaker) and bool(self.thread.branch.open_calls)
+
+
+def _transcript_writes(values: Object) -> dict[str, _TranscriptWrite]:
+    return {
+        name: _TranscriptWrite(value.transcript_id, value.head, value.head)
+        if isinstance(value, _TranscriptRef)
+        else value
+        for name, value in values.items()
+        if isinstance(value, _TranscriptRef | _TranscriptWrite)
+    }
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
+
+
+def _may_spell(update: Any) -> bool:
+    return type(update) is dict or (type(update) is list and any(type(i) is dict and "content" in i for i in update))
+
+
+def _spelt(values: Object) -> BaseMessage | None:
+    """The message that `add_messages` will make of a dict, to which LangGraph has given an id."""
+    if "content" in values and ("role" in values or "type" in values) and "$" not in values:
+        with suppress(ValueError, TypeError, KeyError, NotImplementedError):
+            message = convert_to_messages([values])[0]
+            return message if _is_message(message) else None
+    return None

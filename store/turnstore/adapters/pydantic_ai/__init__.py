@@ -1,0 +1,9 @@
+"""A durable conversation store for pydantic-ai."""
+
+from ...extras import require
+
+require("pydantic_ai.conversation_store", "pydantic-ai")
+
+from .conversations import TurnstoreConversationStore  # noqa: E402
+
+__all__ = ["TurnstoreConversationStore"]
