@@ -54,7 +54,7 @@ def when_current(log: Log, tenant: str, projections: Sequence[Projection], query
 
 def catch_up(log: Log, tenant: str, projection: Projection, progress: Callable[[int, int], None] | None = None) -> int:
     """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
-    backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant)), 0
+    backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=tuple), 0
     families = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
     while goals := {(row[0], row[1]): row[2] for rows in islice(families, CONVERSATIONS) for row in rows}:
         finished += len(goals)

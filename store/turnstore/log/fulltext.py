@@ -80,11 +80,7 @@ class Fts5:
             name = self._NAMES[conversation % self.SHARDS]
             in_shard = "conversation & :mask = :conversation & :mask"
             transaction.execute(f"INSERT INTO {name} ({name}) VALUES ('delete-all')")
-            transaction.execute(
-                f"""DELETE FROM {{documents}}
-                WHERE conversation IN (SELECT conversation FROM {{intake}} WHERE {in_shard})""",
-                params,
-            )
+            transaction.execute(f"DELETE FROM {{documents}} WHERE {in_shard}", params)
             transaction.execute(f"UPDATE {{intake}} SET indexed = 0 WHERE {in_shard}", params)
 
     def matching(self, database: Database, terms: Sequence[str]) -> tuple[str, dict[str, str | int]] | None:

@@ -7,7 +7,13 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Header, Query, Request, Response
 
-from .. import Interrupted, Turn
+from turnstore_projections.wires import wire_named
+
+from .. import Branch, Conflict, Interrupted, Turn
+from .. import Request as Sent
+from ..clients.decoding import decode
+from ..requests import no_such_request, parse_id
+from ..turn import Entered
 from . import schemas
 from .holds import Holds
 from .once import Once, Write
@@ -22,6 +28,7 @@ HOLD, MODEL_HOLD = 60, 600  # seconds: after most steps, and while the model ans
 routes = router(Writes, "turns")
 
 Token = Annotated[str, Header(alias="Turnstore-Turn", description="The turn's token.", examples=["5be1c0de5be1c0de5b"])]
+Answered = Annotated[str | None, Query(description="The request's id. With it, a late response is still logged.")]
 Hold = Annotated[
     float | None,
     Query(ge=0, le=3600, description=f"Seconds to keep the turn alive. Default: {HOLD}; {MODEL_HOLD} after a request."),
@@ -108,9 +115,31 @@ _RESPONSE = {"role": "assistant", "content": [{"type": "text", "text": "It has s
 
 
 @routes.post("/turn/response", responses=gives(schemas.Turn), openapi_extra=raw_body("application/json", _RESPONSE))
-def record_response(step: Stepping, token: Token) -> Response:
+def record_response(step: Stepping, token: Token, request: Answered = None) -> Response:
     """Stores the provider's response to the latest request. Post its bytes as they came, a stream's too."""
-    return step.reply(token, lambda turn: turn.record(step.write.body))
+    if request is None:
+        return step.reply(token, lambda turn: turn.record(step.write.body))
+
+    def record() -> Object:
+        branch = step.write.store.branch(step.branch)
+        sent = _unanswered(branch, request)
+        try:
+            turn = step.keep(branch.rejoin(token))
+        except Interrupted:  # the response was paid for all the same, so it is logged as late
+            turn = Turn(branch._leases, branch._ref, token, Entered(0, sent._setup, 0, None, (sent.point, sent._setup)))
+        turn.record_decoded(*decode(wire_named(sent.wire), step.write.body), sent)
+        return _standing(turn)
+
+    return step.write.reply(record, step.branch)
+
+
+def _unanswered(branch: Branch, id: str) -> Sent:
+    found = branch.requests(limit=1, cursor=max(parse_id(id)[1] - 1, 0))
+    if not found or found[0].id != id:
+        raise no_such_request(id)
+    if found[0].outcome != "unknown":
+        raise Conflict(f"Request {id!r} has its outcome already.", "Ask for the next request.")
+    return found[0]
 
 
 @routes.post("/turn/result", responses=gives(schemas.Turn))

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import pytest
+
+from support.agents import profile, talk
+from turnstore import Erased
+from turnstore.catalogue import intake, words
+from turnstore.log.fulltext import Fts5
+
+SECRET = "zebrafinch"
+TERM = words.terms_of(SECRET, "default")
+
+
+def indexed_terms(database):
+    if database.kind == "postgres":
+        return " ".join(row[0] for row in database.sql("SELECT CAST(terms AS TEXT) FROM {documents}"))
+    shards = (database.sql(f"SELECT block FROM {{terms_{shard}_data}}") for shard in range(Fts5.SHARDS))
+    return b"".join(row[0] for rows in shards for row in rows).decode("latin-1")
+
+
+@pytest.mark.parametrize("how", ["redact", "delete", "erase"])
+def test_erasure_leaves_no_trace_and_spares_the_rest(database, store, how):
+    for number in range(40):  # enough to share every shard
+        store.conversation(f"other{number}", profile()).append("common")
+    chat = store.conversation("a", profile(), owner="ada")
+    fork = chat.fork()
+    [said] = fork.append(f"common {SECRET}")
+    assert (len(store.search(SECRET)), store.conversations()[0].preview) == (1, said.text)
+    assert TERM[2:] in indexed_terms(database)  # FTS5 may leave out a prefix that the term before it shares
+    {"redact": lambda: fork.redact(said.point), "delete": fork.delete, "erase": lambda: store.erase("a")}[how]()
+    assert TERM[2:] not in indexed_terms(database)
+    if database.kind == "sqlite":
+        for file in (database.url, f"{database.url}-wal"):
+            assert not any(trace.encode() in Path(file).read_bytes() for trace in (SECRET, TERM[2:]))
+    assert store.search(SECRET) == []
+    assert len(store.search("common", limit=100)) == 40
+    mine = [(listing.preview, listing.messages) for listing in store.conversations(owner="ada")]
+    assert mine == ([] if how == "erase" else [("", 0)])
+
+
+@pytest.mark.parametrize("stage", ["listed", "indexed"])
+def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store, monkeypatch, stage):
+    chat = store.conversation("a", profile())
+    said, _ = chat.append(SECRET, "common")
+    if stage == "indexed":
+        store.conversations()
+    read = intake._read
+
+    def overtaken(log, lag):
+        monkeypatch.undo()
+        stretch, other = read(log, lag), database.open()
+        other.branch("a").redact(said.point)
+        if stage == "indexed":
+            other.conversations()
+        return stretch
+
+    monkeypatch.setattr(intake, "_read", overtaken)
+    assert len(store.search("common")) == 1
+    assert store.conversations()[0].preview == "common"
+    assert TERM[2:] not in indexed_terms(database)
+
+
+def test_a_deleted_branch_s_messages_are_found_in_the_fork_that_inherits_them(store):
+    chat = store.conversation("a", profile(), owner="ada")
+    talk(chat, "inherited")
+    fork = chat.fork(id="fork")
+    talk(chat, "private")
+    store.search("private")
+    chat.delete()
+    assert {hit.branch for hit in store.search("inherited", conversation="a", owner="ada")} == {"fork"}
+    assert store.search("private") == []
+    assert [(each.id, each.branches, each.latest_branch) for each in store.conversations()] == [("a", 1, "fork")]
+    fork.delete()
+    assert store.conversations() == store.search("inherited") == []
+
+
+def test_an_erased_conversation_cannot_be_searched(store):
+    store.conversation("a", profile())
+    store.erase("a")
+    with pytest.raises(Erased):
+        store.search("anything", conversation="a")
