@@ -5,7 +5,7 @@ import pytest
 from support.agents import profile, talk
 from turnstore import Erased
 from turnstore.catalogue import intake, words
-from turnstore.log.fulltext import Fts5
+from turnstore.log import catalogue, fulltext
 
 SECRET = "zebrafinch"
 TERM = words.terms_of(SECRET, "default")
@@ -14,7 +14,7 @@ TERM = words.terms_of(SECRET, "default")
 def indexed_terms(database):
     if database.kind == "postgres":
         return " ".join(row[0] for row in database.sql("SELECT CAST(terms AS TEXT) FROM {documents}"))
-    shards = (database.sql(f"SELECT block FROM {{terms_{shard}_data}}") for shard in range(Fts5.SHARDS))
+    shards = (database.sql(f"SELECT block FROM {{terms_{shard}_data}}") for shard in range(fulltext.Fts5.SHARDS))
     return b"".join(row[0] for rows in shards for row in rows).decode("latin-1")
 
 
@@ -58,6 +58,20 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
     assert len(store.search("common")) == 1
     assert store.conversations()[0].preview == "common"
     assert TERM[2:] not in indexed_terms(database)
+
+
+@pytest.mark.parametrize("searching", [False, True])
+def test_an_erasure_just_before_a_query_reads_hides_nothing_else(database, store, monkeypatch, searching):
+    said, _ = store.conversation("a", profile()).append(SECRET, "common")
+    module, name = (fulltext, "candidates") if searching else (catalogue, "latest")
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        database.open().branch("a").redact(said.point)
+        return getattr(module, name)(*arguments)
+
+    monkeypatch.setattr(module, name, overtaken)
+    assert len(store.search("common") if searching else store.conversations()) == 1
 
 
 def test_a_deleted_branch_s_messages_are_found_in_the_fork_that_inherits_them(store):

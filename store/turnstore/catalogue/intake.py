@@ -1,14 +1,17 @@
 """Brings a derived table up to date with the log, in short transactions that any number of processes may attempt."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
-from turnstore_projections.errors import CorruptLog
+from turnstore_projections.errors import Conflict, CorruptLog
 from turnstore_projections.events import Event
 
+from ..journal import Journal
 from ..log import intake
 from ..log.branches import Log
 from ..log.database import Transaction
@@ -41,15 +44,19 @@ class Projection(NamedTuple):
     store: Callable[[Transaction, str, list[tuple[Lag, Any]]], None]
 
 
-def when_current(log: Log, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
-    """Runs a query that sees all written before this call; again, if an erasure cleared its tables meanwhile."""
-    for _ in range(3):
+def when_current(journal: Journal, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
+    """Runs a query that sees all written before this call; again, if its tables were cleared meanwhile."""
+    clearings = partial(intake.clearings, journal.log.database, projections[-1].stage, tenant)
+    deadline = None
+    while deadline is None or time.monotonic() < deadline:
+        before = clearings()
         for projection in projections:
-            catch_up(log, tenant, projection)
+            catch_up(journal.log, tenant, projection)
         result = query()
-        if all(done for each in projections for *_, done in intake.backlog(log.database, each.stage, tenant)):
-            break
-    return result
+        if clearings() == before:
+            return result
+        deadline = deadline or time.monotonic() + journal.timeout
+    raise Conflict("Erasures or a rebuild kept clearing the tables under this query.", "Try again once they end.")
 
 
 def catch_up(log: Log, tenant: str, projection: Projection, progress: Callable[[int, int], None] | None = None) -> int:

@@ -72,7 +72,7 @@ def conversations(
     def query() -> list[Row]:
         return catalogue.latest(journal.log.database, labels or [_label(tenant)], start, before, wanted)
 
-    rows = when_current(journal.log, tenant, [LISTING], query)
+    rows = when_current(journal, tenant, [LISTING], query)
     more = len(rows) == wanted
     return Page([_listing(_unpacked(row[2:])) for row in rows[:limit]], write_cursor(rows[-2][:2]) if more else None)
 

@@ -69,7 +69,7 @@ def search(
     def find() -> list[tuple[Place, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))
 
-    found = when_current(log, tenant, [LISTING, INDEXING], find)
+    found = when_current(journal, tenant, [LISTING, INDEXING], find)
     return Page([hit for _, hit in found[:limit]], write_cursor(found[-2][0]) if len(found) == wanted else None)
 
 

@@ -17,6 +17,8 @@ _SHARED = (
         conversation BIGINT NOT NULL, label {bytes} NOT NULL, updated BIGINT NOT NULL, tie BIGINT NOT NULL,
         PRIMARY KEY (conversation, label)) {clustered}""",
     "CREATE INDEX IF NOT EXISTS turnstore_labels_latest ON {labels} (label, updated, tie)",
+    # How often rows that queries still need were cleared. Tenant "" counts the shards of the index, which all share.
+    "CREATE TABLE IF NOT EXISTS {clearings} (tenant TEXT PRIMARY KEY, times BIGINT NOT NULL) {clustered}",
 )
 
 # The planner's statistics would keep samples of content, out of erasure's reach.
@@ -29,6 +31,7 @@ TABLES: dict[str, tuple[str, ...]] = {
 }
 
 _LOCK = "SELECT pg_advisory_xact_lock%s(hashtextextended('turnstore derived ' || %s, 0))"
+_COUNT = "INSERT INTO {clearings} AS c %s ON CONFLICT (tenant) DO UPDATE SET times = c.times + 1"
 
 
 def lock(transaction: Transaction, kind: str, tenant: str) -> None:
@@ -49,7 +52,10 @@ def clear(transaction: Transaction, kind: str, conversation: int) -> None:
     if kind == "postgres":
         root = " FROM {branches} WHERE conversation = :conversation AND stream = 0"
         transaction.execute(_LOCK % ("_shared", "tenant") + root, params)
-    fulltext.ENGINES[kind].forget(transaction, conversation)
+    transaction.execute("UPDATE {branches} SET stale = TRUE WHERE conversation = :conversation", params)
+    if fulltext.ENGINES[kind].forget(transaction, conversation):
+        transaction.execute(_COUNT % "VALUES ('', 1)")
     for table in ("{snapshots}", "{intake}", "{catalogue}", "{labels}"):
         transaction.execute(f"DELETE FROM {table} WHERE conversation = :conversation", params)
-    transaction.execute("UPDATE {branches} SET stale = TRUE WHERE conversation = :conversation", params)
+    surviving = "SELECT DISTINCT tenant, 1 FROM {branches} WHERE conversation = :conversation AND status = 'live'"
+    transaction.execute(_COUNT % surviving, params)

@@ -33,7 +33,8 @@ class Place(NamedTuple):
 class Engine(Protocol):
     def add(self, transaction: Transaction, documents: Sequence[Document]) -> None: ...
 
-    def forget(self, transaction: Transaction, conversation: int) -> None: ...
+    def forget(self, transaction: Transaction, conversation: int) -> bool:
+        """True if other conversations' documents had to go too."""
 
     def matching(self, database: Database, terms: Sequence[str]) -> tuple[str, dict[str, str | int]] | None:
         """A statement, with its parameters, for the `_COLUMNS` of the documents that hold every term."""
@@ -74,7 +75,7 @@ class Fts5:
         for name, own in groupby(rows, lambda row: self._NAMES[row["conversation"] % self.SHARDS]):
             transaction.execute_many(f"INSERT INTO {name} (rowid, terms) VALUES (:id, :terms || ' ' || :scopes)", own)
 
-    def forget(self, transaction: Transaction, conversation: int) -> None:
+    def forget(self, transaction: Transaction, conversation: int) -> bool:
         params = {"conversation": conversation, "mask": self.SHARDS - 1}
         if transaction.execute("SELECT 1 FROM {documents} WHERE conversation = :conversation LIMIT 1", params):
             name = self._NAMES[conversation % self.SHARDS]
@@ -82,6 +83,8 @@ class Fts5:
             transaction.execute(f"INSERT INTO {name} ({name}) VALUES ('delete-all')")
             transaction.execute(f"DELETE FROM {{documents}} WHERE {in_shard}", params)
             transaction.execute(f"UPDATE {{intake}} SET indexed = 0 WHERE {in_shard}", params)
+            return True
+        return False
 
     def matching(self, database: Database, terms: Sequence[str]) -> tuple[str, dict[str, str | int]] | None:
         if not database.query(self._MADE, {}):
@@ -118,9 +121,10 @@ class Tsvector:
             dict(zip(Document._fields, map(list, zip(*rows, strict=True)), strict=False)),
         )
 
-    def forget(self, transaction: Transaction, conversation: int) -> None:
+    def forget(self, transaction: Transaction, conversation: int) -> bool:
         params = {"conversation": conversation}
         transaction.execute("DELETE FROM {documents} WHERE conversation = :conversation", params)
+        return False
 
     def matching(self, database: Database, terms: Sequence[str]) -> tuple[str, dict[str, str | int]] | None:
         either = f"({' & '.join(terms)}) | (part & ({' | '.join(terms)}))"

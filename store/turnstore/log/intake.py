@@ -46,6 +46,12 @@ def backlog(database: Database, stage: Stage, tenant: str) -> list[Row]:
     return database.query(_BACKLOG[stage], {"tenant": tenant})
 
 
+def clearings(database: Database, stage: Stage, tenant: str) -> list[Row]:
+    """Changes whenever rows that this stage had made, and will make again, are cleared."""
+    sql = "SELECT tenant, times FROM {clearings} WHERE tenant IN (:tenant, :shared) ORDER BY tenant"
+    return database.query(sql, {"tenant": tenant, "shared": "" if stage == "indexed" else tenant})
+
+
 def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list[Lag]:
     """The branches of these conversations that are behind, each root before its forks."""
     rows = database.query(
