@@ -214,3 +214,10 @@ async def test_a_fork_shares_its_parents_cache_key_and_opens_by_its_id(session, 
     fork = await session.fork(boundary="For reference only.", id="side")
     assert fork.cache_key == session.cache_key != TurnstoreSession("other", memory).cache_key
     assert (await TurnstoreSession("side", memory).get_items())[-1]["content"] == "For reference only."
+
+
+async def test_a_popped_call_gets_no_result(session):
+    await session.add_items([user("one"), call("a"), call("b")])
+    await session.pop_item()
+    await session.add_items([result("a"), user("two")])
+    assert await session.get_items() == [user("one"), call("a"), result("a"), user("two")]

@@ -141,22 +141,20 @@ def annotated(said: Said) -> Annotated:
 
 
 def _arranged(entries: list[Said], hidden: Ranges, edits: dict[int, Object]) -> Iterator[Said]:
-    points = sorted(said.point for said in entries)
-    gone = _within([*hidden, *(span for edit in edits.values() for span in edit["covers"])], points)
-    calls: list[list[str]] = []
-    shown = b""  # what stands for the message that made those calls
-    for said in entries:
-        standing = [said] if said.point not in gone else []
+    points = sorted([said.point for said in entries])
+    gone = _within([*hidden, *(span for edit in edits.values() for span in edit["covers"])], points) - edits.keys()
+
+    def closes_removed_call(index: int) -> bool:
+        maker = next(entries[earlier] for earlier in range(index, -1, -1) if entries[earlier].calls)
+        id = (maker.calls or [])[(entries[index].answers or [])[0]][0]
+        return maker.point in gone or (maker.point in edits and dumps(id) not in dumps(edits[maker.point]))
+
+    for index, said in [pair for pair in enumerate(entries) if pair[1].point not in gone]:
         if said.point in edits:
-            standing = [
-                said._replace(data=dumps(new["items"])[1:-1], attachment=dumps(new["extra"]) if new["extra"] else b"")
-                for new in edits[said.point]["messages"]
-            ]
-        if said.calls:
-            calls, shown = said.calls, b"".join([entry.data for entry in standing])
-        elif said.kind == "notice" and said.answers and dumps(calls[said.answers[0]][0]) not in shown:
-            standing = [] if said.point not in edits else standing  # the store closed a call that was taken back
-        yield from standing
+            for new in edits[said.point]["messages"]:
+                yield said._replace(data=dumps(new["items"])[1:-1], attachment=dumps(new["extra"] or {}))
+        elif not (said.kind == "notice" and said.answers and closes_removed_call(index)):
+            yield said
 
 
 def _within(ranges: Ranges, points: list[int]) -> set[int]:
