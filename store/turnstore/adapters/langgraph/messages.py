@@ -13,7 +13,7 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 
-from turnstore_projections.events import Said
+from turnstore_projections.events import MIXED, Said
 from turnstore_projections.incoming import Annotated
 from turnstore_projections.jsonio import Json, Object, dumps, loads
 from turnstore_projections.message import REMOVED, parts_of, text_of
@@ -108,16 +108,22 @@ def restored(said: Said, types: Types) -> BaseMessage | None:
     return message
 
 
-def translated(said: Said, id: str | None, call_id: str) -> BaseMessage:
-    """Any stored message in LangChain's form, and for a redacted one its placeholder."""
+def pieces_in(said: Said) -> int:
+    """Other wires put several results, and text too, in one message, where LangChain has one for each."""
+    return len(said.answers) + bool(said.traits & MIXED) if said.answers else 1
+
+
+def translated(said: Said, id: str | None, call_id: str | None = None, nth: int = 0) -> BaseMessage:
+    """Any stored message in LangChain's form, or its `nth` result, and for a redacted one a placeholder."""
     parts = parts_of(said)
     if said.role == "assistant":
         calls = [_call(part) for part in parts if isinstance(part, ToolCall)]
         return AIMessage(text_of(parts), id=id, tool_calls=calls)
-    if said.role == "tool":
-        first = [part for part in parts if isinstance(part, ToolResult)][:1]
-        text, failed = REMOVED if said.erased else text_of(first), first and first[0].is_error
-        return ToolMessage(text, id=id, tool_call_id=call_id, status="error" if failed else "success")
+    if call_id is not None:
+        own = [part for part in parts if isinstance(part, ToolResult)][nth : nth + 1]
+        status = "error" if own and own[0].is_error else "success"
+        return ToolMessage(text_of(own) if own else REMOVED, id=id, tool_call_id=call_id, status=status)
+    parts = [part for part in parts if not isinstance(part, ToolResult)]
     media = any(isinstance(part, Image | Document) for part in parts)
     content: Any = [block for part in parts if (block := _block(part))] if media else text_of(parts)
     return (SystemMessage if said.role == "system" else HumanMessage)(content, id=id)
@@ -134,13 +140,3 @@ def _block(part: Part) -> Object | None:
     if isinstance(part, Document):
         return {"type": "file", "file": {"filename": part.name or "document", "file_data": chat.url_of(part)}}
     return {"type": "text", "text": part.text} if isinstance(part, Text) else None
-
-
-def further_results(said: Said, call_ids: list[str]) -> list[BaseMessage]:
-    """Other wires put several results, and text too, in one message. `translated` gives the first result."""
-    parts, id = parts_of(said) if said.role == "tool" and not said.erased else [], f"turnstore-{said.point}"
-    texts = [text_of([part]) for part in parts if isinstance(part, ToolResult)][1:] or [REMOVED] * len(call_ids)
-    results = zip(call_ids, texts, strict=False)
-    further: list[BaseMessage] = [ToolMessage(text, id=f"{id}-{call}", tool_call_id=call) for call, text in results]
-    text = text_of([part for part in parts if isinstance(part, Text)])
-    return [*further, HumanMessage(text, id=f"{id}-text")] if text else further

@@ -155,7 +155,7 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
             if not ns:
                 follows = read is not None and read.way == "latest" and metadata.get("source") != "fork"
                 if read and follows and _overtaken(thread, parent, read):
-                    raise Conflict(f"Another run changed thread {name!r} first.", "Run again, from its latest state.")
+                    raise _conflict(name)
                 writer.rewind = _way_back(thread, parent)
             writer.checkpoint(checkpoint, described, parent, new_versions)
             writer.writes(self._runs.held((name, ns, id)))
@@ -181,6 +181,8 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
                 return self._runs.hold((name, ns, id or ""), task)
             read = self._read_by(config)
             writer = Writer(thread, ns, id, read.point if read else None)
+            if not ns and read and read.way == "latest" and writer.collides(task):
+                raise _conflict(name)
             if not ns and read and read.way == "chosen":
                 writer.rewind = _way_back(thread, id)
             writer.aside = not ns and id != thread.head.id and writer.rewind is None
@@ -326,6 +328,10 @@ def _tuple(thread: Thread, name: str, ns: str, id: str | None) -> CheckpointTupl
     return CheckpointTuple(
         _config(name, ns, id), checkpoint, thread.field(saved, "metadata"), parent, thread.pending(ns, id)
     )
+
+
+def _conflict(name: str) -> Conflict:
+    return Conflict(f"Another run changed thread {name!r} first.", "Run again, from its latest state.")
 
 
 def _overtaken(thread: Thread, parent: str | None, read: Read) -> bool:

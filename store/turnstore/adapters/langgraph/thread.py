@@ -5,7 +5,7 @@ long lists, and for each message added its id and the call that it answers.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ class Write(NamedTuple):
     channel: str
     record: int
     position: int
+    point: int
 
 
 @dataclass(slots=True)
@@ -90,7 +91,7 @@ class Thread(Mirror[Head]):
         if record.get("prunes"):
             space.pruned = space.checkpoints.keys() - {id}
         for position, (path, task, idx, channel, _) in enumerate(record.get("writes", ())):
-            space.writes.setdefault(id, {})[task, idx] = Write(path, channel, index, position)
+            space.writes.setdefault(id, {})[task, idx] = Write(path, channel, index, position, event.point)
         if "checkpoint" in record:
             parent, latest = record["parent"], self.latest(record["ns"])
             holders = {name: space.checkpoints[parent].holders[name] for name in record["kept"]}
@@ -98,13 +99,16 @@ class Thread(Mirror[Head]):
             if latest is None or parent == latest or id > latest:
                 space.latest = id
                 if not record["ns"]:
-                    self.move(Head(id), event.point)
+                    self.move(self.head._replace(id=id) if record.get("missed") else Head(id), event.point)
 
     def overheard(self, number: int) -> None:
-        said = self.messages[number]
+        said, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
         own = messages.restored(said, self.types)  # a fork may part a message from its record
-        self._index(number, [own.id if own else f"turnstore-{said.point}"])
-        self.move(Head(self.head.id, number, self.head), said.point)
+        self.messages += [said] * (messages.pieces_in(said) - 1)
+        for nth in range(messages.pieces_in(said)):
+            id = own.id if own else f"turnstore-{said.point}-{nth}"
+            self._index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
+            self.move(Head(self.head.id, number + nth, self.head), said.point)
 
     def _index(self, number: int, stub: list[Any]) -> None:
         self._stubs[number] = stub
@@ -117,10 +121,8 @@ class Thread(Mirror[Head]):
     def message(self, number: int) -> BaseMessage:
         if frozen := self._frozen.get(number):
             return messages.thaw(frozen, self.types)
-        said, (id, *call) = self.messages[number], self._stubs[number]
-        message = messages.restored(said, self.types)
-        if message is None:
-            message = messages.translated(said, id, (call or self._answered(number) or [""])[0])
+        said = self.messages[number]
+        message = messages.restored(said, self.types) or messages.translated(said, *self._stubs[number])
         frozen = self._frozen[number] = messages.freeze(message, self.types)
         self.known.setdefault(frozen, []).append(number)
         return message
@@ -139,18 +141,11 @@ class Thread(Mirror[Head]):
             head = head.before
         added.reverse()
         if not any(self.messages[number].through for number in added):
-            return [message for number in added for message in self._split(number)]
+            return list(map(self.message, added))
         numbers = self._listed()
         for number in added:
-            through = self.messages[number].through
-            numbers = self.compacted(numbers, number) if through else [*numbers, number]
-        return [RemoveMessage(REMOVE_ALL_MESSAGES), *(message for n in numbers for message in self._split(n))]
-
-    def _split(self, number: int) -> list[BaseMessage]:
-        return [self.message(number), *messages.further_results(self.messages[number], self._answered(number)[1:])]
-
-    def _answered(self, number: int) -> list[str]:
-        return [id for id, _ in self.answered_by(number)]
+            numbers = self.compacted(numbers, number) if self.messages[number].through else [*numbers, number]
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(self.message, numbers)]
 
     def _listed(self) -> list[int]:
         """The latest checkpoint's messages. A DeltaChannel's are not in it, so there the history stands in."""
@@ -184,14 +179,15 @@ class Thread(Mirror[Head]):
         readings = {index: _Reading(self, *self._records[index]) for index in set(holders.values())}
         return {name: readings[at].unpack(readings[at].record["values"][name]) for name, at in holders.items()}
 
-    def pending(self, ns: str, id: str, channels: Sequence[str] | None = None) -> list[PendingWrite]:
-        writes = self.space(ns).writes.get(id, {})
-        wanted = [(key, write) for key, write in writes.items() if channels is None or write.channel in channels]
+    def pending(self, ns: str, id: str) -> list[PendingWrite]:
+        return self._written([*self.space(ns).writes.get(id, {}).items()])
+
+    def _written(self, wanted: list[tuple[tuple[str, int], Write]]) -> list[PendingWrite]:
         wanted.sort(key=lambda pair: writes_sort_key(pair[1].path, *pair[0]))
         readings = {index: _Reading(self, *self._records[index]) for index in {write.record for _, write in wanted}}
         return [
             (task, channel, readings[index].unpack(readings[index].record["writes"][position][-1]))
-            for (task, _), (_, channel, index, position) in wanted
+            for (task, _), (_, channel, index, position, _) in wanted
         ]
 
     def transcript(self, ns: str, ref: _TranscriptRef) -> _Transcript:
@@ -206,19 +202,18 @@ class Thread(Mirror[Head]):
         return _TranscriptEntry(seq, entry[0], _Reading(self, b"{}", b"").unpack(loads(entry[1])))
 
     def deltas(self, ns: str, id: str | None, channel: str) -> DeltaChannelHistory:
+        """A write that came after a checkpoint's child is some other run's, and no part of that child."""
         history, steps = DeltaChannelHistory(writes=[]), []
-        for ancestor, saved in self._ancestors(ns, id or self.latest(ns)):
-            steps.append(self.pending(ns, ancestor, [channel]))
-            if channel in saved.holders:
-                history["seed"] = self.values(saved, [channel])[channel]
+        child = self.find(ns, id or self.latest(ns))
+        while child and (parent := self.find(ns, child.parent)) and parent.record < child.record:
+            writes = self.space(ns).writes.get(child.parent or "", {}).items()
+            steps.append(self._written([w for w in writes if w[1].channel == channel and w[1].record < child.record]))
+            if channel in parent.holders:
+                history["seed"] = self.values(parent, [channel])[channel]
                 break
+            child = parent
         history["writes"] = [write for step in reversed(steps) for write in step]
         return history
-
-    def _ancestors(self, ns: str, id: str | None) -> Iterator[tuple[str, Saved]]:
-        saved = self.find(ns, id)
-        while saved and (id := saved.parent) and (parent := self.find(ns, id)) and parent.record < saved.record:
-            yield id, (saved := parent)
 
 
 class _Reading(Unpacker):

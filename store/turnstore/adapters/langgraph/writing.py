@@ -41,6 +41,7 @@ class Writer(Packer):
         self._fresh: dict[bytes, list[int]] = {}
         self._fresh_ids: set[str | None] = set()
         self._fresh_calls: dict[str, tuple[int, Object]] = {}
+        self._unheard = thread.head.number  # the last message that somebody else added, until it is met here
         self._texts: list[Json] = []
         self._channel, self._quoting, self._updating = "", False, False
 
@@ -69,6 +70,8 @@ class Writer(Packer):
             "values": {name: self._value(name, values[name], updating=name == START) for name in changed},
             "kept": kept,
         }
+        if not self.ns and self._unheard is not None and metadata.get("source") == "loop":
+            self.record["missed"] = True  # so the next run is told again of what others added
 
     def check_replay(self, checkpoint: Checkpoint, saved: Saved) -> None:
         """A checkpoint that is put again must point at the transcript entries that it did the first time."""
@@ -89,6 +92,15 @@ class Writer(Packer):
                 if index < 0 or (task.id, index) not in taken:
                     taken.add((task.id, index))
                     self._note("writes", [task.path, task.id, index, channel, self._value(channel, value, True)])
+
+    def collides(self, task: Task) -> bool:
+        """Whether another run has stored other messages for this task since this run read the thread."""
+        first = self.thread.space(self.ns).writes.get(self.id, {}).get((task.id, 0))
+        if first is None or not task.writes or self.read_at is None or first.point <= self.read_at:
+            return False
+        trial = Writer(self.thread, self.ns, self.id, self.read_at)
+        trial._value(*task.writes[0], updating=True)
+        return bool(trial.added)
 
     def _note(self, name: str, item: Json) -> None:
         self.record.setdefault(name, []).append(item)
@@ -180,6 +192,8 @@ class Writer(Packer):
                 nth = repeats[frozen] = repeats.get(frozen, -1) + 1
             copies = known.get(frozen)
             numbers.append(copies[nth] if copies and nth < len(copies) else self._number(message, frozen, nth))
+        if self._unheard is not None and self._unheard in numbers:
+            self._unheard = None
         return numbers
 
     def _number(self, message: BaseMessage, frozen: bytes, nth: int) -> int:
@@ -190,8 +204,8 @@ class Writer(Packer):
             return copies[nth]
         versions = thread.by_id.get(message.id, []) if message.id else []
         redacted = [number for number in versions if thread.messages[number].erased]
-        if redacted and (self.read_at is None or self._missed_a_redaction):
-            return redacted[-1]  # the run still holds the original, which must not come back
+        if redacted:
+            return redacted[-1]  # a run may still hold the original, which must not come back
         if message.id is None and self._missed_a_redaction:
             raise Conflict("A message was redacted while the graph ran.", "Run it again.")
         replaces = any(self.rewind is None or thread.messages[number].point <= self.rewind for number in versions)

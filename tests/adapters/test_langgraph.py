@@ -1,0 +1,246 @@
+"""Graphs on the saver: interrupts, subgraphs, time travel, races, other writers and erasure."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.types import Command, interrupt
+
+import turnstore
+from support.frameworks import LangGraph, shown, turn_of
+from support.graphs import CHANNELS, CHAT, ask, echo, graph_of, state, texts
+from turnstore.adapters.langgraph import TurnstoreSaver
+
+REMOVED = "[This content was removed.]"
+CLAUDE = turnstore.Profile(name="native", wire="anthropic", model="claude-opus-5-5", params={"max_tokens": 9})
+
+
+def confirm(state):
+    return {"messages": [HumanMessage(f"{interrupt(state['messages'][-1].text)} {interrupt('Sure?')}")]}
+
+
+def everything(store):
+    return repr(store.branch("chat").events())
+
+
+def test_an_interrupt_inside_a_subgraph_is_resumed_after_each_restart(database):
+    def restarted():
+        return graph_of(TurnstoreSaver(database.open()), echo, graph_of(None, echo, confirm), echo)
+
+    ask(restarted(), "one")
+    paused = restarted().get_state(CHAT, subgraphs=True)
+    assert paused.interrupts[0].value == texts(paused.tasks[0].state.values["messages"])[-1] == "re: re: one"
+    assert restarted().invoke(Command(resume="yes"), CHAT)["__interrupt__"][0].value == "Sure?"
+    restarted().invoke(Command(resume="please"), CHAT)
+    expected = ["one", "re: one", "re: re: one", "yes please", "re: yes please"]
+    assert state(restarted()) == texts(database.open().branch("chat").messages()) == expected
+
+
+def test_an_agent_inside_a_tool_is_in_the_transcript_but_not_between_a_call_and_its_result(memory):
+    def call(state):
+        return {"messages": [AIMessage("", tool_calls=[{"id": "c", "name": "ask", "args": {}}])]}
+
+    def tool(state):
+        answer = graph_of(None).invoke({"messages": [HumanMessage("inner")]})["messages"][-1]
+        return {"messages": [ToolMessage(f"got {answer.text}", tool_call_id="c")]}
+
+    ask(graph_of(TurnstoreSaver(memory), call, tool), "one", durability="sync")
+    assert texts(memory.branch("chat").messages()) == ["one", "", "got re: inner"]
+    assert texts(memory.branch("chat").transcript()) == ["one", "", "inner", "re: inner", "got re: inner"]
+
+
+def test_time_travel_rewinds_the_branch_and_both_timelines_can_be_continued(store):
+    graph = graph_of(TurnstoreSaver(store))
+    ask(graph, "one")
+    early = graph.get_state(CHAT).config
+    ask(graph, "two")
+    late, branch = graph.get_state(CHAT).config, store.branch("chat")
+    assert ask(graph, "other", early) == texts(branch.transcript()) == ["one", "re: one", "other", "re: other"]
+    graph.update_state(late, {"messages": [HumanMessage("note")]})
+    assert state(graph) == texts(branch.transcript()) == ["one", "re: one", "two", "re: two", "note"]
+    branch.rewind(branch.transcript()[2].point - 1)
+    assert ask(graph, "again") == texts(branch.transcript()) == ["one", "re: one", "again", "re: again"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.parametrize("earlier", [[], ["one", "re: one"]], ids=["new", "old"])
+def test_a_run_that_another_overtakes_gets_a_conflict_and_displaces_nothing(memory, channel, durability, earlier):
+    saver = TurnstoreSaver(memory)
+    quick = graph_of(saver, channel=channel)
+
+    def overtaken(state):
+        while durability == "async" and quick.get_state(CHAT).next != ("node0",):
+            time.sleep(0.001)
+        rival = threading.Thread(target=ask, args=(quick, "quick"))
+        rival.start()
+        rival.join()
+        return echo(state)
+
+    if earlier:
+        ask(quick, "one")
+    with pytest.raises(turnstore.Conflict):
+        ask(graph_of(saver, overtaken, channel=channel), "slow", durability=durability)
+    for said in (state(quick), texts(memory.branch("chat").messages())):
+        assert [text for text in said if text != "slow"] == [*earlier, "quick", "re: quick"]
+
+
+def test_two_inputs_for_one_delta_channel_at_once_are_not_swapped(memory):
+    ask(graph_of(TurnstoreSaver(memory), channel="delta"), "one")
+    first, second = TurnstoreSaver(memory), TurnstoreSaver(memory)
+    configs = [saver.get_tuple(CHAT).config for saver in (first, second)]
+    first.put_writes(configs[0], [("messages", [HumanMessage("first", id="1")])], "input")
+    first.put_writes(configs[0], [("messages", [HumanMessage("first", id="1")])], "input")
+    with pytest.raises(turnstore.Conflict):
+        second.put_writes(configs[1], [("messages", [HumanMessage("second", id="2")])], "input")
+
+
+def test_writes_that_overtake_their_checkpoint_are_stored_after_its_messages(memory):
+    saver, checkpoint = TurnstoreSaver(memory), empty_checkpoint()
+    checkpoint["channel_values"] = {"messages": [HumanMessage("question", id="1")]}
+    config = {"configurable": {"thread_id": "chat", "checkpoint_id": checkpoint["id"]}}
+    saver.put_writes(config, [("messages", answer := [AIMessage("answer", id="2")])], "task")
+    saver.put(CHAT, checkpoint, {}, {})
+    assert texts(memory.branch("chat").messages()) == ["question", "answer"]
+    assert TurnstoreSaver(memory).get_tuple(CHAT).pending_writes == [("task", "messages", answer)]
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_a_graph_sees_what_others_append_and_compact_on_any_wire(memory, channel):
+    native, graph = memory.conversation("chat", CLAUDE), graph_of(TurnstoreSaver(memory), channel=channel)
+    calls = [{"type": "tool_use", "id": id, "name": "find", "input": {}} for id in "ab"]
+    results = [{"type": "tool_result", "tool_use_id": id, "content": id.upper()} for id in "ab"]
+    native.append("before", {"role": "assistant", "content": calls}, {"role": "user", "content": results})
+    assert ask(graph, "one") == ["before", "", "A", "B", "one", "re: one"]
+    assert [message.tool_call_id for message in graph.get_state(CHAT).values["messages"][2:4]] == ["a", "b"]
+    through = native.head
+    native.append("between")
+    assert ask(graph, "two")[4:] == ["one", "re: one", "between", "two", "re: two"]
+    native.compact("In short.", through=through)
+    assert ask(graph, "three") == state(graph) == ["In short.", "between", "two", "re: two", "three", "re: three"]
+    assert texts(native.transcript())[:6] == ["before", "", "AB", "one", "re: one", "between"]
+    assert texts(native.transcript())[6:] == ["two", "re: two", "In short.", "three", "re: three"]
+
+
+def test_a_message_appended_during_a_run_is_a_conflict_and_is_not_lost(memory):
+    def overtaken(state):
+        memory.branch("chat").append("meanwhile")
+        return {}
+
+    with pytest.raises(turnstore.Conflict):
+        ask(graph_of(TurnstoreSaver(memory), overtaken), "one", durability="sync")
+    assert state(graph_of(TurnstoreSaver(memory))) == ["one", "meanwhile"]
+
+
+def test_a_message_appended_during_a_run_survives_somebody_reading_the_state(memory):
+    def overtaken(_):
+        memory.branch("chat").append("meanwhile")
+        return state(graph) and {}
+
+    graph = graph_of(TurnstoreSaver(memory), overtaken)
+    ask(graph, "one", durability="sync")
+    assert state(graph) == ["one", "meanwhile"]
+
+
+def test_a_fork_takes_a_boundary_and_a_branch_forked_at_any_message_is_a_thread(memory):
+    graph = graph_of(saver := TurnstoreSaver(memory))
+    ask(graph, "one")
+    side = saver.fork(CHAT, "side", boundary="For reference.")
+    assert ask(graph, "aside", side) == ["one", "re: one", "For reference.", "aside", "re: aside"]
+    with pytest.raises(turnstore.Conflict):
+        saver.fork(CHAT, "side")
+    for length, message in enumerate(saver.branch(CHAT).transcript(), 1):
+        config = {"configurable": {"thread_id": saver.branch(CHAT).fork(message.point).id}}
+        assert ask(graph, "two", config) == [*["one", "re: one"][:length], "two", "re: two"]
+    assert state(graph) == ["one", "re: one"]
+
+
+def test_a_deleted_threads_id_can_be_used_again_and_its_forks_survive(store):
+    graph, other = graph_of(saver := TurnstoreSaver(store)), graph_of(TurnstoreSaver(store))
+    ask(graph, "one")
+    side = saver.fork(CHAT)
+    ask(graph, "not the second chat", lookalike := {"configurable": {"thread_id": "chat#2"}})
+    for text in "abcde":
+        saver.delete_thread("chat")
+        assert state(other) == []
+        assert ask(other, text) == state(graph) == [text, f"re: {text}"]
+    assert (state(graph, side), state(graph, lookalike)[0]) == (["one", "re: one"], "not the second chat")
+    store.erase(saver.branch(CHAT).conversation)
+    with pytest.raises(turnstore.Erased):
+        ask(graph, "f")
+    saver.delete_thread("chat")
+    assert ask(other, "g") == ["g", "re: g"]
+
+
+def test_the_owner_comes_from_the_saver_or_else_the_config(memory):
+    graph = graph_of(TurnstoreSaver(memory))
+    ask(graph, "one", ada := {"configurable": {"thread_id": "chat", "owner": "ada"}})
+    assert memory.branch("chat").owner == "ada"
+    with pytest.raises(turnstore.NotFound):
+        state(graph, {"configurable": {"thread_id": "chat", "owner": "bob"}})
+    with pytest.raises(turnstore.NotFound):
+        state(graph_of(bobs := TurnstoreSaver(memory, owner="bob")), ada)
+    assert list(bobs.list(None)) == []
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_a_run_that_still_holds_a_redacted_message_does_not_store_it_again(memory, channel):
+    def redact(state):
+        memory.branch("chat").redact(memory.branch("chat").transcript()[0].point)
+        return {"messages": state["messages"]}
+
+    graph = graph_of(TurnstoreSaver(memory), redact, graph_of(None, lambda state: {}), channel=channel)
+    ask(graph, "my secret", durability="sync")
+    assert "secret" not in everything(memory)
+    assert state(graph) == [REMOVED]
+
+
+def test_a_redaction_blanks_interrupts_and_answers_but_keeps_their_places(memory):
+    graph = graph_of(TurnstoreSaver(memory), confirm)
+    ask(graph, "my secret")
+    graph.invoke(Command(resume="the secret again"), CHAT)
+    memory.branch("chat").redact(memory.branch("chat").transcript()[0].point)
+    assert "secret" not in everything(memory)
+    assert texts(graph.invoke(Command(resume="yes"), CHAT)["messages"]) == [REMOVED, f"{REMOVED} yes"]
+
+
+def test_a_call_that_waits_for_approval_outlives_a_redaction_of_another_message(memory, server):
+    driver = LangGraph(memory, server.url, record=True)
+    driver.say("one")
+    agent = driver.new_agent(interrupt_before=["tools"])
+    with driver.saver.recording(CHAT):
+        ask(agent, "two")
+        driver.branch.redact(driver.branch.transcript()[3].point)
+        agent.invoke(None, CHAT)
+    assert shown(driver.branch)[4:] == turn_of("two")
+    replies = [event.data["usage"] for event in driver.branch.events() if event.data.get("usage")]
+    assert len(replies) == len(server.provider.received)
+
+
+def test_a_run_that_died_in_a_tool_can_be_resumed(memory, server):
+    with pytest.raises(ZeroDivisionError):
+        LangGraph(memory, server.url, tool=lambda order: 1 / 0).say("one")
+    survivor = LangGraph(memory, server.url)
+    survivor.agent.invoke(None, CHAT)
+    assert shown(survivor.branch) == turn_of("one")
+
+
+async def test_no_async_call_touches_the_database_on_the_event_loop(memory, monkeypatch):
+    threads, changes = set(), turnstore.Branch.changes
+    monkeypatch.setattr(turnstore.Branch, "changes", lambda *a: threads.add(threading.current_thread()) or changes(*a))
+    saver = TurnstoreSaver(memory)
+    graphs = {channel: graph_of(saver, channel=channel) for channel in CHANNELS}
+
+    async def converse(channel):
+        config = {"configurable": {"thread_id": channel}}
+        for _ in range(2):
+            await graphs[channel].ainvoke({"messages": [HumanMessage("one")]}, config)
+        fork = await saver.afork(config)
+        await saver.adelete_thread(channel)
+        return len([found async for found in saver.alist(fork)])
+
+    assert await asyncio.gather(*map(converse, CHANNELS)) == [6, 6, 6]
+    assert threads and threading.current_thread() not in threads
