@@ -1,0 +1,190 @@
+"""Which rows each kind of erasure destroys, and how a row is destroyed even when it is damaged."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import NamedTuple
+
+import orjson
+
+from . import chain
+from . import events as ev
+from .edits import no_such_point
+from .errors import CorruptLog, NotFound
+from .events import Event, Item, Said
+from .recipes import source_of
+from .records import Conversation, Record, Row, descent, event_at, hash_at
+
+_ERASURE = ev.TOPICS[ev.Erasure]
+_ACTION = 1  # its position in an erasure's envelope
+
+
+class Loss(NamedTuple):
+    """What an erasure does to one branch."""
+
+    branch: Record
+    status: str
+    topics: dict[int, str]  # of the rows whose content goes, by point
+
+
+def envelope_of(state: bytes) -> list[object] | None:
+    """A row's envelope, unchecked. None where damage has made it unreadable."""
+    try:
+        envelope = orjson.loads(state[chain.HASH_SIZE : state.index(b"\n", chain.HASH_SIZE)])
+    except ValueError:
+        return None
+    return envelope if isinstance(envelope, list) else None
+
+
+def is_destroyed(state: bytes) -> bool:
+    content = state.find(b"\n", chain.HASH_SIZE) + 1
+    short = len(state) == content + 1 + chain.HASH_SIZE
+    return short and state[content : content + 1] == chain.DESTROYED and envelope_of(state) is not None
+
+
+def destroyed(state: bytes) -> bytes:
+    """As `chain.destroy`. Of a row whose parts cannot be told apart, only the hash stays, and it stays damaged."""
+    if envelope_of(state) is not None and is_destroyed(blank := chain.destroy(state)):
+        return blank
+    return state[: chain.HASH_SIZE].ljust(chain.HASH_SIZE) + b"[]\n" + chain.DESTROYED + sha256(state).digest()
+
+
+def owner_mark(owner: str) -> bytes:
+    """Bytes that are in a conversation's first row if, and only if, it has this owner."""
+    _, state = chain.encode(ev.Created(1, "", False, 0, "", "", owner), chain.GENESIS, bytes(chain.SALT_SIZE))
+    return state[state.index(b"\n", chain.HASH_SIZE) + 2 + chain.SALT_SIZE :]
+
+
+def active_since(row: Row, time: int) -> bool:
+    """Whether the row shows activity at or after a time. An erasure is not activity."""
+    envelope = envelope_of(row[2])
+    return row[1] != _ERASURE and bool(envelope and isinstance(envelope[0], int) and envelope[0] >= time)
+
+
+def ends_conversation(row: Row) -> bool:
+    return row[1] == _ERASURE and (envelope_of(row[2]) or [])[_ACTION : _ACTION + 1] == ["erase"]
+
+
+def erasing(conversation: Conversation) -> list[Loss]:
+    """Everything goes, the reasons for earlier erasures too. No row is decoded, so damage is no obstacle."""
+    losses = []
+    for branch in conversation.records:
+        rows = (row for row in conversation.rows(branch) if not is_destroyed(row[2]) and not ends_conversation(row))
+        if (topics := {point: topic for point, topic, _ in rows}) or branch.status != "erased":
+            losses.append(Loss(branch, "erased", topics))
+    return losses
+
+
+def deleting(conversation: Conversation, id: str) -> list[Loss]:
+    """The branch loses what no live fork inherits, and so does each deleted ancestor that only it kept in use."""
+    losses, inherited = [], dict[str | None, int]()
+    lineage: str | None = id
+    for branch in reversed(descent(conversation.records)):
+        survives = branch.status == "live" and branch.id != id
+        kept = inherited.get(branch.id, 0)
+        if survives or kept:
+            inherited[branch.parent] = max(inherited.get(branch.parent, 0), branch.forked_at)
+        if branch.id != lineage or survives:
+            continue
+        lineage = branch.parent
+        rows = (row for row in conversation.rows(branch) if row[0] > kept and row[1] != _ERASURE)
+        topics = {point: topic for point, topic, state in rows if not is_destroyed(state)}
+        if topics or branch.status == "live":
+            losses.append(Loss(branch, "deleted", topics))
+    return losses
+
+
+def redacting(conversation: Conversation, id: str, point: int) -> tuple[list[Loss], list[Said]]:
+    """What goes with the message at a point of a branch's history, and the summaries that covered it."""
+    records = {record.id: record for record in conversation.records}
+    origin = records[id]
+    if not 0 < point <= origin.head:
+        raise no_such_point(id, point, origin.head)
+    while point <= origin.forked_at:
+        origin = _parent(records, origin)
+    message = event_at(conversation, origin, point)
+    if not isinstance(message, Said):
+        raise NotFound(f"Point {point} of branch {id!r} is not a message.", "Take the point from transcript().")
+    trace, losses, heirs = _Trace(message), [], set[str | None]()
+    for branch in descent(conversation.records):
+        if branch is origin or (branch.parent in heirs and branch.forked_at >= point):
+            heirs.add(branch.id)
+            events = _events(conversation, branch, records)
+            topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
+            if topics or (branch.status == "live" and not message.erased):
+                losses.append(Loss(branch, branch.status, topics))
+    return losses, trace.summaries
+
+
+def _parent(records: dict[str, Record], branch: Record) -> Record:
+    parent = records.get(branch.parent or "")
+    if parent is None or parent.forked_at >= branch.forked_at:
+        raise CorruptLog(f"The record of branch {branch.id!r} is damaged.")
+    return parent
+
+
+def _events(conversation: Conversation, branch: Record, records: dict[str, Record]) -> Iterator[Event]:
+    link = hash_at(conversation, _parent(records, branch), branch.forked_at) if branch.forked_at else chain.GENESIS
+    for point, topic, state in conversation.rows(branch):
+        yield chain.decode(point, branch.id, topic, state, link or b"")
+        link = state[: chain.HASH_SIZE]
+    if link != branch.hash:
+        raise CorruptLog(f"Branch {branch.id!r} does not end with the event that its record names.")
+
+
+class _Trace:
+    """Follows one message through the events of the branches that have it, in the order of `descent`."""
+
+    def __init__(self, message: Said) -> None:
+        self.message = message
+        self.summaries: list[Said] = []
+        self.copies: set[int] = set()  # the message and its renditions
+        self.held: dict[int, list[int]] = {}  # for each request that held one, the positions among its items
+        self.unseen: set[int] = set()  # the points at which the model could not see it
+
+    def holds(self, event: Event) -> bool:
+        """Whether the event's content holds the message, may quote it unseen, or could confirm a guess at it."""
+        point = event.point
+        self.copies.discard(point)
+        self.held.pop(point, None)
+        self._watch(event)
+        if point == self.message.point or (isinstance(event, ev.Rendered) and self._is_copy(event)):
+            self.copies.add(point)
+            return True
+        if isinstance(event, ev.Requested) and (positions := self._positions(event)):
+            self.held[point] = positions
+            return True
+        return isinstance(event, ev.Unanswered) and (
+            event.request == self.message.request or event.request in self.held
+        )
+
+    def _is_copy(self, rendition: ev.Rendered) -> bool:
+        return rendition.source == self.message.point and "blank" not in rendition.variant.split("+")
+
+    def _positions(self, request: ev.Requested) -> list[int]:
+        positions, length, base = [], 0, self.held.get(request.base, ())
+        part: Item
+        for part in request.parts:
+            if isinstance(part, list) and len(part) == 2:
+                positions += [length + held - part[0] for held in base if part[0] <= held < part[1]]
+                length += part[1] - part[0]
+            else:
+                positions += [length] if source_of(part) in self.copies else []
+                length += 1
+        return positions
+
+    def _watch(self, event: Event) -> None:
+        message = self.message
+        if event.point <= message.point:
+            seen = event.point == message.point and message.kind != "orphan"
+        elif isinstance(event, ev.Rewound):
+            seen = event.to not in self.unseen
+        elif isinstance(event, ev.Excluded | ev.Erasure) and event.message == message.point:
+            seen = False
+        else:
+            seen = event.point - 1 not in self.unseen
+            if seen and isinstance(event, Said) and not event.erased and self._summarises(event):
+                self.summaries.append(event)
+        (self.unseen.discard if seen else self.unseen.add)(event.point)
+
+    def _summarises(self, later: Said) -> bool:
+        return later.through >= (self.message.through or self.message.point) or bool(later.traits & ev.COMPACTION)

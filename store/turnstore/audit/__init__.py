@@ -1,0 +1,1 @@
+"""Proving what was sent, explaining what it cost, moving it and forgetting it."""

@@ -1,0 +1,193 @@
+"""A bundle: conversations as JSON Lines, which can be verified and replayed with no database."""
+
+import codecs
+import os
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from typing import IO
+
+from turnstore_projections import lines, verifying
+from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.records import Record, Row
+from turnstore_projections.verifying import Problem, Report
+
+from ..reader import not_found
+from ..requests import Request, no_such_request, parse_id
+from ..store import open as open_store
+from .files import File, reading
+from .merging import merge
+from .scope import Meter, Progress
+from .seals import Expected, SealSource
+
+_BYTES_KEPT = 16 * 1024 * 1024  # of one conversation's rows; of the rest, only where they lie in the file
+
+
+class Bundle:
+    """A file that `Store.export` wrote. Each call reads it afresh."""
+
+    def __init__(self, source: File) -> None:
+        self.source = source
+
+    def verify(
+        self,
+        *conversations: str,
+        seal: SealSource | None = None,
+        tenant: str | None = None,
+        progress: Progress | None = None,
+    ) -> Report:
+        """As `Store.verify`, by default for every tenant in the bundle."""
+        with reading(self.source) as file:
+            return check(Scan(file, Meter(progress, size_of(file))), tenant, conversations, seal)
+
+    def replay(self, request_id: str, *, tenant: str | None = None) -> Request:
+        """As `Store.replay`, once the request's conversation is verified."""
+        branch, _ = parse_id(request_id)
+        with reading(self.source) as file, open_store(":memory:") as store:
+            scan = Scan(file)
+            found = [c for c in scan.conversations(branch) if tenant in (None, c.tenant)]
+            if not found:
+                refuse_damage(scan.problems)
+                raise no_such_request(request_id)
+            if len(found) > 1:
+                raise InvalidInput(f"Several tenants in the bundle have a branch {branch!r}.", "Name the tenant.")
+            refuse_damage(verifying.verify(found[0]).problems)
+            with store._log.database.transaction() as transaction:
+                merge(transaction, store._log.database.kind, found[0])
+            return store.tenant(found[0].tenant).replay(request_id)
+
+
+def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: SealSource | None) -> Report:
+    expected, report, named, met = Expected(seal, tenant, conversations), Report(), set(conversations), set()
+    for conversation in scan.conversations():
+        if tenant in (None, conversation.tenant) and (not named or conversation.id in named):
+            report.add(verifying.verify(conversation, expected.take(conversation)))
+            met |= named & {conversation.id}
+    report.fail(*scan.problems, *expected.missing())
+    if report.ok and named - met:
+        raise not_found(min(named - met))
+    return report
+
+
+def size_of(file: IO[bytes]) -> int:
+    start = file.tell()
+    size = file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    return size
+
+
+def refuse_damage(problems: list[Problem]) -> None:
+    if problems:
+        raise CorruptLog(f"The bundle is damaged. {describe(problems)}", "Use another copy, or export it again.")
+
+
+def describe(problems: list[Problem]) -> str:
+    first, more = problems[0], len(problems) - 1
+    place = f"Branch {first.branch!r}, point {first.point}: " if first.branch else ""
+    return f"{place}{first.what}{f' `turnstore verify` lists {more} more.' if more else ''}"
+
+
+class Bundled:
+    """One conversation's lines."""
+
+    def __init__(self, file: IO[bytes], line: bytes) -> None:
+        self.file, self.kept = file, 0
+        self.tenant, self.id, self.records = lines.conversation_in(line)
+        self.events: dict[str, list[Row | int]] = {record.id: [] for record in self.records}
+
+    def take(self, line: bytes, offset: int) -> None:
+        branch, row = lines.event_in(line)
+        self.kept += len(line)
+        self.events[branch].append(row if self.kept < _BYTES_KEPT else offset)
+
+    def rows(self, branch: Record) -> Iterator[Row]:
+        return map(self._loaded, self.events[branch.id])
+
+    def row(self, branch: Record, point: int) -> Row | None:
+        events, index = self.events[branch.id], point - branch.forked_at - 1
+        row = self._loaded(events[index]) if 0 <= index < len(events) else None
+        return row if row and row[0] == point else None
+
+    def _loaded(self, event: Row | int) -> Row:
+        if not isinstance(event, int):
+            return event
+        resume = self.file.tell()
+        self.file.seek(event)
+        try:
+            return lines.event_in(self.file.readline())[1]
+        except lines.UNREADABLE as error:
+            raise CorruptLog("The bundle changed while it was read.", "Try again.") from error
+        finally:
+            self.file.seek(resume)
+
+
+class Scan:
+    """One pass over a bundle. What is wrong with the file itself is in `problems` once the pass has ended."""
+
+    def __init__(self, file: IO[bytes], meter: Meter | None = None) -> None:
+        self.file, self.meter = file, meter or Meter(None, 0)
+        self.problems: list[Problem] = []
+        self.checksum = sha256()
+
+    def conversations(self, with_branch: str | None = None) -> Iterator[Bundled]:
+        current: Bundled | None = None
+        skipping = False
+        for number, offset, line in self._lines():
+            opens = line.startswith(lines.CONVERSATION)
+            if opens and current:
+                yield current
+            try:
+                if opens:
+                    current, skipping = None, True
+                    if with_branch in (None, *(opened := Bundled(self.file, line)).events):
+                        current = opened
+                elif current:
+                    current.take(line, offset)
+                elif not skipping:
+                    raise ValueError("it is in no conversation")
+            except lines.UNREADABLE:
+                self._fail(f"Line {number} of the bundle cannot be read.")
+        if current:
+            yield current
+
+    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
+        """The number, offset and text of each line between the opening and the closing one."""
+        start = end = told = self.file.tell()
+        opened, closing = False, None
+        for number, raw in enumerate(iter(self.file.readline, b""), 1):
+            offset, end = end, end + len(raw)
+            if end - told > 1 << 18:
+                self.meter.advance(end - told)
+                told = end
+            line = raw[:-2] if raw.endswith(b"\r\n") else raw.removesuffix(b"\n")
+            line = line.removeprefix(codecs.BOM_UTF8) if offset == start else line
+            if not line or line.isspace():
+                continue
+            if closing is not None:
+                self._fail(f"Line {number} follows the bundle's closing line.")
+                break
+            if opened and line.startswith(lines.CLOSING):
+                closing = line
+                continue
+            self.checksum.update(line + b"\n")
+            if not opened:
+                opened = True
+                self._check_opening(line)
+                if not line.startswith(lines.CONVERSATION):
+                    continue
+            yield number, offset, line
+        if closing is None:
+            self._fail("The bundle has no closing line: it may be cut short.")
+        elif closing != lines.closing(self.checksum.hexdigest()):
+            self._fail("The bundle's lines do not match its checksum.")
+        self.meter.advance(end - told)
+        self.file.seek(start)
+
+    def _check_opening(self, line: bytes) -> None:
+        if line != lines.OPENING:
+            hint = (
+                "It may need a newer turnstore" if line[:31] == lines.OPENING[:31] else "It may be another kind of file"
+            )
+            self._fail(f"The file does not open with {lines.OPENING.decode()}. {hint}.")
+
+    def _fail(self, what: str) -> None:
+        self.problems.append(Problem(None, None, None, None, what))

@@ -1,0 +1,98 @@
+"""Brings one verified conversation into a database, which may hold an earlier or a later state of it."""
+
+from typing import Literal
+
+from turnstore_projections import chain, verifying
+from turnstore_projections.errors import Conflict, CorruptLog
+from turnstore_projections.forgetting import is_destroyed
+from turnstore_projections.records import Conversation, Record, descent, hash_at
+
+from ..log import families, rewriting
+from ..log.branches import Ref
+from ..log.database import Transaction
+from ..log.families import Family
+
+Outcome = Literal["added", "extended", "unchanged", "erased"]
+
+
+def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[Outcome, int | None]:
+    """What became of it, and its key if that applied an erasure."""
+    key = families.key_of(transaction.execute, incoming.tenant, incoming.id)
+    stored = None if key is None else rewriting.lock(transaction, key)
+    if stored is None:
+        _add_branches(transaction, incoming, {incoming.id: Ref.new_root(incoming.tenant, incoming.id)}, {}, 0)
+        return "added", None
+    if stored.id != incoming.id:
+        raise _taken(incoming.id)
+    if all(record.status == "erased" for record in stored.records):
+        return "erased", None
+    gains, erases = _compare(stored, incoming)
+    if not gains:
+        return "unchanged", None
+    known = {record.id: record for record in stored.records}
+    for record in incoming.records:
+        if (own := known.get(record.id)) and record.head > own.head:
+            _extend(transaction, stored, own, incoming, record, erases)
+    refs = {
+        id: Ref.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
+        for id, member in stored.members.items()
+    }
+    _add_branches(transaction, incoming, refs, known, stored.root.epoch)
+    if erases:
+        rewriting.invalidate(transaction, kind, stored.key)
+    return "extended", stored.key if erases else None
+
+
+def _compare(stored: Family, incoming: Conversation) -> tuple[bool, bool]:
+    """Whether the incoming one has events that the stored one lacks, and whether an erasure is among them."""
+    report = verifying.verify(stored)
+    if not report.ok:
+        raise CorruptLog(f"The store's own conversation {stored.id!r} is damaged.", "Restore into a new database.")
+    ours, theirs = ({record.id: record for record in side.records} for side in (stored, incoming))
+    for id in sorted(ours.keys() & theirs.keys()):
+        point = min(ours[id].head, theirs[id].head)
+        if hash_at(stored, ours[id], point) != hash_at(incoming, theirs[id], point):
+            raise _diverged(f"Branch {id!r} has one history in the store, and another in the bundle.")
+
+    def beyond(side: dict[str, Record], id: str, point: int) -> bool:
+        return id not in side or point > side[id].head
+
+    gains = any(beyond(ours, record.id, record.head) for record in incoming.records)
+    leads = any(beyond(theirs, record.id, record.head) for record in stored.records)
+    erases = gains and any(beyond(ours, e.branch, e.point) for e in verifying.verify(incoming).erasures)
+    # An erasure never saw the other side's own events, which may hold what it destroyed.
+    if gains and leads and (erases or any(beyond(theirs, e.branch, e.point) for e in report.erasures)):
+        raise _diverged(f"Conversation {stored.id!r} had an erasure on one side, and new events on the other.")
+    return gains, erases
+
+
+def _extend(
+    transaction: Transaction, stored: Family, own: Record, incoming: Conversation, record: Record, erases: bool
+) -> None:
+    stream = stored.stream(own)
+    if erases:
+        blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
+        doomed = (row for row in stored.rows(own) if row[0] in blank)
+        rewriting.overwrite(transaction, stream, ((p, topic, chain.destroy(state)) for p, topic, state in doomed))
+    rewriting.insert(transaction, stream, (row for row in incoming.rows(record) if row[0] > own.head))
+    rewriting.move_branch(transaction, stream, record)
+
+
+def _add_branches(
+    transaction: Transaction, incoming: Conversation, refs: dict[str, Ref], known: dict[str, Record], epoch: int
+) -> None:
+    for record in (record for record in descent(incoming.records) if record.id not in known):
+        if record.parent is not None:
+            if families.key_of(transaction.execute, incoming.tenant, record.id) is not None:
+                raise _taken(record.id)
+            refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
+        rewriting.add_branch(transaction, refs[record.id], record, epoch)
+        rewriting.insert(transaction, refs[record.id].key, incoming.rows(record))
+
+
+def _taken(id: str) -> Conflict:
+    return _diverged(f"The id {id!r} belongs to another conversation in the store.")
+
+
+def _diverged(cause: str) -> Conflict:
+    return Conflict(cause, "Nothing was restored. Restore into another database, or export without it.")

@@ -1,0 +1,132 @@
+"""Export to a bundle and restore from one: a backup, and the way from one database to another."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import sha256
+from typing import IO
+
+from eventsourcing.persistence import IntegrityError
+
+from turnstore_projections import lines, verifying
+from turnstore_projections.errors import Conflict, CorruptLog, InvalidInput
+from turnstore_projections.records import Record, Row, descent
+from turnstore_projections.verifying import Problem, Report
+
+from ..journal import Journal
+from ..log.families import Family
+from .bundle import Scan, describe, refuse_damage, size_of
+from .files import File, reading, spool, writing
+from .merging import merge
+from .scope import Meter, Progress, scope
+from .verify import settled
+
+
+@dataclass(slots=True)
+class Transfer:
+    """What a bundle holds. A restore also says what became of its conversations."""
+
+    conversations: int
+    branches: int
+    events: int
+    added: int = 0
+    extended: int = 0
+    unchanged: int = 0
+    erased: int = 0  # in this store since, and left so
+    problems: list[Problem] = field(default_factory=list)  # of the conversations that `skip_damaged` left out
+
+
+def export(
+    journal: Journal,
+    tenant: str | None,
+    target: File,
+    conversations: Sequence[str],
+    progress: Progress | None,
+    skip_damaged: bool = False,
+) -> Transfer:
+    """Verifies as it writes, so that a bundle is never found useless only when it is needed."""
+    covered = scope(journal.log.database, tenant, conversations)
+    meter, total, checksum = Meter(progress, covered.events), Report(), sha256(lines.OPENING + b"\n")
+    skipped: list[Problem] = []
+    with writing(target) as file, spool() as draft:
+        file.write(lines.OPENING + b"\n")
+        for family in covered.families:
+            with meter.over(family.size):
+                report = settled(family, partial(_draft, draft, meter))
+            if not report.ok and not skip_damaged:
+                cause = f"Conversation {family.id!r} is damaged. {describe(report.problems)}"
+                raise CorruptLog(cause, "Run `turnstore verify`, or export the rest with skip_damaged.")
+            skipped += report.problems
+            if report.ok:
+                total.add(report)
+                draft.seek(0)
+                while chunk := draft.read(1 << 20):
+                    checksum.update(chunk)
+                    file.write(chunk)
+        file.write(lines.closing(checksum.hexdigest()) + b"\n")
+    meter.finish()
+    return Transfer(total.conversations, total.branches, total.events, problems=skipped)
+
+
+def _draft(draft: IO[bytes], meter: Meter, family: Family) -> Report:
+    draft.seek(0)
+    draft.truncate()
+    draft.write(lines.conversation_line(family, descent(family.records)) + b"\n")
+    return verifying.verify(_Copied(family, draft), advance=meter.advance)
+
+
+class _Copied:
+    """Writes each row as the verifier reads it, so that what is exported is what was checked."""
+
+    def __init__(self, family: Family, file: IO[bytes]) -> None:
+        self.tenant, self.id, self.records = family.tenant, family.id, family.records
+        self.family, self.file = family, file
+
+    def rows(self, branch: Record) -> Iterator[Row]:
+        for row in self.family.rows(branch):
+            yield row
+            try:
+                self.file.write(lines.event_line(branch.id, row) + b"\n")
+            except UnicodeDecodeError as error:
+                raise CorruptLog(f"The event at point {row[0]} of branch {branch.id!r} is damaged.") from error
+
+    def row(self, branch: Record, point: int) -> Row | None:
+        return self.family.row(branch, point)
+
+
+def restore(journal: Journal, tenant: str | None, source: File, progress: Progress | None) -> Transfer:
+    database, outcomes, erased = journal.log.database, Counter[str](), []
+    with reading(source) as file:
+        meter = Meter(progress, 2 * size_of(file))
+        report = _vetted(first := Scan(file, meter), tenant)
+        try:
+            with database.transaction() as transaction:
+                for conversation in (second := Scan(file, meter)).conversations():
+                    outcome, key = merge(transaction, database.kind, conversation)
+                    outcomes[outcome] += 1
+                    erased += [] if key is None else [key]
+                if second.checksum.digest() != first.checksum.digest():
+                    raise CorruptLog("The bundle changed while it was read.", "Try again.")
+        except IntegrityError as error:
+            raise Conflict("Another writer took one of the bundle's ids meanwhile.", "Try again.") from error
+    for key in erased:
+        journal.cache.forget(key)
+    if erased:
+        database.purge()
+    counts = (outcomes[name] for name in ("added", "extended", "unchanged", "erased"))
+    return Transfer(report.conversations, report.branches, report.events, *counts)  # type: ignore[arg-type]
+
+
+def _vetted(scan: Scan, tenant: str | None) -> Report:
+    report, foreign = Report(), None
+    for conversation in scan.conversations():
+        report.add(verifying.verify(conversation))
+        foreign = foreign if tenant in (None, conversation.tenant) else conversation.tenant
+    refuse_damage(scan.problems + report.problems)
+    if foreign:
+        raise InvalidInput(
+            f"The bundle has conversations of tenant {foreign!r}, and this is tenant {tenant!r}.",
+            "A conversation cannot change its tenant. Restore as that tenant, or for all tenants.",
+        )
+    return report

@@ -1,0 +1,121 @@
+"""The commands that verify, seal, export and restore."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .frame import FAILED, AsJson, Database, command
+from .terminal import Styled, counted, note, progress, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from turnstore_projections.verifying import Problem, Report
+
+    from ..audit.transfer import Transfer
+
+Conversations = Annotated[
+    list[str] | None, typer.Argument(metavar="[CONVERSATION]...", help="Default: all of the tenant's.")
+]
+AllTenants = Annotated[bool, typer.Option("--all-tenants", help="Cover every tenant.")]
+
+
+@command("verify")
+def verify(
+    db: Database,
+    conversations: Conversations = None,
+    bundle: Annotated[Path | None, typer.Option(metavar="FILE", help="Check this bundle, and no database.")] = None,
+    seal: Annotated[Path | None, typer.Option(metavar="FILE", help="Also check against this seal.")] = None,
+    all_tenants: AllTenants = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check every chain, fork link and request. Exits with 1 on damage."""
+    from ..audit.bundle import Bundle
+
+    names = conversations or ()
+    with progress("Verifying") as tell:
+        if bundle:
+            tenant = None if all_tenants else db.named_tenant
+            report = Bundle(bundle).verify(*names, seal=seal, tenant=tenant, progress=tell)
+        else:
+            report = db.open().verify(*names, seal=seal, all_tenants=all_tenants, progress=tell)
+    (say_json if as_json else _say_report)(report)
+    if not report.ok:
+        raise typer.Exit(FAILED)
+
+
+@command("seal")
+def seal(
+    db: Database,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Default: standard output.")] = None,
+    all_tenants: AllTenants = False,
+) -> None:
+    """Write every branch's head as JSON, to keep outside the database."""
+    made = db.open().seal(all_tenants=all_tenants)
+    made.save(sys.stdout.buffer if file is None or str(file) == "-" else file)
+    note(f"Sealed {counted(len(made.heads), 'branch', 'branches')}.")
+
+
+@command("export")
+def export(
+    db: Database,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write, or - for standard output.")],
+    conversations: Conversations = None,
+    all_tenants: AllTenants = False,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Leave out damaged conversations, and exit with 1.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write conversations as a JSON Lines bundle."""
+    piped = str(file) == "-"
+    with progress("Exporting") as tell:
+        target, names = sys.stdout.buffer if piped else file, conversations or ()
+        done = db.open().export(target, *names, all_tenants=all_tenants, skip_damaged=skip_damaged, progress=tell)
+    if as_json and not piped:
+        say_json(done)
+    else:
+        (note if piped else say)(f"Exported {_totals(done)}.")
+    for id in dict.fromkeys(problem.conversation for problem in done.problems):
+        note(Styled("Left out as damaged: ", "red"), id or "")
+    if done.problems:
+        raise typer.Exit(FAILED)
+
+
+@command("restore")
+def restore(
+    db: Database,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to load, or - for standard input.")],
+    all_tenants: AllTenants = False,
+    as_json: AsJson = False,
+) -> None:
+    """Load a bundle, all or nothing. Loading it again changes nothing."""
+    from ..audit.files import reading
+
+    with reading(sys.stdin.buffer if str(file) == "-" else file) as source, progress("Restoring") as tell:
+        done = db.open(create=True).restore(source, all_tenants=all_tenants, progress=tell)
+    if as_json:
+        say_json(done)
+        return
+    say(f"Read {_totals(done)}.")
+    say(f"Added {done.added:,}, extended {done.extended:,}, unchanged {done.unchanged:,}, left erased {done.erased:,}.")
+
+
+def _totals(done: "Report | Transfer") -> str:
+    branches = counted(done.branches, "branch", "branches")
+    return f"{counted(done.conversations, 'conversation')}, {branches}, {counted(done.events, 'event')}"
+
+
+def _say_report(report: "Report") -> None:
+    if report.erasures:
+        rows = ((e.branch, e.point, e.action, e.events, e.time, e.reason) for e in report.erasures)
+        say_table(["Branch", "Point", "Erasure", "Events", "Time", "Reason"], rows)
+    if report.problems:
+        say_table(["Tenant", "Branch", "Point", "Problem"], map(_problem_row, report.problems))
+    problems = counted(len(report.problems), "problem")
+    verdict = Styled("No damage", "green") if report.ok else Styled(problems, "red")
+    say(verdict, f" in {_totals(report)}; {counted(report.requests, 'request')} proved.")
+
+
+def _problem_row(problem: "Problem") -> tuple[str | None, str | None, int | None, str]:
+    return problem.tenant, problem.branch or problem.conversation, problem.point, problem.what

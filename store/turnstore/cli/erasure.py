@@ -1,0 +1,117 @@
+"""The commands that destroy content. Each says what will go, and asks first."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnstore_projections.errors import InvalidInput
+
+from .frame import AsJson, BranchId, Database, Yes, command, confirm
+from .terminal import counted, excerpt, note, say, say_json
+
+if TYPE_CHECKING:
+    from ..audit.erasure import Receipt
+
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the record: no personal data.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
+
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
+_AGE = re.compile(r"\s*([0-9]{1,5})\s*(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|y(?:ears?)?)\s*", re.IGNORECASE)
+_IDS_SHOWN = 20
+
+
+@command("redact")
+def redact(
+    db: Database,
+    branch: BranchId,
+    point: Annotated[int, typer.Argument(metavar="POINT", help="The message's point.")],
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Destroy one message on every branch that has it, and the requests that held it."""
+    from ..audit.erasure import redaction
+
+    handle = db.open().branch(branch)
+    _carry_out(lambda dry: redaction(handle._journal, handle._ref, point, reason, dry), dry_run, yes, as_json)
+
+
+@command("delete")
+def delete(
+    db: Database,
+    branch: BranchId,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a branch, and destroy all of it that no surviving fork inherits."""
+    handle = db.open().branch(branch)
+    _carry_out(lambda dry: handle.delete(reason=reason, dry_run=dry), dry_run, yes, as_json)
+
+
+@command("erase")
+def erase(
+    db: Database,
+    conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="Its id.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="All of this owner's.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="All with no activity for so long: 12h, 90d, 8w or 2y.")
+    ] = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Destroy whole conversations, with all their forks."""
+    store, before = db.open(), None if older_than is None else _ago(older_than)
+
+    def run(dry: bool) -> "Receipt":
+        return store.erase(conversation, owner=owner, before=before, reason=reason, dry_run=dry)
+
+    _carry_out(run, dry_run, yes, as_json)
+
+
+def _ago(age: str) -> datetime:
+    found = _AGE.fullmatch(age)
+    hours = int(found[1]) * _HOURS[found[2][0].lower()] if found else 0
+    if not 0 < hours <= 1000 * _HOURS["y"]:
+        raise InvalidInput(f"{age!r:.60} is not an age.", "Give hours, days, weeks or years: 12h, 90d, 8w or 2y.")
+    return datetime.now(UTC) - timedelta(hours=hours)
+
+
+def _carry_out(run: "Callable[[bool], Receipt]", dry_run: bool, yes: bool, as_json: bool) -> None:
+    if not (dry_run or yes):
+        preview = run(True)
+        _describe(preview, note)
+        if not preview.conversations:  # nothing was agreed to, so nothing that has come since may go
+            if as_json:
+                say_json(preview)
+            return
+        confirm("This cannot be undone. Go on?", yes)
+    receipt = run(dry_run)
+    if as_json:
+        say_json(receipt)
+    else:
+        _describe(receipt, say)
+
+
+def _describe(receipt: "Receipt", line: Callable[[str], None]) -> None:
+    if receipt.conversations:
+        lost = f"{counted(receipt.messages, 'message')} and {counted(receipt.requests, 'request')}"
+        branches = counted(len(receipt.branches), "branch", "branches")
+        verb = "Would destroy" if receipt.dry_run else "Destroyed"
+        line(f"{verb} {lost}, on {branches} of {counted(len(receipt.conversations), 'conversation')}:")
+    else:
+        line("There is nothing to destroy.")
+    ids = receipt.conversations if receipt.action == "erase" else receipt.branches
+    for id in ids[:_IDS_SHOWN]:
+        line(f"  {id}")
+    if len(ids) > _IDS_SHOWN:
+        line(f"  and {len(ids) - _IDS_SHOWN:,} more, which --json lists")
+    for summary in receipt.summaries:
+        line(f"A summary covered it, and stays: {summary.branch} {summary.point}  {excerpt(summary.text)}")

@@ -1,0 +1,83 @@
+"""The statements by which erasure and restore change a whole conversation, inside one transaction."""
+
+from collections.abc import Iterable, Iterator
+
+from turnstore_projections import records
+from turnstore_projections.records import Record
+
+from . import derived
+from .branches import Ref
+from .database import Params, Transaction
+from .families import PAGE, Family
+
+_BYTES_A_BATCH = 4 * 1024 * 1024
+_THIS_STREAM = "conversation = :conversation AND stream = :stream"
+
+
+def lock(transaction: Transaction, key: int) -> Family | None:
+    """The conversation, which from now on nobody else can extend or fork.
+
+    A fork that was under way holds its parent's row, and its own row shows only to a later statement. Hence the loop.
+    """
+    sql = "SELECT stream FROM {branches} WHERE conversation = :conversation ORDER BY stream {for_update}"
+    while True:
+        locked = transaction.execute(sql, {"conversation": key})
+        family = Family.read(transaction.execute, key)
+        if family is None or len(family.records) == len(locked):
+            return family
+
+
+def insert(transaction: Transaction, stream: Params, rows: Iterable[records.Row]) -> None:
+    sql = """INSERT INTO {events} (conversation, stream, point, topic, state)
+        VALUES (:conversation, :stream, :point, :topic, :state)"""
+    for batch in _batches(rows):
+        transaction.execute_many(sql, [{**stream, "point": p, "topic": t, "state": s} for p, t, s in batch])
+
+
+def overwrite(transaction: Transaction, stream: Params, rows: Iterable[records.Row]) -> None:
+    sql = f"UPDATE {{events}} SET state = :state WHERE {_THIS_STREAM} AND point = :point"
+    for batch in _batches(rows):
+        transaction.execute_many(sql, [{**stream, "point": point, "state": state} for point, _, state in batch])
+
+
+def last_row(transaction: Transaction, stream: Params) -> tuple[int, bytes]:
+    """The point and hash of the stream's last row, whatever its branch's record says."""
+    sql = f"""SELECT CAST(point AS BIGINT), substr(CAST(state AS {{bytes}}), 1, 32) FROM {{events}}
+        WHERE {_THIS_STREAM} ORDER BY point DESC LIMIT 1"""
+    rows = transaction.execute(sql, stream)
+    return (rows[0][0], rows[0][1] or b"") if rows else (0, b"")
+
+
+def add_branch(transaction: Transaction, ref: Ref, record: Record, epoch: int) -> None:
+    transaction.execute(
+        """INSERT INTO {branches} (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
+        VALUES (:conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, :status)""",
+        {**record._asdict(), **ref.key, "tenant": ref.tenant, "parent": ref.parent, "epoch": epoch},
+    )
+
+
+def move_branch(transaction: Transaction, stream: Params, record: Record) -> None:
+    transaction.execute(
+        f"UPDATE {{branches}} SET head = :head, hash = :hash, status = :status, stale = TRUE WHERE {_THIS_STREAM}",
+        {**stream, "head": record.head, "hash": record.hash, "status": record.status},
+    )
+
+
+def invalidate(transaction: Transaction, kind: str, key: int) -> None:
+    """Voids every copy of the conversation: the caches of all processes, writes under way, and the derived tables."""
+    transaction.execute(
+        "UPDATE {branches} SET epoch = epoch + 1 WHERE conversation = :conversation", {"conversation": key}
+    )
+    derived.forget(transaction, kind, key)
+
+
+def _batches(rows: Iterable[records.Row]) -> Iterator[list[records.Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[2])
+        if len(batch) == PAGE or size > _BYTES_A_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
