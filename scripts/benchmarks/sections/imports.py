@@ -1,13 +1,13 @@
 """Importing files.
 
-Time for each megabyte should not grow with the file.
+Times `turnstore import`, less its start-up. The time for each megabyte should not grow with the file.
 """
 
 import json
 from itertools import count
 
+from support.cli import run as command
 from support.transcripts import Session, chatgpt, codex_turn, rollout, text, thinking, use
-from turnstore.importers import import_file
 
 from ..harness import duration, seconds, size
 
@@ -84,12 +84,13 @@ def run(bench):
 def measure(bench, name, path, kind):
     place, reports, bytes = bench.place(kind), [], path.stat().st_size
 
+    naming = ["--db", place.url, *(["--schema", place.schema] if place.schema else [])]
+
     def load():
-        with place.open() as store:
-            reports.append(import_file(store, path))
+        reports.extend(command("import", path, "--json", *naming).json)
 
     first, again = seconds(load), seconds(load)
-    added, added_again = (sum(each.added for each in report.conversations) for report in reports)
+    added, added_again = (sum(each["added"] for each in report["conversations"]) for report in reports)
     assert added and not added_again
     bench.row(
         format=name,

@@ -126,7 +126,8 @@ class Tour:
         turn, prompt = None, None
         for said in (*lines, *ending):
             turn = turn or branch.turn()
-            if said.role == "assistant" and prompt is not None:
+            one_reply = said.role == "assistant" and (len(said.items) == 1 or self.wire == "openai-responses")
+            if one_reply and prompt is not None:
                 self._step(turn, prompt, said, self._latest(branch))
                 prompt = None
             else:
