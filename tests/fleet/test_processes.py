@@ -165,6 +165,17 @@ def test_a_thread_waits_for_another_no_longer_than_the_time_out(new_database):
         assert isinstance(threads.submit(chat.append, "Hello").exception(10), StoreUnavailable)
 
 
+def test_purges_that_meet_wait_for_each_other(new_database):
+    database = new_database("sqlite")
+    stores = [database.open() for _ in range(2)]
+    with closing(sqlite3.connect(database.url)) as reader, ThreadPoolExecutor(2) as threads:
+        reader.execute("BEGIN").execute("SELECT count(*) FROM turnstore_events").fetchall()
+        purges = [threads.submit(store._log.database.purge) for store in stores]
+        time.sleep(0.1)
+        reader.rollback()
+    assert [purge.exception() for purge in purges] == [None, None]
+
+
 def test_a_failed_connect_leaves_the_store_usable(tmp_path):
     (tmp_path / "here").mkdir()
     with turnstore.open(tmp_path / "here" / "chats.db") as store:

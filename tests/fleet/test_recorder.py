@@ -1,5 +1,6 @@
 """Both drivers as eventsourcing recorders, and the traps that its own recorders fall into."""
 
+import re
 from uuid import uuid4
 
 import pytest
@@ -9,6 +10,7 @@ from eventsourcing.tests import persistence
 from support.agents import calling, exchange, profile, talk, texts
 from support.provider import WIRES, Say
 from turnstore import CorruptLog, InvalidInput, StoreUnavailable
+from turnstore.log import branches
 from turnstore.log.database import Guard
 
 
@@ -144,6 +146,20 @@ def test_a_deep_fork_loads_cold_in_a_few_queries(database, monkeypatch):
     monkeypatch.setattr(cold._log.database, "query", lambda *args: queries.append(args) or query(*args))
     assert texts(cold.branch(branch.id).messages()) == [f"Message {number}" for number in range(60)]
     assert len(queries) <= 4
+
+
+def test_ancestors_are_found_by_index_once_the_planner_has_statistics(store):
+    branch, log = store.conversation("chat", profile()), store._log.database
+    for _ in range(40):
+        branch = branch.fork()
+    with log.transaction() as transaction:
+        for table in ("{branches}", "{events}"):
+            transaction.execute(f"ANALYZE {table}")
+    explain = {"sqlite": "EXPLAIN QUERY PLAN", "postgres": "EXPLAIN"}[log.kind]
+    for statement in (branches._ANCESTRY, branches._NEAREST_SNAPSHOT):
+        plan = str(log.query(f"{explain} {statement}", {**branch._ref.key, "first": 1, "through": 99, "epoch": 0}))
+        assert "line" in plan
+        assert not re.search("BLOOM FILTER|SCAN found|Hash Join|Merge Join|Join Filter", plan)
 
 
 @pytest.mark.parametrize("wire", WIRES)

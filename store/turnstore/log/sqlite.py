@@ -193,16 +193,21 @@ class SQLiteDatabase(Database, ForkAware):
                 raise self._translated(error) from error
 
     def purge(self) -> None:
+        deadline = time.monotonic() + self.timeout
+        while not self._checkpoint():  # it waits for readers, but gives way at once to another's checkpoint
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(
+                    "The content is erased, but a long read elsewhere keeps old copies in the write-ahead log.",
+                    "Repeat the erasure once that read has ended.",
+                )
+            time.sleep(0.005)
+
+    def _checkpoint(self) -> bool:
         with self._writer:
             try:
-                [(blocked, _, _)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
             except sqlite3.Error as error:
                 raise self._translated(error) from error
-        if blocked:
-            raise StoreUnavailable(
-                "The content is erased, but a long read elsewhere keeps old copies in the write-ahead log.",
-                "Repeat the erasure once that read has ended.",
-            )
 
     def _translated(self, error: sqlite3.Error) -> Exception:
         name = getattr(error, "sqlite_errorname", "")
