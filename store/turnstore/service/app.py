@@ -24,8 +24,8 @@ MAX_BODY = 80 * 1024 * 1024  # the largest message, and room for what wraps it
 VIEWER = Path(__file__).with_name("viewer")
 
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = [
     (b"content-security-policy", _POLICY.encode()),

@@ -7,13 +7,12 @@ from typing import IO, Annotated
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
-from ..audit.erasure import Receipt
 from ..audit.files import spool
 from ..shapes import shape
 from . import schemas
 from .once import Once
 from .replies import as_json, reply
-from .routing import BranchId, Raw, Reads, Tenant, Writes, gives, raw_body, router
+from .routing import BranchId, Raw, Reads, Tenant, Writes, raw_body, router
 
 reads, writes = router(Reads, "audit"), router(Writes, "audit")
 
@@ -75,13 +74,13 @@ def restore(write: Once) -> Response:
     return write.reply(lambda: write.store.restore(BytesIO(write.body)), repeatable=True)
 
 
-@writes.post("/erase", responses=gives(Receipt))
+@writes.post("/erase")
 def erase(write: Once, body: schemas.EraseIn) -> Response:
     """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
     return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
 
 
-@writes.post("/branch/delete", responses=gives(Receipt))
+@writes.post("/branch/delete")
 def delete(write: Once, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
     """Removes a branch, and destroys all of it that no surviving fork inherits."""
     return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)

@@ -7,14 +7,17 @@ from fastapi import Query, Request, Response
 
 from turnstore_projections.jsonio import parse
 
-from .. import Comparison, Node, compare
+from .. import Comparison, Node, Page, compare
 from ..catalogue import Hit
 from . import schemas
+from .outline import clipped, outline
 from .replies import exact_bytes, reply
 from .routing import At, BranchId, Limit, Reads, RequestId, Tenant, gives, router
 from .schemas import Object, PageOf
 
 routes = router(Reads, "reading")
+
+Clip = Annotated[int, Query(ge=1, description="The most characters to give of any one text.")]
 
 
 @routes.get("/access")
@@ -77,10 +80,28 @@ def tree(store: Tenant, branch: BranchId) -> Response:
 
 @routes.get("/branch/transcript", responses=gives(PageOf[schemas.Message, int]))
 def transcript(
-    store: Tenant, branch: BranchId, limit: Limit = 100, cursor: int | None = None, reverse: bool = False
+    store: Tenant,
+    branch: BranchId,
+    limit: Limit = 100,
+    cursor: int | None = None,
+    reverse: bool = False,
 ) -> Response:
     """What a person saw. A page starts past the point `cursor`."""
     return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse))
+
+
+@routes.get("/branch/outline", responses=gives(PageOf[Object, int]))
+def transcript_outline(
+    store: Tenant,
+    branch: BranchId,
+    limit: Limit = 100,
+    cursor: int | None = None,
+    reverse: bool = False,
+    clip: Clip = 2000,
+) -> Response:
+    """The transcript for a person to read, with long texts cut."""
+    page = store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse)
+    return reply(Page((clipped(message, clip) for message in page), page.cursor))
 
 
 @routes.get("/branch/messages", responses=gives(list[schemas.Message]))
@@ -150,6 +171,18 @@ def get_request(store: Tenant, request: RequestId) -> Response:
 def replay(store: Tenant, request: RequestId) -> Response:
     """The exact bytes that were sent, rebuilt from the log and checked against their SHA-256."""
     return exact_bytes(store.replay(request))
+
+
+@routes.get("/request/outline", responses=gives(Object))
+def request_outline(
+    store: Tenant,
+    request: RequestId,
+    limit: Limit = 100,
+    cursor: Annotated[int | None, Query(ge=0, description="The first message's index. Default: the last page.")] = None,
+    clip: Clip = 2000,
+) -> Response:
+    """What the model saw: the request's head and a page of its messages, in the same form on every wire."""
+    return reply(outline(store.replay(request), limit=limit, cursor=cursor, clip=clip))
 
 
 @routes.get("/diff", responses=gives(Comparison))
