@@ -31,7 +31,7 @@ def shape(value: object) -> Json:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Message):
-        return {**_picked(value, _ATTRIBUTES[Message]), "parts": list(map(_part, value.parts)), "data": value.data}
+        return {**_picked(value, _ATTRIBUTES[Message]), "parts": list(map(part_shape, value.parts)), "data": value.data}
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, bytes):
@@ -51,7 +51,7 @@ def _picked(value: object, names: tuple[str, ...]) -> Object:
     return {name: shape(getattr(value, name)) for name in names}
 
 
-def _part(part: Part) -> Object:
+def part_shape(part: Part) -> Object:
     """The same on every wire. An attachment gives only its size here: its bytes are in the message's `data`."""
     match part:
         case Text():
@@ -59,7 +59,7 @@ def _part(part: Part) -> Object:
         case ToolCall():
             return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
         case ToolResult():
-            content = list(map(_part, part.content))
+            content = list(map(part_shape, part.content))
             return {"type": "tool_result", **_picked(part, ("id", "name", "is_error")), "content": content}
         case Image() | Document():
             size = None if part.data is None else len(part.data)

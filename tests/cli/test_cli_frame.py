@@ -13,7 +13,7 @@ import typer
 import turnstore
 from support.cli import run
 from turnstore.cli import app
-from turnstore.cli.frame import confirm, without_password
+from turnstore.cli.frame import without_password
 from turnstore.cli.terminal import safe
 
 COMMANDS = typer.main.get_command(app).commands
@@ -35,6 +35,11 @@ HOSTILE = "x\x1b]0;title\x07\x1b[31m\x9b2J\u202e\u2066\r\x08[bold red]<b>[/]:smi
         "diff x y",
         "fork x",
         "compact x summary",
+        "verify",
+        "seal",
+        "export x",
+        "erase x -y",
+        "ledger x",
     ],
 )
 def test_only_importing_creates_a_database(words):
@@ -170,11 +175,13 @@ def test_colour_is_for_terminals_that_want_it(chat, monkeypatch):
     assert "\x1b[" not in run("log", "chat", terminal=True).out
 
 
-def test_without_a_terminal_confirming_needs_the_option(monkeypatch):
-    monkeypatch.setattr(sys.stdin, "isatty", lambda: False, raising=False)
-    confirm("Sure?", yes=True)
-    with pytest.raises(turnstore.InvalidInput, match="--yes"):
-        confirm("Sure?", yes=False)
+def test_only_a_yes_on_a_terminal_confirms(chat):
+    assert "--yes" in run("delete", "chat", stdin=b"y\n").err
+    for answer in (b"", b"\n", b"no\n"):
+        assert run("delete", "chat", stdin=answer, terminal=True).status == 1
+    assert run("log", "chat").status == 0
+    assert run("delete", "chat", stdin=b" Yes\r\n", terminal=True).status == 0
+    assert run("log", "chat").status == 2
 
 
 @pytest.mark.parametrize("words", ["log chat --full", "payload chat"])
