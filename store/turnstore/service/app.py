@@ -14,11 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnstore_projections.names import check_count
 
 from .. import InvalidInput, Store, TurnstoreError
-from . import auditing, following, reading, turns, writing
+from . import auditing, following, reading, turns, viewing, writing
 from .access import Authenticate
 from .holds import Holds
 from .replies import failure, reply
 from .routing import Service
+from .schemas import Failure
 
 MAX_BODY = 80 * 1024 * 1024  # the largest message, and room for what wraps it
 VIEWER = Path(__file__).with_name("viewer")
@@ -73,10 +74,11 @@ def create_app(store: Store, authenticate: Authenticate, *, max_body: int = MAX_
         exception_handlers=dict.fromkeys((TurnstoreError, RequestValidationError, HTTPException, Exception), failure),
     )
     app.state.service = Service(store, authenticate, check_count(max_body, "largest body", 1), Holds(store))
-    for routes in (reading.routes, following.routes, writing.routes, turns.routes, auditing.reads, auditing.writes):
+    reads = (reading.routes, following.routes, auditing.reads, viewing.routes)
+    for routes in (*reads, writing.routes, turns.routes, auditing.writes):
         app.include_router(routes)
 
-    @app.get("/health", tags=["service"], openapi_extra={"security": []})
+    @app.get("/health", responses={503: {"model": Failure}}, tags=["service"], openapi_extra={"security": []})
     def health() -> Response:
         """Whether the database answers."""
         store.status("health")

@@ -7,6 +7,7 @@ from typing import IO, Annotated
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
+from .. import CorruptLog, InvalidInput
 from ..audit.files import spool
 from ..shapes import shape
 from . import schemas
@@ -71,7 +72,10 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 @writes.post("/restore", openapi_extra=raw_body("application/octet-stream", "The bytes of an export."))
 def restore(write: Once) -> Response:
     """Loads a bundle, all or nothing."""
-    return write.reply(lambda: write.store.restore(BytesIO(write.body)), repeatable=True)
+    try:
+        return write.reply(lambda: write.store.restore(BytesIO(write.body)), repeatable=True)
+    except CorruptLog as error:  # the caller's bundle, and so no fault of the server's
+        raise InvalidInput(error.cause, error.remedy) from error
 
 
 @writes.post("/erase")

@@ -14,7 +14,6 @@ from .. import Store
 from .access import Access, Authenticate
 from .holds import Holds
 from .replies import Refusal
-from .schemas import Failure
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,8 @@ class Writes(Reads):
 
 
 def router(kind: type[Reads], tag: str) -> APIRouter:
-    failed = {"model": Failure, "description": "An error"}
+    schema = {"$ref": "#/components/schemas/Failure"}  # not `model`, which would take each route's own media type
+    failed = {"description": "An error", "content": {"application/json": {"schema": schema}}}
     return APIRouter(prefix="/v1", route_class=kind, tags=[tag], responses={422: failed, "default": failed})
 
 
