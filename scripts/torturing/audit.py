@@ -23,6 +23,7 @@ class Line(NamedTuple):
 
 def faults(store, notes, branches):
     yield from (note.detail for note in notes if note.kind == "fault")
+    yield from map(str, store.verify().problems)
     by_branch = defaultdict(list, {id: [] for id in branches})
     for note in notes:
         by_branch[note.branch].append(note)

@@ -22,6 +22,17 @@ def works(store, id="chat", turns=6):
     assert all(store.replay(request.id).body == request.body for request in requests)
 
 
+def is_managed(store):
+    """All else that touches the tables."""
+    chat = store.conversation("managed", profile())
+    chat.redact(chat.append("Secret", "Findable")[0].point)
+    store.rebuild()
+    assert len(store.search("findable")) == 1
+    assert "managed" in [listing.id for listing in store.conversations()]
+    store.erase("managed")
+    assert store.verify().ok
+
+
 @pytest.mark.parametrize(
     "url",
     [
@@ -40,7 +51,8 @@ def test_any_libpq_url_works(cluster, connect, url):
 
 @pytest.mark.parametrize("name", ['Mixed "Case"; DROP SCHEMA public', "a.b :id {events} $1 %s", "ü" * 31, "dot."])
 def test_a_schema_may_have_any_name(connect, admin, name):
-    works(connect(schema=name), turns=1)
+    works(store := connect(schema=name), turns=1)
+    is_managed(store)
     assert admin("SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = 'turnstore_events'", name)
 
 
@@ -66,7 +78,8 @@ def test_a_role_that_cannot_create_tables_works_once_they_exist(cluster, connect
     connect()
     admin(f"GRANT USAGE ON SCHEMA {schema} TO {schema}")
     admin(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {schema}")
-    works(connect(url))
+    works(store := connect(url))
+    is_managed(store)
 
 
 def test_a_role_that_owns_only_its_schema_makes_its_tables(cluster, connect, admin, schema):
@@ -79,6 +92,7 @@ def test_pgbouncer_in_transaction_mode_needs_no_option(cluster, connect, needs, 
     with postgres.pooler(cluster) as url, ThreadPoolExecutor(4) as threads:
         stores = list(threads.map(connect, [url] * 2))
         list(threads.map(works, stores * 2, "abcd"))
+        is_managed(stores[0])
         settings = "SELECT current_setting('synchronous_commit'), current_setting('statement_timeout')"
         for _ in range(4):  # nothing is left behind for the pooler's other clients
             assert stores[0]._log.database.query(settings, {}) == [("on", "0")]
@@ -88,6 +102,31 @@ def test_pgbouncer_in_transaction_mode_needs_no_option(cluster, connect, needs, 
 def test_a_direct_connection_prepares_its_statements(connect):
     works(store := connect())
     assert store._log.database.query("SELECT 1 FROM pg_prepared_statements WHERE statement LIKE 'WITH guard%'", {})
+
+
+def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schema, monkeypatch):
+    monkeypatch.setattr("turnstore.log.pgconnection._REPLAN_EVERY", 20)
+    store = connect()
+    chat = store.conversation("chat", profile())
+    admin(f"ANALYZE {schema}.turnstore_branches")
+
+    def scans_in_20_reads():
+        counter = (
+            "SELECT pg_stat_get_xact_numscans(CAST(:table AS regclass))",
+            {"table": f"{schema}.turnstore_branches"},
+        )
+        with store._log.database.transaction() as transaction:
+            [(before,)] = transaction.execute(*counter)
+            for _ in range(20):
+                transaction.execute("SELECT head FROM {branches} WHERE conversation = :conversation", chat._ref.key)
+            return transaction.execute(*counter)[0][0] - before
+
+    assert scans_in_20_reads() == 20
+    admin(f"""INSERT INTO {schema}.turnstore_branches
+        (conversation, stream, tenant, id, forked_at, head, hash, epoch, status)
+        SELECT n, 0, 'other', n, 0, 1, '', 0, 'live' FROM generate_series(1, 3000) n""")
+    scans_in_20_reads()
+    assert scans_in_20_reads() == 0
 
 
 def test_a_conversation_stays_in_one_partition(connect, admin, schema):
@@ -104,6 +143,7 @@ def test_a_conversation_stays_in_one_partition(connect, admin, schema):
     homes = admin(f"SELECT DISTINCT conversation, tableoid FROM {schema}.turnstore_events")
     assert len(homes) == 16
     assert len({partition for _, partition in homes}) > 1
+    is_managed(store)
     stale, fresh = store.branch("chat 0"), connect().branch("chat 0")
     fresh.append("First")
     stale.append("Second")
