@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnstore_projections.names import check_count
 
 from .. import InvalidInput, Store, TurnstoreError
-from . import auditing, following, reading, turns, viewing, writing
+from . import auditing, following, reading, turns, writing
 from .access import Authenticate
 from .holds import Holds
 from .replies import failure, reply
@@ -74,7 +74,7 @@ def create_app(store: Store, authenticate: Authenticate, *, max_body: int = MAX_
         exception_handlers=dict.fromkeys((TurnstoreError, RequestValidationError, HTTPException, Exception), failure),
     )
     app.state.service = Service(store, authenticate, check_count(max_body, "largest body", 1), Holds(store))
-    reads = (reading.routes, following.routes, auditing.reads, viewing.routes)
+    reads = (reading.routes, following.routes, auditing.reads)
     for routes in (*reads, writing.routes, turns.routes, auditing.writes):
         app.include_router(routes)
 

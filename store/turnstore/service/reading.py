@@ -1,5 +1,6 @@
 """The routes that read."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from turnstore_projections.jsonio import parse
 
 from .. import Comparison, Node, Page, compare
 from ..catalogue import Hit
+from ..shapes import shape
 from . import schemas
 from .outline import clipped, outline
 from .replies import exact_bytes, reply
@@ -158,6 +160,21 @@ def open_calls(store: Tenant, branch: BranchId) -> Response:
 def ledger(store: Tenant, branch: BranchId, forks: bool = False) -> Response:
     """What each request of the branch, or with `forks` of its conversation, did with the prompt cache."""
     return reply(store.branch(branch).ledger(forks=forks))
+
+
+@routes.get("/branch/ledger/page", responses=gives(Object))
+def ledger_page(
+    store: Tenant,
+    branch: BranchId,
+    forks: bool = False,
+    limit: Limit = 100,
+    cursor: Annotated[int | None, Query(ge=0, description="The index to stop before. Default: the end.")] = None,
+) -> Response:
+    """The whole ledger's totals, and a page of its entries. Pages run from the latest back."""
+    whole = store.branch(branch).ledger(forks=forks)
+    earlier = whole.entries[:cursor]
+    page = replace(whole, entries=earlier[-limit:], by_agent={}, by_model={}, by_branch={})
+    return reply({**shape(page), "cursor": max(len(earlier) - limit, 0) or None})
 
 
 @routes.get("/request")

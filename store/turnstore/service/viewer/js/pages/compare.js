@@ -1,0 +1,76 @@
+// The difference between two requests. The verdict is the service's; the rest shows where they differ.
+
+import { sharedEnds } from "../align.js";
+import { h } from "../dom.js";
+import { bytes, counted, number } from "../format.js";
+import { diffView } from "../parts/diff.js";
+import { CLIP } from "../parts/message.js";
+import { sentMessages } from "../parts/sent.js";
+import { banner, empty, failure, field, form } from "../parts/widgets.js";
+import { go, link } from "../routes.js";
+
+const OFFERED = 100; // of the branch's latest requests
+const HEAD_CLIP = 50_000;
+const FIRST = 6; // differing messages shown at first, on each side
+const HEAD = [
+  ["system", "System prompt"],
+  ["tool_definitions", "Tools"],
+  ["settings", "Settings"],
+];
+const CAUSES = { system: "The system prompt", tools: "The tools", model: "The model", wire: "The wire" };
+
+export async function compareView(api, { id: branch }, params) {
+  const recent = await api.requests(branch, { limit: OFFERED, reverse: true });
+  const { earlier = recent[1]?.id, later = recent[0]?.id } = params;
+  const choice = form(
+    ".fields",
+    (values) => go("compare", { branch, earlier: values.earlier.trim(), later: values.later.trim() }),
+    field("Earlier request", { name: "earlier", value: earlier, list: "requests", required: "", placeholder: "BRANCH@POINT" }),
+    field("Later request", { name: "later", value: later, list: "requests", required: "", placeholder: "BRANCH@POINT" }),
+    h("datalist", { id: "requests" }, recent.map((request) => h("option", { value: request.id }, request.agent))),
+    h("button", "Compare"),
+  );
+  const content =
+    earlier && later
+      ? await comparison(api, earlier, later).catch((error) => (error.lasting ? failure(error) : Promise.reject(error)))
+      : h(".card", empty("Choose two requests", "They may be of any branches."));
+  return { element: h(".stack", choice, content) };
+}
+
+async function comparison(api, ...ids) {
+  const outlines = ids.map((id) => api.outline(id, { limit: 1, cursor: Number.MAX_SAFE_INTEGER, clip: HEAD_CLIP }));
+  const [result, earlier, later] = await Promise.all([api.diff(...ids), ...outlines]);
+  const section = (title, ...content) => h("section.stack.tight", h("h2", title), content);
+  const changed = HEAD.filter(([name]) => earlier[name] !== later[name]);
+  const [start, end] = sharedEnds(earlier.fingerprints, later.fingerprints);
+  const sides = await Promise.all([side(api, earlier, "earlier", start, end), side(api, later, "later", start, end)]);
+  const shared = [start > 0 && `the first ${number(start)}`, end > 0 && `the last ${number(end)}`].filter(Boolean);
+  return [
+    verdict(result),
+    !result.extends && section("First differing bytes", diffView(result.earlier, result.later)),
+    changed.map(([name, title]) => section(title, diffView(earlier[name], later[name]))),
+    (earlier.clipped || later.clipped) && h("p.small.muted", "A head this long is shown only from its start. The verdict covers all of it."),
+    section("Messages", h("p.muted", shared.length ? `The same in both: ${shared.join(" and ")}.` : "They start and end differently."), h(".sides", sides)),
+  ];
+}
+
+function verdict(result) {
+  const shared = `They share ${counted(result.shared_messages, "message")} and ${bytes(result.shared_bytes)} from the start.`;
+  if (result.extends) return banner("good", "The later request extends the earlier", h("p", shared));
+  const what = result.cause === "message" ? "A message" : (CAUSES[result.cause] ?? `The setting ${result.cause}`);
+  const cause = result.cause === "shorter" ? "It is shorter." : `${what} changed.`;
+  return banner("warn", "The later request does not extend the earlier", h("p", `${cause} ${shared}`));
+}
+
+/** The messages of one request that lie between those that both start and end with. */
+async function side(api, { request: { id }, fingerprints }, name, start, end) {
+  const stop = fingerprints.length - end;
+  const limit = Math.min(stop - start, FIRST);
+  const items = limit ? (await api.outline(id, { cursor: start, limit, clip: CLIP })).items : [];
+  return h(
+    ".stack.tight",
+    { class: name },
+    h(".row", h("h3", `${counted(stop - start, "message")} in the ${name}`), h("a.small", { href: link("request", { id }) }, id)),
+    sentMessages(api, id, items, start, stop),
+  );
+}
