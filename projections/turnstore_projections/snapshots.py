@@ -24,10 +24,13 @@ _LARGEST_VIEW = 64 * 1024 * 1024  # providers take no request so large, so nobod
 _VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
 
 
+def can_hold(view: View) -> bool:
+    return not view.unstored and len(view.buffer) <= _LARGEST_VIEW
+
+
 def pack(history: History, views: Views, link: bytes) -> bytes:
     """`link` is the hash of the event at the history's point."""
-    current = [view for view in views if view.revision == history.revision and not view.unstored]
-    saved = [view for view in current if len(view.buffer) <= _LARGEST_VIEW][-_VIEWS_SAVED:]
+    saved = [view for view in views if view.revision == history.revision and can_hold(view)][-_VIEWS_SAVED:]
     digests = [view.digest(len(view.buffer)) for view in saved]
     lists = list({id(sent.items): sent.items for sent in history.sent.values()}.values())
     position = {id(items): index for index, items in enumerate(lists)}

@@ -53,17 +53,20 @@ class Folded:
     hash: bytes = chain.GENESIS
     size: int = _BYTES_A_BRANCH  # all but the views
     lag: int = 0  # events folded since the snapshot that a cold load would start from
+    unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
 
     def take_in(self, events: list[Event], link: bytes, size: int) -> None:
         compacted = self.history.compacted_through
         self.history.fold(events)
         self.hash = link
         self.size += size + _BYTES_AN_EVENT * len(events)
-        self.lag += len(events) if self.history.compacted_through == compacted else self.history.point
+        self.lag += len(events)
+        if self.history.compacted_through != compacted:  # the last snapshot's views are of no use now
+            self.lag, self.unviewable = self.history.point, False
 
     def copy(self) -> "Folded":
         views = Views(view.copy() for view in self.views)
-        return Folded(self.epoch, self.history.copy(), views, self.hash, self.size, self.lag)
+        return Folded(self.epoch, self.history.copy(), views, self.hash, self.size, self.lag, self.unviewable)
 
     @property
     def weight(self) -> int:
@@ -79,7 +82,8 @@ class Folded:
         lag = self.lag * sooner
         if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
             return False
-        return not self.views or lag * _BYTES_A_LAG >= len(self.views[-1].buffer)
+        cost = len(self.views[-1].buffer) if self.views else _BYTES_AN_ENTRY * len(self.history.entries)
+        return lag * _BYTES_A_LAG >= cost
 
     def shed(self, reader: Reader) -> None:
         """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
@@ -97,7 +101,10 @@ class Folded:
         )
 
     def snapshot(self) -> bytes:
-        self.views.current(self.history, self.history.active)
+        if self.views or not self.unviewable:
+            self.unviewable = not snapshots.can_hold(view := self.views.current(self.history, self.history.active))
+            if self.unviewable and not self.history.sent:  # nothing but snapshots has used it
+                self.views.remove(view)
         return snapshots.pack(self.history, self.views, self.hash)
 
 
@@ -129,6 +136,6 @@ def _from_snapshot(reader: Reader, through: int) -> Folded:
     if unpacked is None or unpacked[0].point > through:
         return Folded(reader.tip.epoch)
     history, views, link = unpacked
-    folded = Folded(reader.tip.epoch, history, views, link)
+    folded = Folded(reader.tip.epoch, history, views, link, unviewable=not views)
     folded.fetch_with(reader, list(history.stored.values()))
     return folded
