@@ -145,6 +145,16 @@ def test_words_far_apart_in_a_message_of_very_many_are_found_together(store):
     assert store.search(f"{spread} absent") == []
 
 
+def test_a_long_text_loses_no_pair_between_its_pieces_and_stops_at_the_limit(monkeypatch):
+    def terms(text):
+        return set(words.terms_of(words.fold(text), "t").split())
+
+    for padding in range(499_994, 500_001):
+        assert terms("東京 last") <= terms(f"{'.' * padding}東京 last")
+    monkeypatch.setattr(words, "MAX_TERMS", 1)
+    assert terms(f"first{' ' * 600_000}last") == terms("first")
+
+
 def test_a_message_damaged_since_it_was_indexed_is_reported_among_the_hits(database, store):
     broken, _ = store.conversation("a", profile()).append("needle", "needle")
     store.search("needle")

@@ -28,7 +28,7 @@ from .intake import Projection, Stretch, when_current
 from .listing import LISTING, add_tallies
 from .tally import Tally
 
-MAX_TERMS = 128  # put to the index; the check of each message covers the rest
+MAX_ASKED = 128  # terms put to the index; the check of each message covers the rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ def search(
         scopes.append(_conversation_term(_open(journal, tenant, conversation, owner)))
     if not (sought := words.sought(query)):
         return Page()
-    terms = [*sorted(words.terms_of(" ".join(sought), tenant).split())[:MAX_TERMS], *scopes]
+    terms = [*sorted(words.terms_of(" ".join(sought), tenant).split())[:MAX_ASKED], *scopes]
 
     def find() -> list[tuple[Place, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))

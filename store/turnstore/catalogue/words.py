@@ -19,6 +19,7 @@ from turnstore_projections.jsonio import Json, parse
 from turnstore_projections.wires.neutral import Document, Part, Text, ToolCall, ToolResult
 
 MAX_WORDS = 64  # of a query; the longest count
+MAX_TERMS = 1_000_000  # of a message; to index more in one transaction would hold up other writers
 SNIPPET, LEAD = 200, 60  # characters: in all, and before the first match
 
 _UNSPACED = (  # Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose words take particles
@@ -27,7 +28,7 @@ _UNSPACED = (  # Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose words t
 _IS_UNSPACED = re.compile(_UNSPACED).fullmatch
 _PAIRS = re.compile(f"({_UNSPACED}  )(?=({_UNSPACED}))")
 _SOUGHT = re.compile(f"{_UNSPACED}(?:  {_UNSPACED}){{0,63}}|[^ ]+")
-_PIECES = re.compile(b".{1,1000000}[^ ]*")
+_PIECES = re.compile(".{1,500000}[^ ]*")
 # Accents, the vowel points of Hebrew and Arabic, soft hyphens and variation selectors.
 _IGNORED = re.compile("[\xad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\ufe00-\ufe0f]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
@@ -97,10 +98,13 @@ def _flattened(value: Json) -> str:
 def terms_of(folded: str, tenant: str) -> str:
     """A short hash of each distinct word, and of each pair of unspaced characters. Tenants' hashes differ."""
     seed, hashes = repeat(crc32(tenant.encode())), set[int]()
-    for piece in _PIECES.finditer(folded.encode()):
-        hashes.update(map(crc32, piece[0].split(), seed))
-    if not folded.isascii():
-        hashes.update(map(crc32, (f"{pair[1]}{pair[2]}".encode() for pair in _PAIRS.finditer(folded)), seed))
+    for piece in _PIECES.finditer(folded):
+        hashes.update(map(crc32, piece[0].encode().split(), seed))
+        if not folded.isascii():
+            pairs = set(_PAIRS.findall(folded, piece.start(), piece.end() + 3))
+            hashes.update(map(crc32, ("".join(pair).encode() for pair in pairs), seed))
+        if len(hashes) >= MAX_TERMS:
+            break
     return struct.pack(f">{len(hashes)}I", *hashes).hex(" ", 4)
 
 
