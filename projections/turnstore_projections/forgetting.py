@@ -1,7 +1,6 @@
 """Which rows each kind of erasure destroys, and how a row is destroyed even when it is damaged."""
 
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import NamedTuple
 
 import orjson
@@ -11,6 +10,7 @@ from . import events as ev
 from .edits import no_such_point
 from .errors import CorruptLog, NotFound
 from .events import Event, Item, Said
+from .observed.copies import copies_of
 from .recipes import source_of
 from .records import Conversation, Record, Row, descent, event_at, hash_at
 
@@ -24,6 +24,7 @@ class Loss(NamedTuple):
     branch: Record
     status: str
     topics: dict[int, str]  # of the rows whose content goes, by point
+    message: int = 0  # the redacted point, where the branch has it
 
 
 def envelope_of(state: bytes) -> list[object] | None:
@@ -42,10 +43,10 @@ def is_destroyed(state: bytes) -> bool:
 
 
 def destroyed(state: bytes) -> bytes:
-    """As `chain.destroy`. Of a row whose parts cannot be told apart, only the hash stays, and it stays damaged."""
+    """As `chain.destroy`. Of a row whose parts cannot be told apart, nothing stays, and it stays damaged."""
     if envelope_of(state) is not None and is_destroyed(blank := chain.destroy(state)):
         return blank
-    return state[: chain.HASH_SIZE].ljust(chain.HASH_SIZE) + b"[]\n" + chain.DESTROYED + sha256(state).digest()
+    return bytes(chain.HASH_SIZE) + b"[]\n" + chain.DESTROYED + bytes(chain.HASH_SIZE)
 
 
 def owner_mark(owner: str) -> bytes:
@@ -104,14 +105,16 @@ def redacting(conversation: Conversation, id: str, point: int) -> tuple[list[Los
     message = event_at(conversation, origin, point)
     if not isinstance(message, Said):
         raise NotFound(f"Point {point} of branch {id!r} is not a message.", "Take the point from transcript().")
-    trace, losses, heirs = _Trace(message), [], set[str | None]()
-    for branch in descent(conversation.records):
-        if branch is origin or (branch.parent in heirs and branch.forked_at >= point):
+    branches = descent(conversation.records)
+    copies = copies_of(message, (event for branch in branches for event in _events(conversation, branch, records)))
+    trace, losses, heirs = _Trace(message, copies), [], set[str | None]()
+    for branch in branches:
+        if inherits := branch is origin or (branch.parent in heirs and branch.forked_at >= point):
             heirs.add(branch.id)
-            events = _events(conversation, branch, records)
-            topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
-            if topics or (branch.status == "live" and not message.erased):
-                losses.append(Loss(branch, branch.status, topics))
+        events = _events(conversation, branch, records)
+        topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
+        if topics or (inherits and branch.status == "live" and not message.erased):
+            losses.append(Loss(branch, branch.status, topics, point if inherits else 0))
     return losses, trace.summaries
 
 
@@ -132,12 +135,14 @@ def _events(conversation: Conversation, branch: Record, records: dict[str, Recor
 
 
 class _Trace:
-    """Follows one message through the events of the branches that have it, in the order of `descent`."""
+    """Follows one message through the events of a conversation, in the order of `descent`."""
 
-    def __init__(self, message: Said) -> None:
+    def __init__(self, message: Said, copies: list[Said | ev.Rendered]) -> None:
         self.message = message
+        self.targets = {(event.branch, event.point) for event in (message, *copies)}
+        self.answered = {(event.branch, event.request) for event in (message, *copies) if isinstance(event, Said)}
         self.summaries: list[Said] = []
-        self.copies: set[int] = set()  # the message and its renditions
+        self.copies: set[int] = set()  # the targets and their renditions
         self.held: dict[int, list[int]] = {}  # for each request that held one, the positions among its items
         self.unseen: set[int] = set()  # the points at which the model could not see it
 
@@ -147,18 +152,18 @@ class _Trace:
         self.copies.discard(point)
         self.held.pop(point, None)
         self._watch(event)
-        if point == self.message.point or (isinstance(event, ev.Rendered) and self._is_copy(event)):
+        if (event.branch, point) in self.targets or (isinstance(event, ev.Rendered) and self._is_copy(event)):
             self.copies.add(point)
             return True
         if isinstance(event, ev.Requested) and (positions := self._positions(event)):
             self.held[point] = positions
             return True
-        return isinstance(event, ev.Unanswered) and (
-            event.request == self.message.request or event.request in self.held
-        )
+        if isinstance(event, ev.Unanswered):
+            return (event.branch, event.request) in self.answered or event.request in self.held
+        return isinstance(event, ev.StateSet) and event.name.startswith(ev.QUOTING) and not self.message.erased
 
     def _is_copy(self, rendition: ev.Rendered) -> bool:
-        return rendition.source == self.message.point and "blank" not in rendition.variant.split("+")
+        return rendition.source in self.copies and "blank" not in rendition.variant.split("+")
 
     def _positions(self, request: ev.Requested) -> list[int]:
         positions, length, base = [], 0, self.held.get(request.base, ())
@@ -175,7 +180,7 @@ class _Trace:
     def _watch(self, event: Event) -> None:
         message = self.message
         if event.point <= message.point:
-            seen = event.point == message.point and message.kind != "orphan"
+            seen = event[:2] == message[:2] and message.kind not in ("orphan", "observed")
         elif isinstance(event, ev.Rewound):
             seen = event.to not in self.unseen
         elif isinstance(event, ev.Excluded | ev.Erasure) and event.message == message.point:

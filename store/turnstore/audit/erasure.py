@@ -52,7 +52,7 @@ def redact(journal: Journal, ref: Ref, point: int, reason: str | None) -> list[M
 
 def redaction(journal: Journal, ref: Ref, point: int, reason: str | None, dry_run: bool) -> Receipt:
     check_count(point, "point")
-    erasure = _Erasure(journal, "redact", reason, dry_run, point)
+    erasure = _Erasure(journal, "redact", reason, dry_run)
 
     def plan(family: Family) -> list[Loss]:
         check_live(ref, _tip(family, ref))
@@ -111,8 +111,8 @@ def _tip(family: Family, ref: Ref) -> Tip:
 
 
 class _Erasure:
-    def __init__(self, journal: Journal, action: Action, reason: str | None, dry_run: bool, message: int = 0) -> None:
-        self.journal, self.database, self.message, self.time = journal, journal.log.database, message, now()
+    def __init__(self, journal: Journal, action: Action, reason: str | None, dry_run: bool) -> None:
+        self.journal, self.database, self.time = journal, journal.log.database, now()
         reason = None if reason is None else check_name(reason, "reason", MAX_REASON)
         self.receipt = Receipt(action, to_datetime(self.time), reason, bool(dry_run))
 
@@ -136,7 +136,7 @@ class _Erasure:
         for loss in losses:
             doomed = (row for row in family.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
             blanks = ((point, topic, forgetting.destroyed(state)) for point, topic, state in doomed)
-            rewriting.overwrite(transaction, family.stream(loss.branch), blanks)
+            rewriting.overwrite(transaction, self.database.kind, family.stream(loss.branch), blanks)
         if losses and self.receipt.action == "erase":
             self._destroy_strays(transaction, family)
         for loss in losses:
@@ -149,17 +149,19 @@ class _Erasure:
         """Rows that damage has parted from their branch's record hold content too."""
         for stream in ({"conversation": family.key, "stream": row[0]} for row in family.strays()):
             rows = families.stream_rows(transaction.execute, stream)
-            rewriting.overwrite(transaction, stream, ((p, topic, forgetting.destroyed(s)) for p, topic, s in rows))
+            rewriting.overwrite(
+                transaction, self.database.kind, stream, ((p, topic, forgetting.destroyed(s)) for p, topic, s in rows)
+            )
 
     def _record(self, transaction: Transaction, family: Family, loss: Loss) -> None:
         branch, stream, receipt = loss.branch, family.stream(loss.branch), self.receipt
         # The two differ only after damage, which following the later of them does not hide.
         head, link = max((branch.head, branch.hash), rewriting.last_row(transaction, stream), key=lambda end: end[0])
-        fields = (receipt.action, self.message, ranges_of(loss.topics), receipt.reason)
+        fields = (receipt.action, loss.message, ranges_of(loss.topics), receipt.reason)
         event = ev.Erasure(head + 1, branch.id, False, self.time, *fields)
         topic, state = chain.encode(event, link, os.urandom(chain.SALT_SIZE))
         moved = branch._replace(head=event.point, hash=state[: chain.HASH_SIZE], status=loss.status)
-        rewriting.insert(transaction, stream, [(event.point, topic, state)])
+        rewriting.insert(transaction, self.database.kind, stream, [(event.point, topic, state)])
         rewriting.move_branch(transaction, stream, moved)
         receipt.records.append(Head.of(family, moved))
 

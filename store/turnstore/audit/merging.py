@@ -20,7 +20,7 @@ def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[
     key = families.key_of(transaction.execute, incoming.tenant, incoming.id)
     stored = None if key is None else rewriting.lock(transaction, key)
     if stored is None:
-        _add_branches(transaction, incoming, {incoming.id: Ref.new_root(incoming.tenant, incoming.id)}, {}, 0)
+        _add_branches(transaction, kind, incoming, {incoming.id: Ref.new_root(incoming.tenant, incoming.id)}, {}, 0)
         return "added", None
     if stored.id != incoming.id:
         raise _taken(incoming.id)
@@ -32,12 +32,12 @@ def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[
     known = {record.id: record for record in stored.records}
     for record in incoming.records:
         if (own := known.get(record.id)) and record.head > own.head:
-            _extend(transaction, stored, own, incoming, record, erases)
+            _extend(transaction, kind, stored, own, incoming, record, erases)
     refs = {
         id: Ref.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
         for id, member in stored.members.items()
     }
-    _add_branches(transaction, incoming, refs, known, stored.root.epoch)
+    _add_branches(transaction, kind, incoming, refs, known, stored.root.epoch)
     if erases:
         rewriting.invalidate(transaction, kind, stored.key)
     return "extended", stored.key if erases else None
@@ -67,19 +67,30 @@ def _compare(stored: Family, incoming: Conversation) -> tuple[bool, bool]:
 
 
 def _extend(
-    transaction: Transaction, stored: Family, own: Record, incoming: Conversation, record: Record, erases: bool
+    transaction: Transaction,
+    kind: str,
+    stored: Family,
+    own: Record,
+    incoming: Conversation,
+    record: Record,
+    erases: bool,
 ) -> None:
     stream = stored.stream(own)
     if erases:
         blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
         doomed = (row for row in stored.rows(own) if row[0] in blank)
-        rewriting.overwrite(transaction, stream, ((p, topic, chain.destroy(state)) for p, topic, state in doomed))
-    rewriting.insert(transaction, stream, (row for row in incoming.rows(record) if row[0] > own.head))
+        rewriting.overwrite(transaction, kind, stream, ((p, topic, chain.destroy(state)) for p, topic, state in doomed))
+    rewriting.insert(transaction, kind, stream, (row for row in incoming.rows(record) if row[0] > own.head))
     rewriting.move_branch(transaction, stream, record)
 
 
 def _add_branches(
-    transaction: Transaction, incoming: Conversation, refs: dict[str, Ref], known: dict[str, Record], epoch: int
+    transaction: Transaction,
+    kind: str,
+    incoming: Conversation,
+    refs: dict[str, Ref],
+    known: dict[str, Record],
+    epoch: int,
 ) -> None:
     for record in (record for record in descent(incoming.records) if record.id not in known):
         if record.parent is not None:
@@ -87,7 +98,7 @@ def _add_branches(
                 raise _taken(record.id)
             refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
         rewriting.add_branch(transaction, refs[record.id], record, epoch)
-        rewriting.insert(transaction, refs[record.id].key, incoming.rows(record))
+        rewriting.insert(transaction, kind, refs[record.id].key, incoming.rows(record))
 
 
 def _taken(id: str) -> Conflict:

@@ -12,6 +12,16 @@ from .families import PAGE, Family
 
 _BYTES_A_BATCH = 4 * 1024 * 1024
 _THIS_STREAM = "conversation = :conversation AND stream = :stream"
+_INTO = "INSERT INTO {events} (conversation, stream, point, topic, state)"
+_INSERT = {
+    "sqlite": f"{_INTO} VALUES (:conversation, :stream, :point, :topic, :state)",
+    "postgres": f"{_INTO} SELECT :conversation, :stream, * FROM unnest(:points, :topics, :states)",
+}
+_OVERWRITE = {
+    "sqlite": f"UPDATE {{events}} SET state = :state WHERE {_THIS_STREAM} AND point = :point",
+    "postgres": f"""UPDATE {{events}} SET state = given.bytes FROM unnest(:points, :states) given (at, bytes)
+        WHERE {_THIS_STREAM} AND point = ANY(:points) AND point = given.at""",
+}
 
 
 def lock(transaction: Transaction, key: int) -> Family | None:
@@ -27,17 +37,21 @@ def lock(transaction: Transaction, key: int) -> Family | None:
             return family
 
 
-def insert(transaction: Transaction, stream: Params, rows: Iterable[records.Row]) -> None:
-    sql = """INSERT INTO {events} (conversation, stream, point, topic, state)
-        VALUES (:conversation, :stream, :point, :topic, :state)"""
-    for batch in _batches(rows):
-        transaction.execute_many(sql, [{**stream, "point": p, "topic": t, "state": s} for p, t, s in batch])
+def insert(transaction: Transaction, kind: str, stream: Params, rows: Iterable[records.Row]) -> None:
+    _write(transaction, kind, _INSERT[kind], stream, rows)
 
 
-def overwrite(transaction: Transaction, stream: Params, rows: Iterable[records.Row]) -> None:
-    sql = f"UPDATE {{events}} SET state = :state WHERE {_THIS_STREAM} AND point = :point"
+def overwrite(transaction: Transaction, kind: str, stream: Params, rows: Iterable[records.Row]) -> None:
+    _write(transaction, kind, _OVERWRITE[kind], stream, rows)
+
+
+def _write(transaction: Transaction, kind: str, sql: str, stream: Params, rows: Iterable[records.Row]) -> None:
     for batch in _batches(rows):
-        transaction.execute_many(sql, [{**stream, "point": point, "state": state} for point, _, state in batch])
+        if kind == "postgres":  # as arrays, or each row would cost a round trip
+            points, topics, states = map(list, zip(*batch, strict=True))
+            transaction.execute(sql, {**stream, "points": points, "topics": topics, "states": states})
+        else:
+            transaction.execute_many(sql, [{**stream, "point": p, "topic": t, "state": s} for p, t, s in batch])
 
 
 def last_row(transaction: Transaction, stream: Params) -> tuple[int, bytes]:

@@ -1,0 +1,131 @@
+"""Verifies a bundle and replays its requests, from docs/format.md and the standard library alone.
+
+python scripts/check_bundle.py BUNDLE            prints the SHA-256 of each request's body, and its id
+python scripts/check_bundle.py BUNDLE REQUEST    prints that request's body
+"""
+
+import json
+import sys
+import zlib
+from base64 import b64decode
+from hashlib import sha256
+
+
+def require(holds, what):
+    if not holds:
+        sys.exit(f"Damaged: {what}.")
+
+
+def conversations(path):
+    """Each conversation's line, with its event lines by branch."""
+    with open(path, "rb") as file:
+        text = file.read().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    *lines, closing = [line for line in text.split(b"\n") if line.strip()]
+    require(lines[0] == b'{"turnstore":"bundle","format":1}', "the opening line")
+    require(closing == b'{"sha256":"%s"}' % sha256(b"\n".join(lines) + b"\n").hexdigest().encode(), "the checksum")
+    found = []
+    for line in map(json.loads, lines[1:]):
+        if "conversation" in line:
+            found.append((line, {branch["id"]: [] for branch in line["branches"]}))
+        else:
+            found[-1][1][line["branch"]].append(line)
+    return found
+
+
+def opened(line, previous):
+    """The event in a line, once its hash is right. An erased one has no `fields` or `blobs`."""
+    event = {"topic": line["topic"], "envelope": json.loads(line["envelope"]), "hash": bytes.fromhex(line["hash"])}
+    if "erased" in line:
+        digest = bytes.fromhex(line["erased"])
+    else:
+        if "zlib" in line:
+            encoding, stored = b"z", b64decode(line["zlib"])
+        else:
+            blobs = line["text"].encode() if "text" in line else b64decode(line["base64"])
+            encoding, stored = b"p", line["fields"].encode() + b"\n" + blobs
+        digest = sha256(encoding + bytes.fromhex(line["salt"]) + stored).digest()
+        fields, _, blobs = (zlib.decompress(stored) if encoding == b"z" else stored).partition(b"\n")
+        event["fields"] = json.loads(fields)
+        split = event["fields"].pop() if line["topic"] in ("profile", "message", "request") else 0
+        event["blobs"] = [blobs[:split], blobs[split:]]  # a lone blob is the last
+    hashed = previous + f"{line['topic']}\n{line['envelope']}\n".encode() + digest
+    require(sha256(hashed).digest() == event["hash"], f"the hash of {line['branch']}@{line['point']}")
+    return event
+
+
+def check_branch(conversation, branch, lines, inherited):
+    """The branch's events by point, inherited ones too."""
+    id, first = branch["id"], branch["forked_at"] + 1
+    events = {point: inherited[point] for point in range(1, first)}
+    require([line["point"] for line in lines] == list(range(first, branch["head"] + 1)), f"the points of {id}")
+    for line in lines:
+        events[line["point"]] = opened(line, events[line["point"] - 1]["hash"] if events else bytes(32))
+    require(events[branch["head"]]["hash"].hex() == branch["hash"], f"the head of {id}")
+    opening = ["forked", id, branch["parent"]] if branch["parent"] else ["created", conversation["tenant"], id]
+    require([events[first]["topic"], *events[first]["envelope"][1:3]] == opening, f"the first event of {id}")
+    own = {point: event for point, event in events.items() if point >= first}
+    erasures = [event["envelope"] for event in own.values() if event["topic"] == "erasure"]
+    destroyed = {point for erasure in erasures for start, end in erasure[3] for point in range(start, end + 1)}
+    require(destroyed == {point for point, event in own.items() if "fields" not in event}, f"the erasures of {id}")
+    actions = {erasure[1] for erasure in erasures}
+    status = "erased" if "erase" in actions else "deleted" if "delete" in actions else "live"
+    require(branch["status"] == status, f"the status of {id}")
+    return events
+
+
+def items_of(request, events):
+    _, _, _, base, parts = request["envelope"]
+    items = []
+    for part in parts:
+        items += events[base]["items"][part[0] : part[1]] if isinstance(part, list) and len(part) == 2 else [part]
+    return items
+
+
+def bytes_of(item, events):
+    if isinstance(item, str):
+        return item.encode()
+    point, front, back = item if isinstance(item, list) else (item, 0, 0)
+    data = events[point]["blobs"][-1]
+    return data[front : len(data) - back]
+
+
+def body_of(id, request, events):
+    extra, (digest, tail) = request["fields"][2] or {}, request["blobs"]
+    history = extra.get("separator", ",").encode().join(filter(None, (bytes_of(i, events) for i in request["items"])))
+    require(sha256(history).digest() == digest, f"the digest of {id}")
+    for offset, text in reversed(extra.get("marks", [])):
+        history = history[:offset] + text.encode() + history[offset:]
+    head, own_tail = events[request["envelope"][2]]["blobs"]
+    return head + history + (tail or own_tail)
+
+
+def requests(path):
+    """The id and body of each request that is not erased."""
+    for conversation, lines in conversations(path):
+        checked = {None: {}}
+        for branch in conversation["branches"]:
+            id = branch["id"]
+            events = checked[id] = check_branch(conversation, branch, lines[id], checked[branch["parent"]])
+            for point in (line["point"] for line in lines[id] if line["topic"] == "request"):
+                events[point]["items"] = items_of(events[point], events)
+                if "fields" in events[point]:
+                    yield f"{id}@{point}", body_of(f"{id}@{point}", events[point], events)
+
+
+def main(path, wanted=None):
+    found = [(id, body if wanted else sha256(body).hexdigest()) for id, body in requests(path) if wanted in (None, id)]
+    if wanted and len(found) != 1:
+        sys.exit(f"{len(found)} requests in the bundle have that id and can be replayed.")
+    for id, value in found:
+        sys.stdout.buffer.write(value if wanted else f"{value}  {id}\n".encode())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    try:
+        main(*sys.argv[1:])
+    except OSError as error:
+        sys.exit(f"Cannot read the bundle: {error}.")
+    except (ValueError, LookupError, TypeError, zlib.error) as error:
+        sys.exit(f"Damaged: {error!r}.")

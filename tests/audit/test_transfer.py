@@ -1,0 +1,128 @@
+import io
+
+import pytest
+
+from support import histories
+from support.agents import profile, talk, texts
+from turnstore import Conflict, CorruptLog, Erased, InvalidInput, NotFound
+from turnstore.audit.bundle import Bundle
+from turnstore.log.families import Family
+
+
+def exported(store, *names, **options):
+    store.export(file := io.BytesIO(), *names, **options)
+    return file.getvalue()
+
+
+def restore(store, data, **options):
+    return store.restore(io.BytesIO(data), **options)
+
+
+@pytest.fixture
+def pair(store, memory):
+    """Two stores with the same conversation."""
+    talk(memory.conversation("chat", profile()), "My pin is zq7731.")
+    restore(store, exported(memory))
+    return store, memory
+
+
+def test_every_request_replays_to_the_same_bytes_in_the_other_database(database, new_database, tmp_path):
+    source, target = database.open(), new_database({"sqlite": "postgres", "postgres": "sqlite"}[database.kind]).open()
+    histories.build(source)
+    source.export(path := tmp_path / "all.jsonl")
+    assert (target.restore(path).added, target.restore(path).added) == (3, 0)
+    bodies = histories.bodies(source)
+    assert histories.bodies(target) == bodies == {id: Bundle(path).replay(id).body for id in bodies}
+    assert target.verify(seal=source.seal()).ok
+    assert exported(target) == path.read_bytes()
+    assert talk(target.branch("side"), "Next.").body == talk(source.branch("side"), "Next.").body
+
+
+def test_a_restore_extends_what_is_a_prefix_and_leaves_what_is_ahead(pair):
+    store, other = pair
+    old, chat = exported(other), store.branch("chat")
+    chat.messages()
+    talk(other.branch("chat"), "More.")
+    talk(other.branch("chat").fork(id="side"), "Aside.")
+    assert (restore(store, exported(other)).extended, restore(store, old).unchanged) == (1, 1)
+    assert texts(chat.messages()) == texts(other.branch("chat").messages())
+    assert exported(store) == exported(other)
+
+
+def test_a_restore_that_diverges_or_is_damaged_writes_nothing(pair):
+    store, other = pair
+    talk(store.branch("chat"), "Left.")
+    talk(other.branch("chat"), "Right.")
+    other.conversation("a-new-one", profile())
+    before = exported(store)
+    with pytest.raises(Conflict):
+        restore(store, exported(other))
+    with pytest.raises(CorruptLog):
+        restore(store, exported(other, "a-new-one").replace(b"support", b"suppart"))
+    assert exported(store) == before
+
+
+@pytest.mark.parametrize("action", ["redact", "delete", "erase"])
+def test_a_restore_applies_erasures_and_never_undoes_one(pair, action):
+    store, other = pair
+    old, chat = exported(other), other.branch("chat")
+    {"redact": lambda: chat.redact(4), "delete": chat.delete, "erase": lambda: other.erase("chat")}[action]()
+    restore(store, exported(other))
+    restore(store, old)
+    assert exported(store) == exported(other)
+    assert b'"text":"My pin' not in histories.everything(store)
+    with pytest.raises(Erased):
+        store.replay("chat@5")
+
+
+def test_a_fork_that_an_erasure_never_saw_is_not_restored(pair):
+    store, other = pair
+    talk(other.branch("chat").fork(profile=profile("gemini")), "Again?")
+    store.branch("chat").redact(4)
+    for target, source in (pair, pair[::-1]):
+        with pytest.raises(Conflict, match="erasure"):
+            restore(target, exported(source))
+
+
+def test_conversations_keep_their_tenant(store, memory):
+    for name in ("acme", "default"):
+        talk(memory.tenant(name).conversation("chat", profile()), f"For {name}.")
+    assert b"acme" not in exported(memory)
+    whole = exported(memory, all_tenants=True)
+    for refused in (lambda: restore(store, whole), lambda: Bundle(io.BytesIO(whole)).replay("chat@5")):
+        with pytest.raises(InvalidInput):
+            refused()
+    with pytest.raises(NotFound):
+        exported(memory.tenant("third"), "chat")
+    assert restore(store, whole, all_tenants=True).added == store.verify(all_tenants=True).conversations == 2
+    assert b"For acme" in store.tenant("acme").replay("chat@5").body
+
+
+def test_an_export_that_an_erasure_overtakes_is_still_whole(pair, monkeypatch):
+    store, _ = pair
+    rows = Family.rows
+
+    def overtaken(family, branch):
+        monkeypatch.undo()
+        store.branch("chat").redact(4)
+        return rows(family, branch)
+
+    monkeypatch.setattr(Family, "rows", overtaken)
+    report = Bundle(io.BytesIO(exported(store))).verify()
+    assert report.ok and len(report.erasures) == 1
+
+
+def test_a_failed_export_leaves_the_old_file_and_none_replaces_a_database(new_database, tmp_path):
+    database = new_database("sqlite")
+    store, path = database.open(), tmp_path / "out" / "all.jsonl"
+    path.parent.mkdir()
+    histories.build(store)
+    store.export(path)
+    before = path.read_bytes()
+    with pytest.raises(InvalidInput, match="database"):
+        store.export(database.url)
+    database.sql("DELETE FROM {events} WHERE point = 40")
+    with pytest.raises(CorruptLog, match="ticket"):
+        store.export(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+    assert store.export(path, skip_damaged=True).problems and Bundle(path).verify().conversations == 2
