@@ -216,8 +216,12 @@ def test_a_call_that_waits_for_approval_outlives_a_redaction_of_another_message(
         driver.branch.redact(driver.branch.transcript()[3].point)
         agent.invoke(None, CHAT)
     assert shown(driver.branch)[4:] == turn_of("two")
-    replies = [event.data["usage"] for event in driver.branch.events() if event.data.get("usage")]
-    assert len(replies) == len(server.provider.received)
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_each_replys_usage_is_counted_once(memory, server, record):
+    LangGraph(memory, server.url, record=record).say("one")
+    assert len([event for event in memory.branch("chat").events() if event.data.get("usage")]) == 2
 
 
 def test_a_run_that_died_in_a_tool_can_be_resumed(memory, server):

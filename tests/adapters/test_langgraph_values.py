@@ -129,6 +129,17 @@ def test_changing_what_was_put_or_read_changes_nothing_stored_until_it_is_put(me
     assert (kept["messages"][0].response_metadata, kept["data"]) == ({"tags": ["a"]}, {"list": [1]})
 
 
+def test_a_message_changed_in_place_deep_in_a_long_list_is_stored_as_changed(memory):
+    saver = TurnstoreSaver(memory)
+    first = save(saver, messages=[AIMessage("same", id=str(id), response_metadata={"n": 1}) for id in range(40)])
+    messages = saver.get(CHAT)["channel_values"]["messages"]
+    second = save(saver, first, messages=[*messages, HumanMessage("new", id="new")])
+    messages[20].response_metadata["n"] = True
+    save(saver, second, messages=messages)
+    assert repr(loaded(memory)["messages"]) == repr(messages)
+    assert len(memory.branch("chat").transcript()) == 42
+
+
 @pytest.mark.parametrize("value", [object(), lambda: 1, PurePath("a"), (loop := [], loop.append(loop))[0]])
 def test_a_value_that_would_not_come_back_is_refused_and_nothing_is_written(memory, value):
     saver = TurnstoreSaver(memory)

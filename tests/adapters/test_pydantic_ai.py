@@ -91,6 +91,21 @@ async def test_saves_branches_forks_and_deletes_give_what_the_in_memory_store_gi
     assert await ours.list_conversations(limit=2) == (await ours.list_conversations())[:2]
 
 
+async def test_a_rewritten_history_stores_no_message_twice_and_can_be_forked_and_left(memory):
+    conversations = TurnstoreConversationStore(memory)
+    await add(conversations, exchange("one") + exchange("two"))
+    loaded = await conversations.load("chat")
+    messages = [exchange("Short.")[0], *loaded.messages[2:], *exchange("three")]
+    await conversations.save(replace(loaded, messages=messages, new_message_index=None))
+    assert texts(memory.branch("chat")) == ["one", "re: one", "two", "re: two", "Short.", "three", "re: three"]
+    await conversations.fork("chat", at=3, new_conversation_id="fork")
+    memory.branch("chat").redact(memory.branch("chat").transcript()[2].point)
+    assert await said(conversations, "fork") == ["Short.", REMOVED, "re: two"]
+    record = await conversations.read_record("chat")
+    await conversations.branch("chat", from_entry=record.branches[0], expected_revision=record.revision)
+    assert await said(conversations) == ["one", "re: one", REMOVED, "re: two"]
+
+
 async def test_every_sort_of_part_comes_back_exactly_and_shows_in_the_transcript(memory):
     image = m.BinaryContent(b"\xff\xfe\0", media_type="image/png")
     calls = [m.ToolCallPart("find", '{"a": 1}', "a"), m.ToolCallPart("find", {"n": 10**30}, "b")]
@@ -136,7 +151,7 @@ async def test_changing_what_was_saved_or_loaded_changes_nothing_stored(memory):
     messages = [m.ModelResponse([m.ToolCallPart("find", {"tags": ["a"]}, "a")])]
     original = deepcopy(messages)
     await add(conversations, messages)
-    for copy in (messages, (await conversations.load("chat")).messages):
+    for copy in (messages, *[(await conversations.load("chat")).messages for _ in range(3)]):
         copy[0].parts[0].args["tags"].append("b")
         copy[0].usage.details["x"] = 1
         copy[0].parts.append(m.TextPart("more"))

@@ -291,8 +291,11 @@ class PydanticAI(Driver):
         return replace(self, id=asyncio.run(self.conversations.fork(self.id, at=length)).conversation_id)
 
     def compact(self):
-        """pydantic-ai's own compaction is a part of a message, so it is stored as one. This is the store's."""
-        self.branch.compact("SUMMARY", through=self.branch.transcript()[3].point)
+        from pydantic_ai import ModelRequest, UserPromptPart
+
+        conversation = asyncio.run(self.conversations.load(self.id))
+        messages = [ModelRequest([UserPromptPart("SUMMARY")]), *conversation.messages[4:]]
+        asyncio.run(self.conversations.save(replace(conversation, messages=messages, new_message_index=None)))
 
 
 DRIVERS = [OpenAIAgents, Strands, LangGraph, PydanticAI]

@@ -140,8 +140,9 @@ class Mirror(Generic[H]):
 
     def answered_by(self, number: int) -> list[list[str]]:
         """The id and name of each call that a message answers, which outlive a redaction."""
-        answers = self.messages[number].answers or []
-        earlier = (self.messages[n] for n in range(number, -1, -1) if answers)
+        if not (answers := self.messages[number].answers):
+            return []
+        earlier = (self.messages[n] for n in range(number, -1, -1))
         calls = next((said.calls for said in earlier if said.calls and said.kind != "orphan"), [])
         return [calls[index][:2] for index in answers if index < len(calls)]
 

@@ -1,5 +1,6 @@
 """LangChain's messages as the store's, and as bytes in memory that compare and copy quickly."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ormsgpack
@@ -23,6 +24,7 @@ from .. import chat
 from .values import EXACT, Packer, Types, Unpacker, class_name, fields_of, model, tagged
 
 _KEY = "langgraph"
+_LONGEST_HEADER = 5  # of a msgpack array, in bytes
 _ROLES = {"assistant": "assistant", "ai": "assistant", "system": "system", "developer": "system"}
 _CLASSES: dict[int, type[BaseMessage]] = {}  # by id(), which is all that frozen bytes hold: they are never stored
 
@@ -42,6 +44,16 @@ def freeze(message: BaseMessage, types: Types) -> bytes:
 def _quickly(message: BaseMessage) -> bytes:
     _CLASSES[number := id(type(message))] = type(message)
     return ormsgpack.packb([number, message.__dict__, message.__pydantic_extra__], option=EXACT)
+
+
+def opens_with(messages: Sequence[BaseMessage], frozen: Sequence[bytes]) -> bool:
+    """Whether the messages start with these frozen ones. One call for them all is far quicker than one for each."""
+    fields = [[id(type(m)), m.__dict__, m.__pydantic_extra__] for m in messages[: len(frozen)]]
+    try:
+        packed, joined = ormsgpack.packb(fields, option=EXACT), b"".join(frozen)
+    except TypeError:
+        return False
+    return len(packed) - len(joined) <= _LONGEST_HEADER and len(fields) == len(frozen) and packed.endswith(joined)
 
 
 def thaw(frozen: bytes, types: Types) -> BaseMessage:

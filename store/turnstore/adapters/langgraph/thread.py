@@ -7,6 +7,7 @@ long lists, and for each message added its id and the call that it answers.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -26,6 +27,7 @@ from .transcripts import Entry, Transcripts
 from .values import Types, Unpacker
 
 MESSAGES = "messages"  # the channel that gets what others add to the branch
+_LONG = 16
 
 
 class Head(NamedTuple):
@@ -74,6 +76,7 @@ class Thread(Mirror[Head]):
         self.known: dict[bytes, list[int]] = {}  # the messages decoded so far, by their frozen bytes
         self._records: list[tuple[bytes, bytes]] = []
         self._stubs: dict[int, list[Any]] = {}
+        self._recent: list[int] = []
         self._frozen: dict[int, bytes] = {}
 
     # The fold
@@ -127,6 +130,22 @@ class Thread(Mirror[Head]):
         self.known.setdefault(frozen, []).append(number)
         return message
 
+    def listed(self, numbers: list[int]) -> list[BaseMessage]:
+        self.remember(numbers)
+        return list(map(self.message, numbers))
+
+    def remember(self, numbers: list[int]) -> None:
+        """Notes a long list of messages, which the next one to be written is likely to extend."""
+        if len(numbers) > _LONG:
+            self._recent = numbers
+
+    def recognised(self, values: Sequence[BaseMessage]) -> list[int]:
+        """The numbers of as many of the first messages as can be told at once."""
+        if len(values) <= _LONG or None in self.by_id:
+            return []
+        frozen: list[Any] = list(takewhile(bool, map(self._frozen.get, self._recent)))
+        return self._recent[: len(frozen)] if messages.opens_with(values, frozen) else []
+
     def decode_all(self, id: str | None) -> None:
         """Makes sure that `known` has every stored message with this id."""
         for number in self.by_id.get(id, ()):
@@ -142,12 +161,12 @@ class Thread(Mirror[Head]):
         added.reverse()
         if not any(self.messages[number].through for number in added):
             return list(map(self.message, added))
-        numbers = self._listed()
+        numbers = self._latest_messages()
         for number in added:
             numbers = self.compacted(numbers, number) if self.messages[number].through else [*numbers, number]
         return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(self.message, numbers)]
 
-    def _listed(self) -> list[int]:
+    def _latest_messages(self) -> list[int]:
         """The latest checkpoint's messages. A DeltaChannel's are not in it, so there the history stands in."""
         saved = self.find("", self.head.id) if self.head.id else None
         value = self.values(saved, [MESSAGES]).get(MESSAGES) if saved else []
@@ -229,9 +248,9 @@ class _Reading(Unpacker):
             case "message", (number,):
                 return thread.message(number)
             case "messages", (runs,):
-                return list(map(thread.message, expand(runs)))
+                return thread.listed(expand(runs))
             case "list", (index,):
-                return list(map(thread.message, thread.lists.resolve(index)))
+                return thread.listed(thread.lists.resolve(index))
             case "field", (number, name):
                 return vars(thread.message(number)).get(name)
             case "call", (number, id):

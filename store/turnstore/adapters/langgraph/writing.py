@@ -185,8 +185,8 @@ class Writer(Packer):
 
     def _numbers(self, values: Sequence[BaseMessage]) -> list[int]:
         known, types, freeze = self.thread.known, self.types, messages.freeze
-        numbers, repeats = [], dict[bytes, int]()
-        for message in values:
+        numbers, repeats = self.thread.recognised(values), dict[bytes, int]()
+        for message in values[len(numbers) :]:
             frozen, nth = freeze(message, types), 0
             if message.id is None:  # with no id to tell them apart, each "yes" in a list is a message of its own
                 nth = repeats[frozen] = repeats.get(frozen, -1) + 1
@@ -194,15 +194,16 @@ class Writer(Packer):
             numbers.append(copies[nth] if copies and nth < len(copies) else self._number(message, frozen, nth))
         if self._unheard is not None and self._unheard in numbers:
             self._unheard = None
+        self.thread.remember(numbers)
         return numbers
 
     def _number(self, message: BaseMessage, frozen: bytes, nth: int) -> int:
         thread = self.thread
         thread.decode_all(message.id)
-        copies = [*thread.known.get(frozen, ()), *self._fresh.get(frozen, ())]
+        copies: list[int] = [*thread.known.get(frozen, ()), *self._fresh.get(frozen, ())]
         if nth < len(copies):
             return copies[nth]
-        versions = thread.by_id.get(message.id, []) if message.id else []
+        versions: list[int] = thread.by_id.get(message.id, []) if message.id else []
         redacted = [number for number in versions if thread.messages[number].erased]
         if redacted:
             return redacted[-1]  # a run may still hold the original, which must not come back
@@ -214,7 +215,7 @@ class Writer(Packer):
         )
 
     def _add(self, message: BaseMessage, frozen: bytes, aside: bool) -> int:
-        number: int = len(self.thread.messages) + len(self.added)
+        number = len(self.thread.messages) + len(self.added)
         self.added.append(messages.annotated(message, self.types, aside or self._inside_a_tool()))
         self._note("added", [message.id, message.tool_call_id] if isinstance(message, ToolMessage) else [message.id])
         self._fresh.setdefault(frozen, []).append(number)

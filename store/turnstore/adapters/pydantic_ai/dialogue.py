@@ -1,11 +1,12 @@
 """A conversation's entries and record, folded from its branch.
 
 What is stored with each save has the fields of the record that changed, and for each new entry its id, its parent,
-its envelope and its messages: a count of those that the save adds, or the points of ones that a fork inherits.
+its envelope and its messages: a count of those that the save adds, or the points of ones already stored.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -51,6 +52,7 @@ class Dialogue(Mirror[str | None]):
         self._quoted = b""
         self._saved_at, self._saved_head = 0, None
         self._changed: tuple[int, int] = (0, 0)  # the point and time at which somebody else last moved the head
+        self._read_before = False
         self._copiers: dict[str, Callable[[], ConversationEntry]] = {}
 
     # The fold
@@ -68,6 +70,7 @@ class Dialogue(Mirror[str | None]):
             if envelope and isinstance(envelope.get("instructions"), int):
                 envelope["instructions"] = self._instructions[envelope["instructions"]]
             point = self.messages[numbers[-1]].point if numbers else event.point
+            point = max(point, self.entries[parent].point if parent else 0)
             self.entries[id] = Entry(parent, envelope, numbers, point)
             if numbers and isinstance(own, int):
                 self.move(id, point)
@@ -148,10 +151,16 @@ class Dialogue(Mirror[str | None]):
     def history(self, head: str | None, limit: int | None = None) -> list[ConversationEntry]:
         """Copies, which share nothing that can change with the mirror or with each other."""
         ids, copiers = self.line(head, limit), self._copiers
+        if not self._read_before:  # many processes read only once, and a copier costs more than parsing does
+            self._read_before = True
+            return self._parsed(ids)
         if unread := [id for id in ids if id not in copiers]:
-            for id, message in zip(unread, messages.parsed([self._joined(id) for id in unread]), strict=True):
-                copiers[id] = copier(ConversationEntry(id=id, parent_id=self.entries[id].parent, message=message))
+            copiers |= {entry.id: copier(entry) for entry in self._parsed(unread)}
         return [copiers[id]() for id in ids]
+
+    def _parsed(self, ids: list[str]) -> list[ConversationEntry]:
+        parsed = zip(ids, messages.parsed([self._joined(id) for id in ids]), strict=True)
+        return [ConversationEntry(id=id, parent_id=self.entries[id].parent, message=message) for id, message in parsed]
 
     def _joined(self, id: str) -> Object:
         entry = self.entries[id]
@@ -173,10 +182,29 @@ class Dialogue(Mirror[str | None]):
         changed = {name: value for name, value in fields.items() if self._fields.get(name, ...) != value}
         stored: Object = {"head": record.head_id, "entries": [*inherited], "added": [], "instructions": []}
         stored["fields"] = {name: value for name, value in changed.items() if name not in skipped}
-        added = [message for entry in new for message in self._describe(entry, stored)]
         base = new[0].parent_id if new else record.head_id
-        rewind = None if base == self.head or inherited else self.entries[base].point if base else FIRST_POINT
+        kept = self._kept(new, base) if new and base != self.head else {}
+        added: list[Annotated] = []
+        for entry in new:
+            if entry.id in kept:
+                added = [replace(message, aside=True) for message in added]
+                stored["entries"].append(self._again(entry.id, entry.parent_id, kept[entry.id]))
+            else:
+                added += self._describe(entry, stored)
+        stays = base == self.head or inherited or kept
+        rewind = None if stays else self.entries[base].point if base else FIRST_POINT
         self.append(stored, added, quoted if any(quoted.values()) else None, rewind)
+
+    def _kept(self, new: Sequence[ConversationEntry], base: str | None) -> dict[str, Entry]:
+        """The stored entries whose messages a rewritten history still has, by their new ids. None is stored twice."""
+        shared = set(self.line(base))
+        left = self._parsed([id for id in self.line(self.head) if id not in shared])
+        stored = {dumps(messages.as_json(entry.message)): self.entries[entry.id] for entry in left}
+        found = {entry.id: stored.pop(dumps(messages.as_json(entry.message)), None) for entry in new}
+        return {id: entry for id, entry in found.items() if entry}
+
+    def _again(self, id: str, parent: str | None, entry: Entry) -> Json:
+        return [id, parent, entry.envelope, [self.messages[number].point for number in entry.numbers]]
 
     def _describe(self, entry: ConversationEntry, stored: Object) -> list[Annotated]:
         envelope, added, calls = messages.split(entry.message)
@@ -193,8 +221,7 @@ class Dialogue(Mirror[str | None]):
     def bequest(self, head: str, heir: "Dialogue") -> list[Json]:
         """The entries that a fork at `head` lacks, since it left ahead of the record that names them."""
         ids = [id for id in self.line(head) if id not in heir.entries] or [head]
-        entries = [(id, self.entries[id]) for id in ids]
-        return [[id, e.parent, e.envelope, [self.messages[n].point for n in e.numbers]] for id, e in entries]
+        return [self._again(id, self.entries[id].parent, self.entries[id]) for id in ids]
 
 
 def json_of(record: ConversationRecord) -> Object:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.events import Said
@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
 
 def split(message: ModelMessage) -> Split:
-    fields = _as_json(message)
+    fields = as_json(message)
     if fields["kind"] == "response":
         return Split(None, [_response(fields)], [[]])
     made = Split({**fields, "parts": []}, [], [])
@@ -40,7 +40,7 @@ def split(message: ModelMessage) -> Split:
     return made
 
 
-def _as_json(message: ModelMessage) -> Object:
+def as_json(message: ModelMessage) -> Object:
     for attempt in (lambda: message, lambda: _mended(message)):
         try:
             return loads(ModelMessagesTypeAdapter.dump_json([attempt()]))[0]  # type: ignore[no-any-return]
@@ -113,7 +113,7 @@ def joined(envelope: Object | None, stored: Sequence[tuple[Said, list[list[str]]
 
 
 def parsed(messages: list[Object]) -> list[ModelMessage]:
-    return ModelMessagesTypeAdapter.validate_json(b"[%b]" % b",".join(map(dumps, messages)))
+    return ModelMessagesTypeAdapter.validate_json(to_json(messages))
 
 
 def _as_response(said: Said) -> Object:
