@@ -20,10 +20,15 @@ from turnstore_projections.ledger import Ledger
 from turnstore_projections.message import Event, Message
 from turnstore_projections.profile import Profile
 from turnstore_projections.recipes import Omission, Payload
+from turnstore_projections.verifying import Problem, Report
 from turnstore_projections.wires import WIRES
 from turnstore_projections.wires.neutral import Document, Image, Tool, ToolCall, ToolResult, Usage
 
 from .aio import AsyncBranch, AsyncStore, AsyncStream, AsyncTurn, open_async
+from .audit.bundle import Bundle
+from .audit.erasure import Receipt
+from .audit.seals import Seal
+from .audit.transfer import Transfer
 from .branch import Branch
 from .catalogue import Hit, Listing
 from .clients.recording import recording, recording_to
@@ -43,6 +48,7 @@ __all__ = [
     "AsyncTurn",
     "Branch",
     "BranchBusy",
+    "Bundle",
     "Comparison",
     "Conflict",
     "CorruptLog",
@@ -63,8 +69,12 @@ __all__ = [
     "Page",
     "Payload",
     "PrefixBroken",
+    "Problem",
     "Profile",
+    "Receipt",
+    "Report",
     "Request",
+    "Seal",
     "Store",
     "StoreUnavailable",
     "Stream",
@@ -72,6 +82,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolResult",
+    "Transfer",
     "Turn",
     "TurnstoreError",
     "Usage",
