@@ -1,22 +1,110 @@
 """An event-sourced store for LLM conversations that rebuilds the exact request bytes for any point of any branch."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+# Each name is loaded on first use, so that a program waits only for the parts that it needs.
+_PUBLIC = {
+    "turnstore_projections.compare": ("Comparison", "compare"),
+    "turnstore_projections.errors": (
+        "BranchBusy",
+        "Conflict",
+        "CorruptLog",
+        "Erased",
+        "Interrupted",
+        "InvalidInput",
+        "MissingExtra",
+        "NotFound",
+        "PrefixBroken",
+        "StoreUnavailable",
+        "StreamCut",
+        "TurnstoreError",
+    ),
+    "turnstore_projections.incoming": ("Annotated",),
+    "turnstore_projections.ledger": ("Ledger",),
+    "turnstore_projections.message": ("Event", "Message"),
+    "turnstore_projections.profile": ("Profile",),
+    "turnstore_projections.recipes": ("Omission", "Payload"),
+    "turnstore_projections.verifying": ("Problem", "Report"),
+    "turnstore_projections.wires": ("WIRES",),
+    "turnstore_projections.wires.neutral": ("Document", "Image", "Tool", "ToolCall", "ToolResult", "Usage"),
+    ".aio": ("AsyncBranch", "AsyncStore", "AsyncStream", "AsyncTurn", "open_async"),
+    ".audit.bundle": ("Bundle",),
+    ".audit.erasure": ("Receipt",),
+    ".audit.seals": ("Seal",),
+    ".audit.transfer": ("Transfer",),
+    ".branch": ("Branch",),
+    ".catalogue": ("Hit", "Listing"),
+    ".clients.recording": ("recording", "recording_to"),
+    ".clients.streams": ("Stream",),
+    ".pages": ("Page",),
+    ".requests": ("Request",),
+    ".store": ("Store", "open"),
+    ".tree": ("Node",),
+    ".turn": ("Turn",),
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+
 if TYPE_CHECKING:
-    from ._api import *  # noqa: F403
+    from turnstore_projections.compare import Comparison as Comparison, compare as compare
+    from turnstore_projections.errors import (
+        BranchBusy as BranchBusy,
+        Conflict as Conflict,
+        CorruptLog as CorruptLog,
+        Erased as Erased,
+        Interrupted as Interrupted,
+        InvalidInput as InvalidInput,
+        MissingExtra as MissingExtra,
+        NotFound as NotFound,
+        PrefixBroken as PrefixBroken,
+        StoreUnavailable as StoreUnavailable,
+        StreamCut as StreamCut,
+        TurnstoreError as TurnstoreError,
+    )
+    from turnstore_projections.incoming import Annotated as Annotated
+    from turnstore_projections.ledger import Ledger as Ledger
+    from turnstore_projections.message import Event as Event, Message as Message
+    from turnstore_projections.profile import Profile as Profile
+    from turnstore_projections.recipes import Omission as Omission, Payload as Payload
+    from turnstore_projections.verifying import Problem as Problem, Report as Report
+    from turnstore_projections.wires import WIRES as WIRES
+    from turnstore_projections.wires.neutral import (
+        Document as Document,
+        Image as Image,
+        Tool as Tool,
+        ToolCall as ToolCall,
+        ToolResult as ToolResult,
+        Usage as Usage,
+    )
+
+    from .aio import (
+        AsyncBranch as AsyncBranch,
+        AsyncStore as AsyncStore,
+        AsyncStream as AsyncStream,
+        AsyncTurn as AsyncTurn,
+        open_async as open_async,
+    )
+    from .audit.bundle import Bundle as Bundle
+    from .audit.erasure import Receipt as Receipt
+    from .audit.seals import Seal as Seal
+    from .audit.transfer import Transfer as Transfer
+    from .branch import Branch as Branch
+    from .catalogue import Hit as Hit, Listing as Listing
+    from .clients.recording import recording as recording, recording_to as recording_to
+    from .clients.streams import Stream as Stream
+    from .pages import Page as Page
+    from .requests import Request as Request
+    from .store import Store as Store, open as open
+    from .tree import Node as Node
+    from .turn import Turn as Turn
 else:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
-        """Loads the API on first use, so that `turnstore --help` does not wait for it."""
-        # `from . import submodule` asks here first, perhaps while the API itself is being loaded.
-        if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
-            api = import_module("._api", __name__)
-            if name == "__all__" or name in api.__all__:
-                globals()[name] = getattr(api, name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
-        return __getattr__("__all__")
+        return __all__
