@@ -221,3 +221,10 @@ async def test_a_popped_call_gets_no_result(session):
     await session.pop_item()
     await session.add_items([result("a"), user("two")])
     assert await session.get_items() == [user("one"), call("a"), result("a"), user("two")]
+
+
+async def test_popped_results_that_are_added_again_keep_their_place(session):
+    await session.add_items(TURN)
+    popped = [await session.pop_item() for _ in range(3)]
+    await session.add_items(popped[::-1])
+    assert await session.get_items() == TURN

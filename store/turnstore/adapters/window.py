@@ -86,7 +86,7 @@ class Window:
         """It follows a call that has lost its result, or stands for the notice that the outcome is unknown."""
         wanted = self._ids(result)[1]
         if wanted <= self._unanswered(view):
-            last = view.entries[-1].point
+            last = [said.point for said in view.entries if said.point < result.point][-1]
             return Change(
                 [last], [*(annotated(said) for said in view.entries if said.point == last), annotated(result)]
             )
