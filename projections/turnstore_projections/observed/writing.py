@@ -6,8 +6,7 @@ from hashlib import sha256
 from itertools import accumulate, compress
 from typing import Any, NamedTuple
 
-from .. import edits
-from .. import events as ev
+from .. import edits, events as ev
 from ..draft import Draft
 from ..events import Item, Rendered, Said, Setup
 from ..history import History, rendition_key

@@ -15,6 +15,6 @@ def refuse_accident(journal: Journal, ref: Ref, draft: Draft) -> None:
     found = last_break([*Reader(journal.log, ref).read(1, draft.history.point).events, *draft.events])
     if found and not found.deliberate:
         raise PrefixBroken(
-            f"This request was not sent, because it would lose the prompt cache: {found}",
+            f"This request was not sent, because it would lose the prompt cache: {found}\n",
             "Add what is new as a message at the end, or allow the change with recording_to(strict=False).",
         )
