@@ -199,7 +199,7 @@ def test_help_loads_neither_the_library_nor_rich():
     loaded = {line.split("|")[-1].strip() for line in shown.stderr.decode().splitlines()}
     assert all(name.encode() in shown.stdout for name in COMMANDS)
     assert "typer" in loaded
-    assert not loaded & {"rich", "pydantic_core", "orjson", "sqlite3", "eventsourcing", "turnstore._api", "fastapi"}
+    assert not loaded & {"rich", "pydantic_core", "orjson", "sqlite3", "eventsourcing", "turnstore.store", "fastapi"}
 
 
 def test_the_manual_has_every_command_and_option_and_no_others():
