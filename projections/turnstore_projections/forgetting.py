@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from . import chain
-from . import events as ev
+from . import chain, events as ev
 from .edits import no_such_point
 from .errors import CorruptLog, NotFound
 from .events import Event, Item, Said

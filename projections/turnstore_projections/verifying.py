@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from . import chain
-from . import events as ev
+from . import chain, events as ev
 from .digests import Digests
 from .errors import CorruptLog
 from .events import Event
@@ -70,16 +69,21 @@ def verify(
     conversation: Conversation,
     sealed: Mapping[tuple[str, int], bytes] | None = None,
     advance: Callable[[int], None] = lambda count: None,
+    watch: Callable[[Event], None] | None = None,
 ) -> Report:
-    """`sealed` has hashes that a seal expects, by branch and point. `advance` is told of events as they are read."""
-    return _Verifier(conversation, sealed or {}, advance).run()
+    """`sealed` has a seal's hashes, by branch and point. `advance` counts events, and `watch` sees each."""
+    return _Verifier(conversation, sealed or {}, advance, watch).run()
 
 
 class _Verifier:
     def __init__(
-        self, conversation: Conversation, sealed: Mapping[tuple[str, int], bytes], advance: Callable[[int], None]
+        self,
+        conversation: Conversation,
+        sealed: Mapping[tuple[str, int], bytes],
+        advance: Callable[[int], None],
+        watch: Callable[[Event], None] | None,
     ) -> None:
-        self.conversation, self.sealed, self.advance = conversation, sealed, advance
+        self.conversation, self.sealed, self.advance, self.watch = conversation, sealed, advance, watch
         self.report = Report(conversations=1, branches=len(conversation.records))
         self.links: dict[str | None, dict[int, bytes | None]] = {}  # at the points of forks and seals
         for branch, point in (*sealed, *((record.parent, record.forked_at) for record in conversation.records)):
@@ -153,6 +157,8 @@ class _Verifier:
         try:
             event = chain.decode(point, branch.id, topic, state, link)
             self._check(branch, event)
+            if self.watch:
+                self.watch(event)
         except CorruptLog as error:
             detail = error.cause.partition(" is damaged: ")[2]
             self._unreadable(branch.id, point, f"The event is damaged: {detail}")

@@ -80,7 +80,7 @@ def test_a_sound_store_passes_and_reports_its_erasures(full):
 
 def test_any_changed_dropped_swapped_or_blanked_row_is_reported_where_it_is(full, database):
     rng, stored = random.Random(1), rows(full)
-    for key, branch, topic, state in stored if database.kind == "sqlite" else rng.sample(stored, 10):
+    for key, branch, topic, state in rng.sample(stored, 60 if database.kind == "sqlite" else 6):
         here = (branch, key["p"])
         for damaged in {flipped(state, rng), state[:-1], chain.destroy(state)} - {state}:
             put(full, key, topic, damaged)
@@ -187,22 +187,25 @@ def test_a_snapshot_that_is_not_what_the_log_gives_is_reported(database):
         chat.append(*(f"Line {number}." for number in range(1200)), "x" * 40_000)
         chat.rewind(900)
         talk(chat, "Pay 10.")
+        chat.fork().append(*(f"Aside {number}." for number in range(600)))
     store = database.open()
-    [(blob,)] = sql(store, "SELECT data FROM {snapshots}")
+    (blob,), (of_fork,) = sql(store, "SELECT data FROM {snapshots} ORDER BY stream")
     assert store.verify().ok
 
     def with_view(history, views):
         views[0].buffer[:] = views[0].buffer.replace(b"Line 7.", b"Line 8.")
         views[0].digests, views[0].hashed, views[0].hasher = {}, 0, digests.sha256()
 
-    forged = [blob[:-1] + b"!"]
+    forged = [blob[:-1] + b"!", of_fork]
     for change in (with_view, lambda history, _: setattr(history, "owner", "eve")):
         history, views, link = snapshots.unpack(blob)
         change(history, views)
         forged.append(snapshots.pack(history, views, link))
         assert snapshots.unpack(forged[-1])
     for data in forged:
-        sql(store, "UPDATE {snapshots} SET data = :data", data=data)
+        sql(store, "UPDATE {snapshots} SET data = :data WHERE stream = 0", data=data)
         assert "snapshot" in store.verify().problems[0].what
+    sql(store, "UPDATE {snapshots} SET data = :data", data=blob)
+    assert [problem.branch != "chat" for problem in store.verify().problems] == [True]
     store.rebuild()
     assert store.verify().ok

@@ -8,8 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from turnstore_projections import chain, forgetting
-from turnstore_projections import events as ev
+from turnstore_projections import chain, events as ev, forgetting
 from turnstore_projections.errors import Erased, InvalidInput
 from turnstore_projections.forgetting import Loss
 from turnstore_projections.message import Message, to_datetime, to_microseconds

@@ -112,7 +112,7 @@ def restore(journal: Journal, tenant: str | None, source: File, progress: Progre
             raise Conflict("Another writer took one of the bundle's ids meanwhile.", "Try again.") from error
     for key in erased:
         journal.cache.forget(key)
-    if erased:
+    if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
         database.purge()
     counts = (outcomes[name] for name in ("added", "extended", "unchanged", "erased"))
     return Transfer(report.conversations, report.branches, report.events, *counts)  # type: ignore[arg-type]

@@ -29,6 +29,7 @@ _ONE_ROW = f"""SELECT point, CAST(topic AS TEXT), {_STATE} FROM {{events}}
 _MEMBERS = """SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
         CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {events} e WHERE e.conversation = b.conversation) END,
         EXISTS (SELECT 1 FROM {snapshots} s WHERE s.conversation = b.conversation),
+        (SELECT s.point FROM {snapshots} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
         CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {bytes}),
         CAST(b.status AS TEXT)
     FROM {branches} b"""
@@ -62,7 +63,8 @@ class Member(NamedTuple):
     tenant: str
     epoch: int
     rows: int | None  # on the root, how many the whole conversation has
-    snapshots: bool
+    snapshots: bool  # whether the conversation has any
+    snapshot_at: int | None
 
 
 class Family:
@@ -70,10 +72,10 @@ class Family:
 
     def __init__(self, query: Query, rows: Sequence[Row]) -> None:
         self.query = query
-        ids = {row[1]: row[6] for row in rows}
-        self.members = {row[6]: Member(*row[:6]) for row in rows}
-        self.records = [Record(row[6], None if row[7] is None else ids.get(row[7], ""), *row[8:]) for row in rows]
-        self.id: str = ids.get(0, rows[0][6])
+        ids = {row[1]: row[7] for row in rows}
+        self.members = {row[7]: Member(*row[:7]) for row in rows}
+        self.records = [Record(row[7], None if row[8] is None else ids.get(row[8], ""), *row[9:]) for row in rows]
+        self.id: str = ids.get(0) or rows[0][7]
         self.root = self.members[self.id]
         self.key, self.tenant = self.root.conversation, self.root.tenant
         self._small: dict[int, list[Row]] | None = None

@@ -1,0 +1,96 @@
+"""Checks a conversation's snapshots against its log. They are derived, but requests are built from them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields
+
+from turnstore_projections import events as ev, snapshots
+from turnstore_projections.errors import CorruptLog
+from turnstore_projections.history import History, surviving
+from turnstore_projections.records import Record
+from turnstore_projections.views import View, Views
+
+from ..log.branches import Log, Ref, Tip
+from ..log.families import PAGE, Family
+from ..reader import Overtaken, Reader
+
+_UNSOUND = (Overtaken, CorruptLog, LookupError, TypeError, ValueError, AttributeError)
+
+
+class Snapshots:
+    """The root's is folded from the events that `watch` is shown, which saves reading them twice."""
+
+    def __init__(self, log: Log, family: Family) -> None:
+        self.log, self.family = log, family
+        self.records = {family.members[record.id].stream: record for record in family.records}
+        self.of_root: _Fold | None = None
+        with suppress(*_UNSOUND):  # damage to the log is the verifier's to report
+            if family.root.snapshot_at:
+                self.of_root = _Fold(self._reader(self.records[0]), family.root.snapshot_at)
+        self.watch = self.of_root.take if self.of_root else None
+
+    def problems(self) -> Iterator[tuple[str | None, int, str]]:
+        for stream, point, epoch, blob in self.family.snapshots():
+            record, sound = self.records.get(stream), False
+            if epoch == self.family.root.epoch:
+                if record is None or point > record.head or not snapshots.is_current(blob):
+                    continue  # saved since this audit began; or of another release, and never used
+                with suppress(*_UNSOUND):
+                    sound = self._is_true(self._reader(record), point, blob)
+            if not sound:
+                yield record and record.id, point, "A snapshot is not what the log gives. Run `turnstore rebuild`."
+
+    def _reader(self, record: Record) -> Reader:
+        family = self.family
+        parent = family.members[record.parent].stream if record.parent else None
+        stream = family.members[record.id].stream
+        ref = Ref.of(family.tenant, record.id, family.id, family.key, stream, parent, record.forked_at)
+        return Reader(self.log, ref, Tip(record.head, record.hash, family.root.epoch, "live"))
+
+    def _is_true(self, reader: Reader, point: int, blob: bytes) -> bool:
+        if (unpacked := snapshots.unpack(blob)) is None:
+            return False
+        saved, views, link = unpacked
+        fold = self.of_root
+        if fold is None or reader.ref.stream or fold.through != point:
+            fold = _Fold(reader, point)
+            for event in reader.scan(1, point, window=PAGE):
+                fold.take(event)
+        # The round trip gives both the same types.
+        true = snapshots.unpack(snapshots.pack(fold.history, Views(), reader.read(point, point).hash))
+        if true is None or (_state(saved), link) != (_state(true[0]), true[2]):
+            return False
+        return all(_renders_as(view, fold.history) for view in views)
+
+
+class _Fold:
+    """A branch's history through a point, an event at a time, so that only what the model sees is held."""
+
+    def __init__(self, reader: Reader, through: int) -> None:
+        rewinds = surviving([event for event in reader.sparse("rewind") if event.point <= through])[0]
+        self.undone = [range(e.to + 1, e.point) for e in reversed(rewinds) if isinstance(e, ev.Rewound)]
+        self.history, self.through, self.point = History(), through, 0
+
+    def take(self, event: ev.Event) -> None:
+        if not event.point - 1 == self.point < self.through:
+            return
+        self.point, undone = event.point, self.undone
+        while undone and event.point >= undone[-1].stop:
+            undone.pop()
+        if not (undone and event.point in undone[-1]) or type(event) is ev.Erasure:
+            self.history.fold((event,))
+
+
+def _state(history: History) -> list[object]:
+    sent = [(key, s._replace(items=s.items[: s.length])) for key, s in history.sent.items()]
+    return [sent, *(getattr(history, field.name) for field in fields(History) if field.name != "sent")]
+
+
+def _renders_as(saved: View, history: History) -> bool:
+    claimed, saved.digests, lane = saved.digests, {}, saved.lane
+    setup = history.active._replace(
+        wire=lane.wire, signer=lane.signer, toolless=lane.toolless, marker_room=lane.markers, cache_key=None
+    )._replace(binding=saved.binding or "")
+    views = Views([saved]).current(history, setup), Views().current(history, setup)
+    ours, true = ((v.buffer, v.items, v.omitted, v.role, v.last, v.markers, v.restarted_at) for v in views)
+    return ours == true and all(views[1].digest(size) == claimed[size] for size in sorted(claimed))
