@@ -65,7 +65,7 @@ def test_any_words_of_a_text_are_indexed_and_marked(before, query, after):
     text, sought = unicodedata.normalize("NFC", f"{before} {query} {after}"), words.sought(query)
     if sought:
         indexed = words.terms_of(words.fold(text), "t").split()
-        assert set(words.terms_of(" ".join(sought), "t").split()) <= set(indexed)
+        assert set(words.terms_of(f" {' '.join(sought)}", "t").split()) <= set(indexed)
         snippet, matches = words.snippet(text, sought)
         assert snippet.strip("…") in text
         assert any(sought[0] in words.fold(snippet[start:stop]) for start, stop in matches)

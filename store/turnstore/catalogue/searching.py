@@ -64,7 +64,7 @@ def search(
         scopes.append(_conversation_term(_open(journal, tenant, conversation, owner)))
     if not (sought := words.sought(query)):
         return Page()
-    terms = [*sorted(words.terms_of(" ".join(sought), tenant).split())[:MAX_ASKED], *scopes]
+    terms = [*sorted(words.terms_of(f" {' '.join(sought)}", tenant).split())[:MAX_ASKED], *scopes]
 
     def find() -> list[tuple[Place, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))

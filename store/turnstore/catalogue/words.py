@@ -26,7 +26,7 @@ _UNSPACED = (  # Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose words t
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u312f\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
 )
 _IS_UNSPACED = re.compile(_UNSPACED).fullmatch
-_PAIRS = re.compile(f"({_UNSPACED}  )(?=({_UNSPACED}))")
+_PAIRS = re.compile(f" (?=({_UNSPACED}  {_UNSPACED}))")
 _SOUGHT = re.compile(f"{_UNSPACED}(?:  {_UNSPACED}){{0,63}}|[^ ]+")
 _PIECES = re.compile(".{1,500000}[^ ]*")
 # Accents, the vowel points of Hebrew and Arabic, soft hyphens and variation selectors.
@@ -101,8 +101,8 @@ def terms_of(folded: str, tenant: str) -> str:
     for piece in _PIECES.finditer(folded):
         hashes.update(map(crc32, piece[0].encode().split(), seed))
         if not folded.isascii():
-            pairs = set(_PAIRS.findall(folded, piece.start(), piece.end() + 3))
-            hashes.update(map(crc32, ("".join(pair).encode() for pair in pairs), seed))
+            pairs = _PAIRS.findall(folded, piece.start(), piece.end() + 3)
+            hashes.update(map(crc32, map(str.encode, pairs), seed))
         if len(hashes) >= MAX_TERMS:
             break
     return struct.pack(f">{len(hashes)}I", *hashes).hex(" ", 4)
