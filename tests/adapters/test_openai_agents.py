@@ -4,8 +4,7 @@ import threading
 import pytest
 from agents import Agent, Runner, SQLiteSession
 from agents.memory import Session
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import turnstore
 from support import agents

@@ -2,8 +2,7 @@ import asyncio
 from copy import deepcopy
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from strands import Agent, tool
 from strands.agent import SlidingWindowConversationManager
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
