@@ -145,6 +145,7 @@ class Scan:
                 elif not skipping:
                     raise ValueError("it is in no conversation")
             except lines.UNREADABLE:
+                skipping = True  # of the lines up to the next conversation's, if they are in none
                 self._fail(f"Line {number} of the bundle cannot be read.")
         if current:
             yield current
