@@ -147,6 +147,8 @@ def test_of_simultaneous_calls_with_one_key_only_one_writes(database):
     chat = database.open().conversation("a", profile())
     talk(chat, "Hello")
     callers = [Caller(database.open()) for _ in range(4)]
+    for caller in callers:  # an app sets up its routes on first use
+        caller.post("branch/compact", {}, status=422)
     with ThreadPoolExecutor(4) as pool:
         done = list(pool.map(lambda c: c.post("branch/compact", {"summary": "Hi"}, "k", None).status_code, callers))
     assert {200} <= set(done) <= {200, 409}

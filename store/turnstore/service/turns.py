@@ -9,8 +9,7 @@ from fastapi import Depends, Header, Query, Request, Response
 
 from turnstore_projections.wires import wire_named
 
-from .. import Branch, Conflict, Interrupted, Turn
-from .. import Request as Sent
+from .. import Branch, Conflict, Interrupted, Request as Sent, Turn
 from ..clients.decoding import decode
 from ..requests import no_such_request, parse_id
 from ..turn import Entered
