@@ -125,10 +125,15 @@ class Branch:
         )
         return Turn(self._leases, self._ref, hold, entered)
 
-    def rejoin(self, token: str) -> Turn:
-        """The open turn with this `Turn.token`, in any process: for a holder that works over several web requests."""
+    def rejoin(self, token: str, request: Request | None = None) -> Turn:
+        """The open turn with this `Turn.token`, in any process: for a holder that works over several web requests.
+
+        Given the `request` whose response is at hand, a turn that has been stopped comes back too, to log it as late.
+        """
 
         def find(draft: Draft) -> Entered:
+            if request is not None and not turns.is_held(draft.history, token):
+                return Entered(request.turn or 0, request._setup, 0, None, (request.point, request._setup))
             turn = turns.held(draft, token)
             return entering.as_it_stands(draft.history, turn, turn.id)
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from turnstore_projections import chain, snapshots
-from turnstore_projections import events as ev
+from turnstore_projections import chain, events as ev, snapshots
+from turnstore_projections.errors import CorruptLog
 from turnstore_projections.events import Event
 from turnstore_projections.history import History, surviving
 from turnstore_projections.views import Views
@@ -125,7 +125,10 @@ def load(reader: Reader, at: int, start: Folded | None = None) -> Folded:
             floor = min(floor, rewound_to)
             start = _from_snapshot(reader, floor)
         else:
-            start.take_in(events, run.hash, run.size)
+            try:
+                start.take_in(events, run.hash, run.size)
+            except (LookupError, AttributeError, TypeError, ValueError) as error:  # well hashed, but not by turnstore
+                raise CorruptLog(f"The events of branch {reader.ref.id!r} do not make a history.") from error
             start.lag += len(run.events) - len(events)
             return start
 

@@ -11,6 +11,7 @@ import pytest
 import turnstore
 from support import histories
 from support.agents import talk
+from support.provider import Server
 from turnstore.audit.bundle import Bundle
 from turnstore_projections import events as ev
 
@@ -80,3 +81,16 @@ def test_an_outsider_can_verify_and_replay_a_bundle(expected, memory, tmp_path):
     path.write_bytes(changed + b'{"sha256":"%s"}\n' % sha256(changed).hexdigest().encode())
     assert b"the hash of ticket@4" in check_bundle(path).stderr
     assert [(problem.branch, problem.point) for problem in Bundle(path).verify().problems][:1] == [("ticket", 4)]
+
+
+def test_an_outsider_can_replay_what_the_recording_client_kept(memory, tmp_path):
+    marked = {"role": "user", "content": [{"type": "text", "text": "Née", "cache_control": {"type": "ephemeral"}}]}
+    said = [{"role": "user", "content": "One"}, {"role": "assistant", "content": "Two"}]
+    with Server() as server, turnstore.recording(memory, "seen") as client:
+        for messages, indent in ((said[:1], None), ([*said, marked], 2)):
+            body = json.dumps({"messages": messages, "model": "claude-opus-5-5", "max_tokens": 9}, indent=indent)
+            client.post(f"{server.url}/v1/messages", content=body, headers={"x-api-key": "key"}).raise_for_status()
+        sent = [received.body for received in server.provider.received]
+    memory.export(path := tmp_path / "recorded.jsonl")
+    ids = [entry.request for entry in memory.branch("seen").ledger(forks=True)]
+    assert [check_bundle(path, id).stdout for id in ids] == sent

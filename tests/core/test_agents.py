@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-from support.agents import exchange, profile, talk, texts
-from support.provider import WIRES, Say
 
 import turnstore
+from support.agents import exchange, profile, talk, texts
+from support.provider import WIRES, Say
 from turnstore import compare
 
 

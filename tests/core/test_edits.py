@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.agents import calling, exchange, history, profile, talk, texts
-from support.provider import WIRES, Say
 
 import turnstore
+from support.agents import calling, exchange, history, profile, talk, texts
+from support.provider import WIRES, Say
 from turnstore import Image, compare
 
 every_wire = pytest.mark.parametrize("wire", WIRES)

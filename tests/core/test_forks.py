@@ -2,10 +2,10 @@ import json
 from dataclasses import replace
 
 import pytest
-from support.agents import calling, exchange, history, profile, talk, texts
-from support.provider import OTHER_MODELS, WIRES, Provider, Say, Server, refusal
 
 import turnstore
+from support.agents import calling, exchange, history, profile, talk, texts
+from support.provider import OTHER_MODELS, WIRES, Provider, Say, Server, refusal
 from turnstore import compare
 from turnstore_projections import views
 
@@ -220,3 +220,25 @@ def test_a_fork_reads_its_parents_cache(memory, wire):
     assert reply.usage.cache_read > 2000
     assert refusal(wire, memory.replay(request.id).body, model=request.model) is None
     assert side.payload(at=request.point).body == request.body
+
+
+@pytest.mark.parametrize("erasure", ["redact", "erase"])
+def test_an_erasure_that_lands_between_a_forks_read_and_its_write_wins(database, monkeypatch, erasure):
+    store, eraser = database.open(), database.open()
+    chat = store.conversation("ticket", profile())
+    talk(chat, "The secret")
+    point, start = chat.messages()[0].point, store._log.start
+
+    def erase_first(*arguments):
+        monkeypatch.setattr(store._log, "start", start)
+        eraser.branch("ticket").redact(point) if erasure == "redact" else eraser.erase("ticket")
+        assert not start(*arguments)
+        return False
+
+    monkeypatch.setattr(store._log, "start", erase_first)
+    if erasure == "redact":
+        assert b'"The secret"' not in talk(chat.fork(id="side"), "Next").body
+    else:
+        pytest.raises(turnstore.Erased, chat.fork, id="side")
+        assert store.status("side") is None
+    assert store.verify().ok

@@ -4,11 +4,11 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+
+import turnstore
 from support import corpus
 from support.agents import calling, exchange, history, profile, talk, texts
 from support.provider import WIRES, Provider, Say, refusal
-
-import turnstore
 from turnstore import Annotated, InvalidInput, Profile, Usage, compare
 
 every_wire = pytest.mark.parametrize("wire", WIRES)

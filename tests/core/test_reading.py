@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.agents import profile, talk, texts
 
 import turnstore
+from support.agents import profile, talk, texts
 from turnstore import CorruptLog, folded
 
 

@@ -3,19 +3,19 @@
 Everything said carries a unique mark, so the model is just a list of marks, and a body is read with one regex.
 """
 
+import os
 import re
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
-from support.agents import exchange, profile
-from support.provider import OTHER_MODELS, WIRES, Provider, Say
 
 import turnstore
+from support.agents import exchange, profile
+from support.provider import OTHER_MODELS, WIRES, Provider, Say
 from turnstore import compare, folded
 
 picks = st.integers(0, 1000)
@@ -33,12 +33,15 @@ class State:
     agent: int = 0  # the one that payload() and fork() use
     standing: int = 0
     compacted_through: int = 0
-    edits: tuple = ()  # each: the point of a rewind or exclusion, and the first point that it touched
+    edits: tuple = ()  # each: the point of a rewind, exclusion or redaction, and the first point that it touched
     calls_open: bool = False
 
     @property
     def marks(self):
         return [said.mark for said in self.seen if said.mark]
+
+    def without(self, marks):
+        return replace(self, seen=tuple(said._replace(mark=None) if said.mark in marks else said for said in self.seen))
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Conversations(RuleBasedStateMachine):
         self.database, self.agents = database, agents
         self.store, self.provider = database.open(), Provider()
         self.marks = (f"mark{n}x" for n in count())
-        self.models, self.sent = [], {}
+        self.models, self.sent, self.erased = [], {}, set()
 
     @initialize()
     def start(self):
@@ -145,7 +148,7 @@ class Conversations(RuleBasedStateMachine):
 
     def compact_through(self, model, target, through):
         now, mark = model.now, next(self.marks)
-        if through < now.compacted_through or any(touched <= through < point for point, touched in now.edits):
+        if through < now.compacted_through or any(touched <= through < point for point, touched, *_ in now.edits):
             with pytest.raises(turnstore.Conflict):
                 target.compact(mark, through=through)
             return
@@ -164,7 +167,8 @@ class Conversations(RuleBasedStateMachine):
         to = sorted(model.states)[-1 - where % len(model.states)]
         then, point = model.states[to], branch.head + 1
         branch.rewind(to)
-        edits = (*then.edits, (point, to + 1))
+        lasting = [edit for edit in model.now.edits if edit[2:] and edit[0] > to]
+        edits = (*then.edits, *lasting, (point, to + 1))
         model.states[branch.head] = replace(then, agent=then.standing, edits=edits, calls_open=False)
         self.cut(model)
 
@@ -179,6 +183,23 @@ class Conversations(RuleBasedStateMachine):
         seen = tuple(said for said in now.seen if target.point not in (said.point, said.call))
         self.note(model, branch.head, seen=seen, edits=(*now.edits, (branch.head, target.point)))
         self.cut(model)
+
+    @rule(which=picks, where=picks)
+    def redact(self, which, where):
+        model, branch = self.pick(which)
+        if not (choices := [said for said in model.now.seen if said.point > model.now.compacted_through and said.mark]):
+            return
+        point = choices[where % len(choices)].point
+        gone = {said.mark for said in model.now.seen if said.point == point}
+        heads = {other.id: self.store.branch(other.id).head for other in self.models}
+        branch.redact(point)
+        self.erased |= gone
+        for other in self.models:
+            if (head := self.store.branch(other.id).head) > heads[other.id]:  # it inherits the message
+                other.states = {at: state.without(gone) for at, state in other.states.items()}
+                self.note(other, head, edits=(*other.now.edits, (head, point, "lasting")))
+                other.bodies.clear()
+                self.cut(other)
 
     @rule()
     def reopen(self):
@@ -205,7 +226,11 @@ class Conversations(RuleBasedStateMachine):
                 assert cold.branch(model.id).payload().body == self.store.branch(model.id).payload().body
                 assert cold.branch(model.id).messages() == self.store.branch(model.id).messages()
             for id, body in self.sent.items():
-                assert cold.replay(id).body == body
+                if self.erased.isdisjoint(marks_in(body)):
+                    assert cold.replay(id).body == body
+                else:
+                    pytest.raises(turnstore.Erased, cold.replay, id)
+            assert cold.verify(*(model.id for model in self.models[:1])).problems == []
         self.store.close()
 
 
@@ -222,8 +247,8 @@ def team(wire):
     ]
 
 
-def run(database, agents, examples):
-    limits = settings(max_examples=examples, stateful_step_count=25)
+def run(database, agents):
+    limits = settings(max_examples=int(os.environ.get("TURNSTORE_EXAMPLES", 25)), stateful_step_count=25)
     run_state_machine_as_test(lambda: Conversations(database, agents), settings=limits)
 
 
@@ -235,13 +260,13 @@ def frequent_snapshots(monkeypatch):
 
 @pytest.mark.parametrize("wire", WIRES)
 def test_one_wire(new_database, wire):
-    run(new_database("sqlite"), team(wire), 20)
+    run(new_database("sqlite"), team(wire))
 
 
 def test_switching_between_all_five_wires(database):
-    run(database, [profile(wire, wire) for wire in WIRES], 20)
+    run(database, [profile(wire, wire) for wire in WIRES])
 
 
 def test_loading_from_snapshots(database, frequent_snapshots):
-    run(database, [*team("anthropic")[:2], profile("bedrock-converse", "aws"), profile("gemini", "google")], 20)
+    run(database, [*team("anthropic")[:2], profile("bedrock-converse", "aws"), profile("gemini", "google")])
     assert database.sql("SELECT 1 FROM {snapshots}")

@@ -12,7 +12,6 @@ from turnstore_projections.wires import wire_named
 from .. import Branch, Conflict, Interrupted, Request as Sent, Turn
 from ..clients.decoding import decode
 from ..requests import no_such_request, parse_id
-from ..turn import Entered
 from . import schemas
 from .holds import Holds
 from .once import Once, Write
@@ -122,10 +121,7 @@ def record_response(step: Stepping, token: Token, request: Answered = None) -> R
     def record() -> Object:
         branch = step.write.store.branch(step.branch)
         sent = _unanswered(branch, request)
-        try:
-            turn = step.keep(branch.rejoin(token))
-        except Interrupted:  # the response was paid for all the same, so it is logged as late
-            turn = Turn(branch._leases, branch._ref, token, Entered(0, sent._setup, 0, None, (sent.point, sent._setup)))
+        turn = step.keep(branch.rejoin(token, sent))
         turn.record_decoded(*decode(wire_named(sent.wire), step.write.body), sent)
         return _standing(turn)
 
