@@ -7,12 +7,12 @@ from copy import deepcopy
 from dataclasses import replace
 
 import pytest
-from pydantic_ai import Conversation, DeferredToolRequests
-from pydantic_ai import messages as m
+from pydantic_ai import Conversation, DeferredToolRequests, messages as m
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationEntry,
     ConversationRecord,
+    ConversationStore,
     InMemoryConversationStore,
 )
 from pydantic_ai.usage import RequestUsage, RunUsage
@@ -130,6 +130,8 @@ async def test_every_sort_of_part_comes_back_exactly_and_shows_in_the_transcript
     assert await restarted.read_entry(entries[1].id) == entries[1]
     assert adapter.dump_json((await restarted.load("chat")).messages) == adapter.dump_json(messages)
     assert (await restarted.load("chat", limit=2)).messages == messages[-2:]
+    ours, inherited = await restarted.load("chat"), await ConversationStore.load(restarted, "chat")
+    assert (ours, ours.new_message_index) == (inherited, inherited.new_message_index)
     shown = memory.branch("chat").transcript()
     assert [message.role for message in shown[:5]] == ["system", "user", "assistant", "tool", "tool"]
     assert (shown[2].text, shown[2].usage, shown[3].text) == ("sure", (2, 3, 0, 0), '{"n": [1]}')

@@ -16,10 +16,10 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
+    empty_checkpoint,
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
-from langgraph.pregel._checkpoint import empty_checkpoint
 
 from turnstore_projections.draft import UNKNOWN_OUTCOME
 from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFound

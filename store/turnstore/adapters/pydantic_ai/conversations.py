@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from pydantic_ai import Conversation, UserError
+from pydantic_ai._conversation_marks import mark_stored
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationDetails,
@@ -36,6 +38,29 @@ class TurnstoreConversationStore(ConversationStore):
     def __init__(self, store: Store, *, profile: Profile | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         self._dialogues = Mirrors(store, "pydantic-ai", profile, Dialogue, cache_bytes)
+
+    async def load(
+        self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
+    ) -> Conversation | None:
+        """As the base class's, in one visit to the store and without making entries."""
+        if limit is not None and limit < 0:
+            raise UserError("`limit` must not be negative.")
+
+        def read(dialogue: Dialogue) -> Conversation | None:
+            record = dialogue.record()
+            if record is None or scope not in (None, record.scope):
+                return None
+            conversation = Conversation(
+                messages=dialogue.copies(dialogue.line(record.head_id, limit)),
+                usage=record.usage,
+                conversation_id=record.conversation_id,
+                deferred_tool_requests=record.deferred_tool_requests,
+                revision=record.revision,
+            )
+            mark_stored(conversation, conversation.messages)
+            return conversation
+
+        return await WORKERS.run(partial(self._with, conversation_id, read))
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         return await WORKERS.run(partial(self._with, conversation_id, Dialogue.record))

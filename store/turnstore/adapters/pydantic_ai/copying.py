@@ -16,30 +16,35 @@ def copier(value: Any) -> Callable[[], Any]:
     """It walks the value once, here, so that each copy visits only the parts that can change."""
     kind = type(value)
     if kind is list:
-        if _IMMUTABLE.issuperset(map(type, value)):
-            return value.copy  # type: ignore[no-any-return]
-        return partial(_list, [copier(item) for item in value])
-    fields = value if kind is dict else getattr(value, "__dict__", None) if dataclasses.is_dataclass(kind) else None
-    if fields is None:
-        return partial(deepcopy, value)
-    nested = [(name, copier(item)) for name, item in fields.items() if type(item) not in _IMMUTABLE]
+        return _list_copier(value)
     if kind is dict:
-        return partial(_dict, fields, nested) if nested else fields.copy
-    return partial(_instance, kind, fields, nested)
+        nested = _nested(value)
+        return (lambda: value | {name: item() for name, item in nested}) if nested else value.copy
+    if dataclasses.is_dataclass(kind) and hasattr(value, "__dict__"):
+        return _instance_copier(kind, vars(value))
+    return partial(deepcopy, value)
 
 
-def _list(items: list[Callable[[], Any]]) -> list[Any]:
-    return [item() for item in items]
+def _nested(fields: dict[Any, Any]) -> tuple[tuple[Any, Callable[[], Any]], ...]:
+    return tuple([(name, copier(item)) for name, item in fields.items() if type(item) not in _IMMUTABLE])
 
 
-def _dict(fields: dict[Any, Any], nested: list[tuple[Any, Callable[[], Any]]]) -> dict[Any, Any]:
-    return fields | {name: item() for name, item in nested}
+def _list_copier(values: list[Any]) -> Callable[[], Any]:
+    if _IMMUTABLE.issuperset(map(type, values)):
+        return values.copy
+    items = [copier(item) for item in values]
+    only = items[0]
+    return (lambda: [only()]) if len(items) == 1 else lambda: [item() for item in items]
 
 
-def _instance(kind: type, fields: dict[str, Any], nested: list[tuple[str, Callable[[], Any]]]) -> Any:
-    made: Any = _new(kind)
-    fields = fields.copy()
-    for name, item in nested:
-        fields[name] = item()
-    _set(made, "__dict__", fields)
-    return made
+def _instance_copier(kind: Any, fields: dict[str, Any]) -> Callable[[], Any]:
+    nested = _nested(fields)
+
+    def copy() -> Any:
+        made, own = _new(kind), fields.copy()
+        for name, item in nested:
+            own[name] = item()
+        _set(made, "__dict__", own)
+        return made
+
+    return copy

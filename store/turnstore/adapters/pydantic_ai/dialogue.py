@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
+from pydantic_ai.messages import ModelMessage
 from pydantic_core import PydanticSerializationError
 
 from turnstore_projections import events as ev
@@ -53,7 +54,7 @@ class Dialogue(Mirror[str | None]):
         self._saved_at, self._saved_head = 0, None
         self._changed: tuple[int, int] = (0, 0)  # the point and time at which somebody else last moved the head
         self._read_before = False
-        self._copiers: dict[str, Callable[[], ConversationEntry]] = {}
+        self._copiers: dict[str, Callable[[], ModelMessage]] = {}
 
     # The fold
 
@@ -149,18 +150,22 @@ class Dialogue(Mirror[str | None]):
         return ids[::-1]
 
     def history(self, head: str | None, limit: int | None = None) -> list[ConversationEntry]:
-        """Copies, which share nothing that can change with the mirror or with each other."""
-        ids, copiers = self.line(head, limit), self._copiers
+        ids = self.line(head, limit)
+        found = zip(ids, self.copies(ids), strict=True)
+        return [ConversationEntry(id=id, parent_id=self.entries[id].parent, message=message) for id, message in found]
+
+    def copies(self, ids: list[str]) -> list[ModelMessage]:
+        """The entries' messages, which share nothing that can change with the mirror or with each other."""
+        copiers = self._copiers
         if not self._read_before:  # many processes read only once, and a copier costs more than parsing does
             self._read_before = True
             return self._parsed(ids)
         if unread := [id for id in ids if id not in copiers]:
-            copiers |= {entry.id: copier(entry) for entry in self._parsed(unread)}
+            copiers.update(zip(unread, map(copier, self._parsed(unread)), strict=True))
         return [copiers[id]() for id in ids]
 
-    def _parsed(self, ids: list[str]) -> list[ConversationEntry]:
-        parsed = zip(ids, messages.parsed([self._joined(id) for id in ids]), strict=True)
-        return [ConversationEntry(id=id, parent_id=self.entries[id].parent, message=message) for id, message in parsed]
+    def _parsed(self, ids: list[str]) -> list[ModelMessage]:
+        return messages.parsed([self._joined(id) for id in ids])
 
     def _joined(self, id: str) -> Object:
         entry = self.entries[id]
@@ -198,8 +203,8 @@ class Dialogue(Mirror[str | None]):
     def _kept(self, new: Sequence[ConversationEntry], base: str | None) -> dict[str, Entry]:
         """The stored entries whose messages a rewritten history still has, by their new ids. None is stored twice."""
         shared = set(self.line(base))
-        left = self._parsed([id for id in self.line(self.head) if id not in shared])
-        stored = {dumps(messages.as_json(entry.message)): self.entries[entry.id] for entry in left}
+        left = [id for id in self.line(self.head) if id not in shared]
+        stored = {dumps(messages.as_json(m)): self.entries[id] for id, m in zip(left, self._parsed(left), strict=True)}
         found = {entry.id: stored.pop(dumps(messages.as_json(entry.message)), None) for entry in new}
         return {id: entry for id, entry in found.items() if entry}
 
