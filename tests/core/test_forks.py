@@ -239,6 +239,7 @@ def test_an_erasure_that_lands_between_a_forks_read_and_its_write_wins(database,
     if erasure == "redact":
         assert b'"The secret"' not in talk(chat.fork(id="side"), "Next").body
     else:
-        pytest.raises(turnstore.Erased, chat.fork, id="side")
+        with pytest.raises(turnstore.Erased):
+            chat.fork(id="side")
         assert store.status("side") is None
     assert store.verify().ok

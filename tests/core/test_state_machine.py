@@ -69,6 +69,8 @@ class Conversations(RuleBasedStateMachine):
     def start(self):
         chat = self.store.conversation(None, self.agents[0])
         self.models.append(Model(chat.id, {chat.head: State()}))
+        for rounds in ([2], []):  # so that even a short run has calls and reasoning to cut through
+            self.take_a_turn(0, 0, False, rounds, "Let me think.", "reply")
 
     def pick(self, index):
         model = self.models[-1 - index % len(self.models)]
@@ -92,7 +94,7 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(
         which=picks,
-        agent=picks,
+        agent=st.sampled_from([0, 0, 0, 1, 1, 2, 3, 4]),
         once=st.booleans(),
         rounds=st.lists(st.integers(1, 3), max_size=2),
         thinking=st.sampled_from([None, "Let me think."]),
@@ -229,7 +231,8 @@ class Conversations(RuleBasedStateMachine):
                 if self.erased.isdisjoint(marks_in(body)):
                     assert cold.replay(id).body == body
                 else:
-                    pytest.raises(turnstore.Erased, cold.replay, id)
+                    with pytest.raises(turnstore.Erased):
+                        cold.replay(id)
             assert cold.verify(*(model.id for model in self.models[:1])).problems == []
         self.store.close()
 
@@ -248,7 +251,7 @@ def team(wire):
 
 
 def run(database, agents):
-    limits = settings(max_examples=int(os.environ.get("TURNSTORE_EXAMPLES", 25)), stateful_step_count=25)
+    limits = settings(max_examples=int(os.environ.get("TURNSTORE_EXAMPLES", 30)), stateful_step_count=25)
     run_state_machine_as_test(lambda: Conversations(database, agents), settings=limits)
 
 
