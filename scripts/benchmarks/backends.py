@@ -60,13 +60,13 @@ def chat_history(bench, length):
 def contest(bench, ours, peers):
     """Rows against each peer that runs on the same kind of database. The contenders take turns."""
     for kind in bench.kinds:
-        for length in [100] if bench.quick else [1000]:
+        for length in [100] if bench.quick else [20, 1000]:
             history = chat_history(bench, length)
             contenders = [maker(bench, kind, history) for maker in (ours, *peers) if kind in maker.kinds]
             for work, times in _measure(contenders, 3 if bench.quick else 21).items():
                 mine = median(times.pop(ours.name))
                 for name, spent in times.items():
-                    target = None if bench.quick else TARGETS[work]
+                    target = TARGETS[work] if length == 1000 else None
                     bench.versus(f"{work}, {length:,} messages", kind, mine, {name: median(spent)}, target)
             for contender in contenders:
                 contender.close()
