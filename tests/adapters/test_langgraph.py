@@ -198,6 +198,18 @@ def test_a_run_that_still_holds_a_redacted_message_does_not_store_it_again(memor
     assert state(graph) == [REMOVED]
 
 
+@pytest.mark.parametrize("channel", ["add_messages", "transcript"])
+def test_a_redacted_message_can_be_replaced_by_hand_but_not_by_input(memory, channel):
+    graph = graph_of(TurnstoreSaver(memory), lambda state: {}, channel=channel)
+    question = HumanMessage("my secret", id="1")
+    graph.invoke({"messages": [question]}, CHAT)
+    memory.branch("chat").redact(memory.branch("chat").transcript()[0].point)
+    graph.invoke({"messages": [question]}, CHAT)
+    assert state(graph) == [REMOVED] and "secret" not in everything(memory)
+    graph.update_state(CHAT, {"messages": [HumanMessage("mended", id="1")]})
+    assert ask(graph, "two") == state(graph) == ["mended", "two"]
+
+
 def test_a_redaction_blanks_interrupts_and_answers_but_keeps_their_places(memory):
     graph = graph_of(TurnstoreSaver(memory), confirm)
     ask(graph, "my secret")

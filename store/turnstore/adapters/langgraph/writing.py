@@ -42,6 +42,7 @@ class Writer(Packer):
         self._fresh_ids: set[str | None] = set()
         self._fresh_calls: dict[str, tuple[int, Object]] = {}
         self._unheard = thread.head.number  # the last message that somebody else added, until it is met here
+        self._by_hand = False  # it is `update_state`, from the thread as it now is
         self._texts: list[Json] = []
         self._channel, self._quoting, self._updating = "", False, False
 
@@ -55,6 +56,7 @@ class Writer(Packer):
 
     def checkpoint(self, checkpoint: Checkpoint, metadata: Object, parent: str | None, new: ChannelVersions) -> None:
         saved, versions = self.thread.find(self.ns, parent), checkpoint["channel_versions"]
+        self._by_hand = metadata.get("source") == "update" and not self._missed_a_redaction
         values = dict(checkpoint["channel_values"])
         values |= self._transcripts(values, new, saved)
         earlier = self.thread.field(saved, "checkpoint")["channel_versions"] if saved else {}
@@ -205,7 +207,7 @@ class Writer(Packer):
             return copies[nth]
         versions: list[int] = thread.by_id.get(message.id, []) if message.id else []
         redacted = [number for number in versions if thread.messages[number].erased]
-        if redacted:
+        if redacted and not self._by_hand:
             return redacted[-1]  # a run may still hold the original, which must not come back
         if message.id is None and self._missed_a_redaction:
             raise Conflict("A message was redacted while the graph ran.", "Run it again.")
