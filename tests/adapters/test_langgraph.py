@@ -61,7 +61,7 @@ def test_time_travel_rewinds_the_branch_and_both_timelines_can_be_continued(stor
     assert ask(graph, "other", early) == texts(branch.transcript()) == ["one", "re: one", "other", "re: other"]
     graph.update_state(late, {"messages": [HumanMessage("note")]})
     assert state(graph) == texts(branch.transcript()) == ["one", "re: one", "two", "re: two", "note"]
-    branch.rewind(branch.transcript()[2].point - 1)
+    branch.rewind(branch.transcript()[1].point)
     assert ask(graph, "again") == texts(branch.transcript()) == ["one", "re: one", "again", "re: again"]
 
 
@@ -156,6 +156,19 @@ def test_a_fork_takes_a_boundary_and_a_branch_forked_at_any_message_is_a_thread(
         config = {"configurable": {"thread_id": saver.branch(CHAT).fork(message.point).id}}
         assert ask(graph, "two", config) == [*["one", "re: one"][:length], "two", "re: two"]
     assert state(graph) == ["one", "re: one"]
+
+
+def test_a_fork_or_rewind_at_a_message_that_no_checkpoint_holds_yet_keeps_all_before_it(memory):
+    saver, start = TurnstoreSaver(memory), empty_checkpoint()
+    start["channel_values"] = {"__start__": {"messages": [HumanMessage("one", id="1")]}}
+    config = saver.put(CHAT, start, {"source": "input", "step": -1}, {})
+    for text in "abc":
+        saver.put_writes(config, [("messages", [AIMessage(text, id=text)])], text)
+    branch = saver.branch(CHAT)
+    fork = branch.fork(point := branch.transcript()[2].point)
+    branch.rewind(point)
+    for id in (fork.id, "chat"):
+        assert ask(graph_of(saver), "two", {"configurable": {"thread_id": id}}) == ["one", "a", "b", "two", "re: two"]
 
 
 def test_a_deleted_threads_id_can_be_used_again_and_its_forks_survive(store):

@@ -69,6 +69,10 @@ class Mirror(Generic[H]):
 
     def move(self, head: H, point: int) -> None:
         self.head = head
+        self.passed(head, point)
+
+    def passed(self, head: H, point: int) -> None:
+        """Notes where a rewind to this point would leave the framework."""
         self._heads.append((point, head))
 
     def rewound(self, event: ev.Rewound) -> None:

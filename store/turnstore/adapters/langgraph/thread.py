@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.checkpoint.base import DeltaChannelHistory, PendingWrite, writes_sort_key
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
+from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnstore_projections import events as ev
@@ -74,6 +75,7 @@ class Thread(Mirror[Head]):
         self.by_id: dict[str | None, list[int]] = defaultdict(list)
         self.by_call: dict[str, int] = {}
         self.known: dict[bytes, list[int]] = {}  # the messages decoded so far, by their frozen bytes
+        self._ahead = self.head  # with the messages that are only in an input or in writes so far
         self._records: list[tuple[bytes, bytes]] = []
         self._stubs: dict[int, list[Any]] = {}
         self._recent: list[int] = []
@@ -89,6 +91,9 @@ class Thread(Mirror[Head]):
             self._index(number, stub)
             if self.messages[number].kind != "orphan":
                 self.speaker = record["ns"]
+                self.passed(self._extend(number), self.messages[number].point)
+        if added:
+            self.passed(self.head, event.point)
         self.lists.take_in(record.get("lists", ()))
         space.transcripts.take_in(record.get("transcripts", ()))
         if record.get("prunes"):
@@ -103,6 +108,7 @@ class Thread(Mirror[Head]):
                 space.latest = id
                 if not record["ns"]:
                     self.move(self.head._replace(id=id) if record.get("missed") else Head(id), event.point)
+                    self._ahead = self._ahead._replace(id=id) if START in record["values"] else self.head
 
     def overheard(self, number: int) -> None:
         said, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
@@ -111,7 +117,15 @@ class Thread(Mirror[Head]):
         for nth in range(messages.pieces_in(said)):
             id = own.id if own else f"turnstore-{said.point}-{nth}"
             self._index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
-            self.move(Head(self.head.id, number + nth, self.head), said.point)
+            self.move(self._extend(number + nth), said.point)
+
+    def rewound(self, event: ev.Rewound) -> None:
+        super().rewound(event)
+        self._ahead = self.head
+
+    def _extend(self, number: int) -> Head:
+        self._ahead = Head(self.head.id, number, self._ahead)
+        return self._ahead
 
     def _index(self, number: int, stub: list[Any]) -> None:
         self._stubs[number] = stub
