@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 import pytest
-from support.provider import Server, environment
 
 import turnstore
+from support.provider import Server, environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

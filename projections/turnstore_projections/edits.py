@@ -34,6 +34,8 @@ def append(draft: Draft, setup: Setup, messages: Sequence[Incoming], turn: int =
 
 
 def set_state(draft: Draft, values: Mapping[str, Json]) -> None:
+    if not isinstance(values, Mapping):
+        raise InvalidInput(f"The state is of type {type(values).__name__}.", "Pass a dict of values by name.")
     for name, value in values.items():
         draft.add(ev.StateSet, check_name(name, "state's name"), b"" if value is None else dumps(value, name))
 
@@ -149,5 +151,5 @@ def exclude(draft: Draft, point: int) -> None:
 
 def _user_text(setup: Setup, text: str | Annotated, what: str) -> Incoming:
     if not isinstance(text.message if isinstance(text, Annotated) else text, str):
-        raise InvalidInput(f"The {what} is a {type(text).__name__}.", "Pass it as a str.")
+        raise InvalidInput(f"The {what} is of type {type(text).__name__}.", "Pass it as a str.")
     return admit(wire_named(setup.wire), [text])[0]

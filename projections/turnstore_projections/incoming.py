@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from . import events as ev
 from .errors import InvalidInput
 from .jsonio import Json, dumps, serialise
-from .message import to_microseconds
+from .message import Message, to_microseconds
 from .names import check_count, check_optional_name
 from .views import results_opening
 from .wires.base import Facts, Items, Wire
@@ -116,8 +116,10 @@ def _form(value: object) -> str:
         return "neutral"
     if isinstance(value, Mapping) or hasattr(value, "model_dump"):
         return "wire"
+    if isinstance(value, Message):
+        raise InvalidInput("A stored Message cannot be an input.", "Pass its `text`, or on the same wire its `data`.")
     raise InvalidInput(
-        f"A {type(value).__name__} is not a message.",
+        f"A value of type {type(value).__name__} is not a message.",
         "Pass a str, an Image, a Document, or a dict in the profile's wire form.",
     )
 

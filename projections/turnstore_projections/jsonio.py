@@ -101,7 +101,7 @@ def _plain(value: Any, path: str, depth: int, repairs: list[str]) -> Json:
         return {key: _plain(item, f"{path}.{key}", depth + 1, repairs) for key, item in items}
     if hasattr(value, "model_dump"):
         return _plain(from_sdk(value), path, depth, repairs)
-    raise InvalidInput(f"{path} is a {type(value).__name__}, which JSON cannot hold.", "Convert it first.")
+    raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.", "Convert it first.")
 
 
 def from_sdk(model: Any) -> Json:

@@ -10,7 +10,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def check_name(value: object, what: str, limit: int = MAX_NAME) -> str:
     if not isinstance(value, str) or not value:
-        raise InvalidInput(f"The {what} is {value!r:.60}.", "Pass a string that is not empty.")
+        remedy = "Pass its `id`." if hasattr(value, "id") else "Pass a string that is not empty."
+        raise InvalidInput(f"The {what} is {value!r:.60}.", remedy)
     if len(value) > limit:
         raise InvalidInput(f"The {what} is over the limit of {limit} characters.", "Shorten it, or use its hash.")
     if _UNPRINTABLE.search(value):
@@ -24,5 +25,6 @@ def check_optional_name(value: object, what: str) -> str | None:
 
 def check_count(value: object, what: str, least: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**62:
-        raise InvalidInput(f"The {what} is {value!r:.60}.", f"Pass a whole number, {least} or more.")
+        remedy = "Pass its `point`." if hasattr(value, "point") else f"Pass a whole number, {least} or more."
+        raise InvalidInput(f"The {what} is {value!r:.60}.", remedy)
     return value

@@ -1,7 +1,7 @@
 """An agent's configuration, and its layout as the bytes around a request's history."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -46,9 +46,7 @@ class Profile:
         if not isinstance(self.system, str | list | tuple | Mapping | None):
             raise InvalidInput("A profile's system prompt is a str, or in the wire's own form.", "Pass one of those.")
         _check_fields(wire_named(self.wire), params, reserved={"model", "system", "tools"})
-        # A Tool becomes a list, which no wire's own tools are.
-        listed = [list(asdict(tool).values()) if isinstance(tool, Tool) else tool for tool in tools]
-        frozen = dumps({"system": self.system, "tools": listed, "params": params}, "profile")
+        frozen = dumps({"system": self.system, "tools": _pack_tools(tools), "params": params}, "profile")
         object.__setattr__(self, "_identity", (self.name, self.wire, self.model, self.account, self.cache, frozen))
         head = _thaw(self)
         for label in ("system", "tools", "params"):
@@ -58,8 +56,20 @@ class Profile:
 
 def _thaw(profile: Profile) -> Head:
     parts = loads(profile._identity[-1])
-    tools = [Tool(*tool) if isinstance(tool, list) else tool for tool in parts["tools"]]
-    return Head(profile.model, parts["system"], tools, parts["params"])
+    return Head(profile.model, parts["system"], _unpack_tools(parts["tools"]), parts["params"])
+
+
+def _pack_tools(tools: Json) -> Json:
+    """A Tool becomes a list, which no wire's own tools are."""
+    if not isinstance(tools, list | tuple):
+        return tools
+    return [[tool.name, tool.description, tool.parameters] if isinstance(tool, Tool) else tool for tool in tools]
+
+
+def _unpack_tools(tools: Json) -> Json:
+    if not isinstance(tools, list):
+        return tools
+    return [Tool(*tool) if isinstance(tool, list) and len(tool) == 3 else tool for tool in tools]
 
 
 def _check_fields(wire: Wire, fields: Mapping[str, Any], reserved: set[str]) -> None:
@@ -145,6 +155,8 @@ def with_options(setup: Setup, options: Mapping[str, Any]) -> tuple[Setup, bytes
     _check_fields(wire, options, reserved=set())
     neutral = {name: value for name, value in options.items() if name in wire.neutral_options}
     relevant = {name: value for name, value in options.items() if name not in wire.neutral_options}
+    if "tools" in relevant:
+        relevant["tools"] = _pack_tools(relevant["tools"])
     if relevant:
         setup = _varied(_ByDigest(setup.digest, setup), dumps(relevant, "options"))
     return setup, replace_in_tail(setup.tail, neutral), list(relevant)
@@ -165,7 +177,7 @@ def _varied(original: _ByDigest, changes: bytes) -> Setup:
         wire=setup.wire,
         model=options.pop("model", None) or head.model,
         system=options.pop("system", head.system),
-        tools=options.pop("tools", head.tools),
+        tools=_unpack_tools(options.pop("tools")) if "tools" in options else head.tools,
         params={name: value for name, value in {**head.params, **options}.items() if name not in without},
     )
     return lay_out(setup.name, setup.wire, setup.account, setup.cache_key, _thaw(profile), without)

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
-from turnstore_projections import edits, payloads, turns
-from turnstore_projections import events as ev
+from turnstore_projections import edits, events as ev, payloads, turns
 from turnstore_projections.draft import Draft
-from turnstore_projections.errors import Conflict, InvalidInput
+from turnstore_projections.errors import Conflict, InvalidInput, NotFound
 from turnstore_projections.incoming import Annotated, Input, admit
 from turnstore_projections.jsonio import Json, Object, dumps, loads
 from turnstore_projections.message import Event, Message
@@ -168,6 +167,7 @@ class Branch:
         under a name that starts with "quoting:", which any redaction in the conversation destroys.
         """
         key, rewind = check_optional_name(key, "key"), _point(rewind)
+        expect = None if expect is None else check_count(expect, "expected head")
 
         def decide(draft: Draft, dead: str | None) -> list[ev.Said]:
             history = draft.history
@@ -188,7 +188,7 @@ class Branch:
                 if key is not None:
                     draft.add(ev.Keyed, key, len(admitted))
                 added = edits.append(draft, setup, admitted, repair=repair)
-            edits.set_state(draft, state or {})
+            edits.set_state(draft, {} if state is None else state)
             return added
 
         return list(map(Message, self._leases.when_free(self._ref, decide, durable=True, holder=False)))
@@ -257,6 +257,14 @@ class Branch:
         """What the model sees at a point, by default the head."""
         return list(map(Message, self._read(lambda folded: seen_by(folded.history, folded.history.active), at)))
 
+    def message(self, point: int) -> Message:
+        """The message at a point of this branch's history, even if it has been compacted or rewound."""
+        check_count(point, "point", 1)
+        event = self._journal.scan(self._ref, lambda reader: reader.event(point) if point <= reader.tip.head else None)
+        if not isinstance(event, ev.Said):
+            raise NotFound(f"Branch {self.id!r} has no message at point {point}.", "Take the point from transcript().")
+        return Message(event)
+
     def state(self, name: str, at: int | None = None) -> Json:
         """The value that `append(state=)` last gave this name, or None."""
         return self._state(lambda names: [name] if name in names else [], at).get(name)
@@ -275,20 +283,30 @@ class Branch:
         return {event.name: loads(event.value) for event in self._read(values, at)}
 
     def transcript(
-        self, *, limit: int | None = None, cursor: int | None = None, reverse: bool = False
+        self, *, limit: int | None = None, cursor: int | str | None = None, reverse: bool = False
     ) -> Page[Message, int]:
         """What a person saw, in the order that it happened: compacted turns included, rewound ones not."""
         return self._journal.scan(self._ref, lambda reader: pages.transcript(reader, Span(limit, cursor, reverse)))
 
     def events(
-        self, *, limit: int | None = None, cursor: int | None = None, reverse: bool = False, inherited: bool = False
+        self,
+        *,
+        limit: int | None = None,
+        cursor: int | str | None = None,
+        reverse: bool = False,
+        inherited: bool = False,
     ) -> Page[Event, int]:
         """This branch's own events, or with `inherited` all from the conversation's first."""
         span = Span(limit, cursor, reverse)
         return self._journal.scan(self._ref, lambda reader: pages.events(reader, span, inherited))
 
     def requests(
-        self, *, limit: int | None = None, cursor: int | None = None, reverse: bool = False, inherited: bool = False
+        self,
+        *,
+        limit: int | None = None,
+        cursor: int | str | None = None,
+        reverse: bool = False,
+        inherited: bool = False,
     ) -> Page[Request, int]:
         """The requests made on this branch, or with `inherited` those before its fork too."""
         return requests.listing(self._journal, self._ref, Span(limit, cursor, reverse), inherited)
@@ -320,13 +338,15 @@ class Branch:
 
 def setup_in(ref: Ref, profile: Profile) -> ev.Setup:
     if not isinstance(profile, Profile):
-        raise InvalidInput(f"A {type(profile).__name__} is not a profile.", "Make one with turnstore.Profile().")
+        raise InvalidInput(
+            f"A value of type {type(profile).__name__} is not a profile.", "Make one with turnstore.Profile()."
+        )
     return setup_for(profile, cache_key_for(ref.tenant, ref.root))
 
 
 def pack_metadata(metadata: Mapping[str, Json] | None) -> bytes:
     if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"The metadata is a {type(metadata).__name__}.", "Pass a dict.")
+        raise InvalidInput(f"The metadata is of type {type(metadata).__name__}.", "Pass a dict.")
     return dumps(metadata, "metadata") if metadata else b""
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from turnstore_projections import events as ev
-from turnstore_projections import turns
+from turnstore_projections import events as ev, turns
 from turnstore_projections.draft import Draft
 from turnstore_projections.errors import Conflict
 from turnstore_projections.history import History, TurnState

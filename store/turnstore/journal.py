@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from eventsourcing.persistence import StoredEvent
 
-from turnstore_projections import chain
-from turnstore_projections import events as ev
+from turnstore_projections import chain, events as ev
 from turnstore_projections.draft import Draft
 from turnstore_projections.edits import no_such_point
 from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable, TurnstoreError

@@ -29,14 +29,15 @@ class Span(NamedTuple):
     """Which page to read: what lies past the point `cursor`, going backwards if `reverse`."""
 
     limit: int | None
-    cursor: int | None
+    cursor: int | str | None  # as text where it has been through a URL
     reverse: bool
 
     def scan(self, reader: Reader, ranges: list[tuple[int, int]]) -> Iterator[ev.Event]:
         window = 4096 if self.limit is None else min(4096, 3 * check_count(self.limit, "limit", 1) + 8)
         for first, last in reversed(ranges) if self.reverse else ranges:
             if self.cursor is not None:
-                cursor = check_count(self.cursor, "cursor")
+                digits = isinstance(self.cursor, str) and self.cursor.isdecimal() and len(self.cursor) < 19
+                cursor = check_count(int(self.cursor) if digits else self.cursor, "cursor")
                 first, last = (first, min(last, cursor - 1)) if self.reverse else (max(first, cursor + 1), last)
             yield from reader.scan(first, last, reverse=self.reverse, window=window)
 

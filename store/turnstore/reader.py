@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from turnstore_projections import chain
-from turnstore_projections import events as ev
+from turnstore_projections import chain, events as ev
 from turnstore_projections.errors import CorruptLog, Erased, NotFound
 from turnstore_projections.events import Event
 

@@ -9,7 +9,7 @@ from turnstore_projections import events as ev
 from turnstore_projections.errors import NotFound
 from turnstore_projections.jsonio import Json, loads
 from turnstore_projections.message import Message, to_datetime
-from turnstore_projections.names import check_name
+from turnstore_projections.names import MAX_NAME, check_name
 from turnstore_projections.recipes import Omission, Payload, Replayer, request_id
 from turnstore_projections.responses import response_of
 from turnstore_projections.wires.neutral import Usage
@@ -107,7 +107,7 @@ def replay(reader: Reader, point: int) -> Request:
 
 def parse_id(id: str) -> tuple[str, int]:
     """A request's branch and point."""
-    branch, _, point = id.rpartition("@") if isinstance(id, str) else ("", "", "")
+    branch, _, point = check_name(id, "request id", 2 * MAX_NAME).rpartition("@")
     if not branch or not point.isascii() or not point.isdigit() or len(point) > 18:
         raise no_such_request(id)
     return check_name(branch, "branch id"), int(point)

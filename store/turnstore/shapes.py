@@ -44,7 +44,7 @@ def shape(value: object) -> Json:
         return _picked(value, tuple(field.name for field in fields(value) if not field.name.startswith("_")))
     if isinstance(value, list | tuple):
         return [shape(item) for item in value]
-    raise TypeError(f"A {type(value).__name__} has no JSON shape.")
+    raise TypeError(f"A value of type {type(value).__name__} has no JSON shape.")
 
 
 def _picked(value: object, names: tuple[str, ...]) -> Object:

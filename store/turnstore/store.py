@@ -59,7 +59,7 @@ def open(
     ):
         raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, the last two above zero.")
     if not isinstance(database, str | os.PathLike):
-        raise InvalidInput(f"The database is a {type(database).__name__}.", "Pass a path or a URL.")
+        raise InvalidInput(f"The database is of type {type(database).__name__}.", "Pass a path or a URL.")
     log = Log(connect(os.fspath(database), create=create, schema=schema, timeout=timeout))
     return Store(Leases(Journal(log, cache_bytes, timeout), wait, lease), tenant)
 
@@ -88,6 +88,8 @@ class Store:
 
         Turns taken through the handle run under `profile`. Another owner's conversation is `NotFound`.
         """
+        if isinstance(id, Profile) or (id is None and profile is None):
+            raise InvalidInput("A conversation needs an id, a profile or both.", "For a new id, pass only profile=.")
         check_optional_name(owner, "owner")
         packed = pack_metadata(metadata)
         new = Ref.new_root(self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id"))
@@ -185,7 +187,7 @@ class Store:
         """Checks every chain, fork link and request of these conversations, or of all this tenant's."""
         from .audit.verify import verify
 
-        return verify(self._journal, self._scope(all_tenants), conversations, seal, progress)
+        return verify(self._journal, self._scope(all_tenants), _ids(conversations), seal, progress)
 
     def seal(self, *, all_tenants: bool = False) -> "Seal":
         """Every branch's head, to keep outside the database."""
@@ -204,7 +206,7 @@ class Store:
         """Writes these conversations, or all this tenant's, as a JSON Lines bundle."""
         from .audit.transfer import export
 
-        return export(self._journal, self._scope(all_tenants), target, conversations, progress, skip_damaged)
+        return export(self._journal, self._scope(all_tenants), target, _ids(conversations), progress, skip_damaged)
 
     def restore(self, source: "File", *, all_tenants: bool = False, progress: Progress | None = None) -> "Transfer":
         """Loads a bundle, all or nothing. Loading it again changes nothing."""
@@ -239,3 +241,7 @@ class Store:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         self.close()
+
+
+def _ids(conversations: tuple[str, ...]) -> list[str]:
+    return [check_name(id, "conversation id") for id in conversations]

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
-from turnstore_projections import edits, payloads, turns
-from turnstore_projections import events as ev
+from turnstore_projections import edits, events as ev, payloads, turns
 from turnstore_projections.draft import Draft
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
 from turnstore_projections.history import TurnState

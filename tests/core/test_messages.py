@@ -81,8 +81,8 @@ def nested(levels):
         (nested(130), "128 levels"),
         (nested(5000), "128 levels"),
         ({1: "x"}, "not a string"),
-        ({1, 2}, "is a set"),
-        (datetime(2026, 1, 1), "is a datetime"),
+        ({1, 2}, "of type set"),
+        (datetime(2026, 1, 1), "of type datetime"),
         ("x" * (64 * 1024 * 1024), "64 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
@@ -286,3 +286,28 @@ def test_a_response_never_enters_the_history_as_the_answer_to_another_request(me
         turn.record(Provider().respond("anthropic", second.body, say=Say("To the second")))
     assert [request.outcome for request in chat.requests()] == ["late", "answered"]
     assert texts(chat.messages()) == ["Hello", "To the second"]
+
+
+def test_a_whole_response_passed_as_a_message_is_sent_as_its_message_alone(memory):
+    chat = memory.conversation("c", profile())
+    response = Provider().respond("anthropic", talk(chat, "One").body, say=Say("Again"))
+    _, stored = chat.append("Two", response)
+    assert history(talk(chat, "Three"))[3] == {"role": "assistant", "content": response["content"]}
+    assert chat.message(stored.point).data == response
+
+
+def test_an_option_takes_tools_as_a_profile_does(memory):
+    with memory.conversation("c", profile()).turn("Hello") as turn:
+        body = json.loads(turn.request(tools=[turnstore.Tool("other")]).body)
+    assert [tool["name"] for tool in body["tools"]] == ["other"]
+
+
+def test_passing_an_object_for_its_point_or_id_names_the_remedy(memory):
+    chat = memory.conversation("c", profile())
+    request, message = talk(chat, "Hello"), chat.messages()[0]
+    for call in (chat.fork, chat.rewind, chat.exclude, chat.redact, chat.message):
+        with pytest.raises(InvalidInput, match="its `point`"):
+            call(message)
+    for call in (memory.replay, memory.verify):
+        with pytest.raises(InvalidInput, match="its `id`"):
+            call(request)

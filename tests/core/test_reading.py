@@ -40,7 +40,7 @@ def test_pages_add_up_to_the_whole_across_forks_and_rewinds(store, reverse):
     assert all(request.body == store.replay(request.id).body for request in requests)
 
 
-@pytest.mark.parametrize("id", ["c@1", "c@999", "c", "missing@5", "c@-5", "c@٥", "@5", None])
+@pytest.mark.parametrize("id", ["c@1", "c@999", "c", "missing@5", "c@-5", "c@٥", "@5"])
 def test_what_is_not_a_request_is_not_found(memory, id):
     talk(memory.conversation("c", profile()), "Hello")
     with pytest.raises(turnstore.NotFound):

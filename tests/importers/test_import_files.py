@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import turnstore
 from support.transcripts import Session, busy_session, chatgpt, codex_turn, contents, rollout, texts, write_lines

@@ -36,6 +36,8 @@ _THINKING = ("thinking", "redacted_thinking")
 _PRIVATE = (*_THINKING, "compaction")
 _UNMARKABLE = (*_THINKING, "fallback", "mcp_tool_listing")
 _FOREIGN = ("image_url", "input_audio", "input_text", "input_image", "input_file", "output_text")
+# Signs of a whole response, or of OpenAI's reply, passed as a message.
+_ENVELOPE = frozenset({"stop_reason", "usage", "model", "refusal", "annotations", "tool_calls"})
 _RESULT_BLOCKS = {
     "text": ("text", str),
     "image": ("source", dict),
@@ -152,12 +154,14 @@ class Anthropic(ItemwiseWire):
             mixed=0 < len(results) < len(blocks),
             reasoning=reasoning,
             compaction=compaction,
-            flawed=flawed or not (blocks or _configures(item)),
+            flawed=flawed or not (blocks or _configures(item)) or not _ENVELOPE.isdisjoint(item),
             markers=sum(1 for _ in _markers(blocks)),
         )
 
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
         content = item.get("content")
+        if not _ENVELOPE.isdisjoint(item):
+            item = {"role": item["role"], "content": content}
         blocks = _sendable([block for block in _blocks(content) if reasoning or block["type"] not in _PRIVATE])
         if not blocks and _configures(item):
             return {**item, "content": []} if isinstance(content, str) or content else item

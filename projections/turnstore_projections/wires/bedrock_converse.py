@@ -7,8 +7,7 @@ from copy import deepcopy
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
-from . import bedrock_converse_cache as cache
-from . import bedrock_converse_replies as replies
+from . import bedrock_converse_cache as cache, bedrock_converse_replies as replies
 from .base import Evidence, Facts, Head, Items, Layout, Marks, Reply
 from .bedrock_converse_cache import POINT
 from .bedrock_converse_replies import without_blank_keys

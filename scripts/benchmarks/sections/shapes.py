@@ -1,6 +1,6 @@
 """Awkward shapes, at the usual size and ten times that.
 
-`Growth` is the larger time over the smaller. It should be about 1 where the job is the same, and 10 where it is tenfold.
+`Growth` is the larger time over the smaller. It is about 1 where the job is the same, and 10 where it is tenfold.
 """
 
 import random

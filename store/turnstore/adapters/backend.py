@@ -31,7 +31,7 @@ def open_branch(store: Store, id: str, profile: Profile, owner: str | None) -> B
 def profile_in(store: Store, framework: str, wire: str, profile: Profile | None) -> Profile:
     """Checks a backend's arguments, and gives the profile that it writes under."""
     if not isinstance(store, Store):
-        raise InvalidInput(f"The store is a {type(store).__name__}.", "Pass what turnstore.open() returns.")
+        raise InvalidInput(f"The store is of type {type(store).__name__}.", "Pass what turnstore.open() returns.")
     profile = profile or Profile(name=framework, wire=wire, model="unknown")
     if not isinstance(profile, Profile) or profile.wire != wire:
         raise InvalidInput(f"{framework} keeps {wire} messages.", "Pass a Profile for that wire.")

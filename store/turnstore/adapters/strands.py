@@ -74,7 +74,9 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
 
     def initialize(self, agent: Agent, **kwargs: Any) -> None:
         if not isinstance(agent, Agent):
-            raise InvalidInput(f"A {type(agent).__name__} cannot use this session manager.", "Give it to an Agent.")
+            raise InvalidInput(
+                f"A value of type {type(agent).__name__} cannot use this session manager.", "Give it to an Agent."
+            )
         if agent not in self._links:
             agent.add_middleware(InvokeModelStage.Input, _alternating)
         self._links[agent] = Link(self.branch, agent)

@@ -148,6 +148,7 @@ class AsyncBranch(Mirror[Branch]):
 
     payload = awaited(Branch.payload)
     messages = awaited(Branch.messages)
+    message = awaited(Branch.message)
     state = awaited(Branch.state)
     states = awaited(Branch.states)
     state_names = awaited(Branch.state_names)

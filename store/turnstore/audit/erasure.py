@@ -90,7 +90,7 @@ def erase(
         mark = forgetting.owner_mark(check_name(owner, "owner"))
         return erasure.run(families.marked(database, tenant, mark), forgetting.erasing)
     if not isinstance(before, datetime):
-        raise InvalidInput(f"`before` is a {type(before).__name__}.", "Pass a datetime.")
+        raise InvalidInput(f"`before` is of type {type(before).__name__}.", "Pass a datetime.")
     time = to_microseconds(before)
     quiet = (key for key, row in families.latest_rows(database, tenant) if not forgetting.active_since(row, time))
     return erasure.run(quiet, partial(_erasing_if_idle, time))

@@ -97,5 +97,5 @@ def _naming(path: str | os.PathLike[str], verb: str) -> Iterator[None]:
 
 def _not_a_file(value: object) -> InvalidInput:
     return InvalidInput(
-        f"A {type(value).__name__} is not a path or a binary file.", 'Pass a path, or open it with "b".'
+        f"A value of type {type(value).__name__} is not a path or a binary file.", 'Pass a path, or open it with "b".'
     )

@@ -79,7 +79,7 @@ def conversations(
 
 def _moment(time: datetime | None, name: str, default: int) -> int:
     if not isinstance(time, datetime | None):
-        raise InvalidInput(f"`{name}` is a {type(time).__name__}.", "Pass a datetime.")
+        raise InvalidInput(f"`{name}` is of type {type(time).__name__}.", "Pass a datetime.")
     try:
         return default if time is None else to_microseconds(time)
     except (OverflowError, ValueError):  # as datetime.min and max do, when moved to UTC

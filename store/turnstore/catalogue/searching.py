@@ -57,7 +57,7 @@ def search(
     cursor: str | None,
 ) -> Page[Hit, str]:
     if not isinstance(query, str):
-        raise InvalidInput(f"The query is a {type(query).__name__}.", "Pass the words to find, as a str.")
+        raise InvalidInput(f"The query is of type {type(query).__name__}.", "Pass the words to find, as a str.")
     log, before, wanted = journal.log, Place(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
     scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(tenant, owner)]
     if conversation is not None:

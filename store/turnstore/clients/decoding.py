@@ -44,7 +44,7 @@ def decode(wire: Wire, response: Any) -> tuple[Object, bool]:
     if isinstance(response, Mapping) or hasattr(response, "model_dump"):
         return _unwrapped(response), True
     if not isinstance(response, Iterable):
-        raise InvalidInput(f"A {type(response).__name__} is not a response.", _REMEDY)
+        raise InvalidInput(f"A value of type {type(response).__name__} is not a response.", _REMEDY)
     pieces = list(response)
     if pieces and all(isinstance(piece, Raw) for piece in pieces):
         return decode(wire, b"".join(map(_as_bytes, pieces)))
@@ -151,7 +151,7 @@ def _drop(value: Json, path: Sequence[str]) -> None:
 
 def _object(value: Any) -> Object:
     if not isinstance(value, Mapping):
-        raise InvalidInput(f"A {type(value).__name__} is not a stream's event.", _REMEDY)
+        raise InvalidInput(f"A value of type {type(value).__name__} is not a stream's event.", _REMEDY)
     return dict(value)
 
 

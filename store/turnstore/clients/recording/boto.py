@@ -23,7 +23,9 @@ class Hook:
     def attach(self, client: Any) -> Any:
         model = getattr(getattr(client, "meta", None), "service_model", None)
         if getattr(model, "service_name", None) != _SERVICE:
-            raise InvalidInput(f"A {type(client).__name__} cannot be recorded.", f"Pass a boto3 {_SERVICE} client.")
+            raise InvalidInput(
+                f"A value of type {type(client).__name__} cannot be recorded.", f"Pass a boto3 {_SERVICE} client."
+            )
         handlers: list[Any] = [self._created, self._arrived, self._ended]
         for event, handler in zip(_EVENTS, handlers, strict=True):
             name = f"{event}.{_SERVICE}"
