@@ -1,0 +1,126 @@
+"""Two workers share one database, each a real server with its own store."""
+
+import asyncio
+import json
+import socket
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+from support.provider import Say
+
+LONG = "A long answer that arrives in a good many pieces, one after another, until it ends."
+
+
+@asynccontextmanager
+async def worker(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(base_url=url, headers={"x-user": "ann"}, verify=False, trust_env=False) as web:
+                yield web
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@pytest.fixture
+async def workers(provider, example, caplog):
+    async with worker(example("chat_backend").app) as one, worker(example("chat_backend").app) as two:
+        yield one, two
+    assert not [record for record in caplog.get_records("call") if record.name.startswith("uvicorn.error")]
+
+
+@pytest.fixture
+async def chat(workers):
+    return "/chats/" + (await workers[0].post("/chats")).json()["branch"]
+
+
+async def post(web, path, text=None, **headers):
+    """The branch that answered, its text and how it ended."""
+    response = (await web.post(path, json={"text": text}, headers=headers)).raise_for_status()
+    first, *pieces, last = map(json.loads, response.text.splitlines())
+    return "/chats/" + first["branch"], "".join(piece["text"] for piece in pieces), last["end"]
+
+
+async def history(web, chat, field="text"):
+    return [message[field] for message in (await web.get(chat)).json()["messages"]]
+
+
+async def first_text(lines):
+    await anext(lines)
+    return json.loads(await anext(lines))["text"]
+
+
+async def test_edit_and_regenerate_branch_off_and_leave_the_original(workers, chat, provider):
+    one, two = workers
+    await post(one, f"{chat}/messages", "First")
+    await post(two, f"{chat}/messages", "Second")
+    opening, _, question, answer = await history(one, chat, "point")
+
+    again, _, _ = await post(one, f"{chat}/messages/{question}/regenerate")
+    assert provider.received[2].body == provider.received[1].body
+    edited, _, _ = await post(two, f"{chat}/messages/{question}/edit", "Other")
+    restarted, _, _ = await post(two, f"{edited}/messages/{opening}/edit", "Afresh")
+
+    assert await history(two, chat) == ["First", "Reply 1.", "Second", "Reply 2."]
+    assert await history(two, again) == ["First", "Reply 1.", "Second", "Reply 3."]
+    assert await history(one, edited) == ["First", "Reply 1.", "Other", "Reply 4."]
+    assert await history(one, restarted) == ["Afresh", "Reply 5."]
+    [listed] = (await one.get("/chats")).json()["chats"]
+    assert "/chats/" + listed["branch"] == restarted
+    assert (await one.post(f"{chat}/messages/{answer}/regenerate")).status_code == 400
+
+
+async def test_another_worker_stops_a_stream_and_the_text_shown_is_kept(workers, chat, provider):
+    one, two = workers
+    provider.script(Say(LONG, stall_after=5))
+    async with one.stream("POST", f"{chat}/messages", json={"text": "Go"}) as response:
+        lines = response.aiter_lines()
+        shown = await first_text(lines)
+        assert (await two.post(f"{chat}/messages", json={"text": "Meanwhile"})).status_code == 409
+        assert (await two.post(f"{chat}/stop")).json() == {"stopped": True}
+        *pieces, last = [json.loads(line) async for line in lines]
+
+    shown += "".join(piece["text"] for piece in pieces)
+    assert last == {"end": "stopped"} and LONG.startswith(shown) and shown != LONG
+    assert await history(two, chat) == ["Go", shown]
+    assert await history(two, chat, "partial") == [False, True]
+    assert (await post(two, f"{chat}/messages", "Next"))[2] == "done"
+
+
+async def test_a_browser_that_leaves_frees_the_branch(workers, chat, provider):
+    one, two = workers
+    provider.script(Say(LONG, stall_after=5))
+    async with one.stream("POST", f"{chat}/messages", json={"text": "Go"}) as response:
+        shown = await first_text(response.aiter_lines())
+
+    await post(two, f"{chat}/messages", "Next")
+    assert await history(two, chat, "partial") == [False, True, False, False]
+    assert (await history(two, chat))[1].startswith(shown)
+
+
+async def test_a_retry_finishes_a_failed_turn_and_never_repeats_a_finished_one(workers, chat, provider):
+    provider.script(Say(status=400), Say("Here."))
+    outcomes = [await post(web, f"{chat}/messages", "Hi", **{"idempotency-key": "k"}) for web in workers * 2]
+
+    assert outcomes == [(chat, "", "failed"), *[(chat, "Here.", "done")] * 3]
+    assert len(provider.received) == 2
+    assert await history(workers[0], chat) == ["Hi", "Here."]
+
+
+async def test_a_user_reaches_only_their_own_chats(workers, chat):
+    web, bob = workers[0], {"x-user": "bob"}
+    await post(web, f"{chat}/messages", "Private")
+    point, _ = await history(web, chat, "point")
+    fork, _, _ = await post(web, f"{chat}/messages/{point}/regenerate")
+
+    for branch in (chat, fork):
+        assert (await web.get(branch, headers=bob)).status_code == 404
+        for action in ("messages", f"messages/{point}/edit", f"messages/{point}/regenerate", "stop"):
+            assert (await web.post(f"{branch}/{action}", json={"text": "Mine"}, headers=bob)).status_code == 404
+    assert (await web.get("/chats", headers=bob)).json()["chats"] == []
