@@ -81,7 +81,8 @@ async def chats(user: User, cursor: str | None = None):
 @app.get("/chats/{branch}")
 async def history(chat: Chat, cursor: str | None = None):
     page = await chat.transcript(limit=50, reverse=True, cursor=cursor)
-    messages = [{"point": m.point, "role": m.role, "text": m.text, "partial": m.partial} for m in reversed(page)]
+    said = [message for message in reversed(page) if not message.notice]  # notices are written for the model
+    messages = [{"point": m.point, "role": m.role, "text": m.text, "partial": m.partial} for m in said]
     return {"messages": messages, "cursor": page.cursor}
 
 

@@ -113,6 +113,14 @@ async def test_a_retry_finishes_a_failed_turn_and_never_repeats_a_finished_one(w
     assert await history(workers[0], chat) == ["Hi", "Here."]
 
 
+async def test_a_retry_carries_on_from_a_cut_stream(workers, chat, provider):
+    provider.script(Say(LONG, cut_after=5), Say("The rest."))
+    cut, rest = [await post(web, f"{chat}/messages", "Hi", **{"idempotency-key": "k"}) for web in workers]
+
+    assert (cut[2], rest[2]) == ("failed", "done")
+    assert await history(workers[0], chat) == ["Hi", cut[1], "The rest."]
+
+
 async def test_a_user_reaches_only_their_own_chats(workers, chat):
     web, bob = workers[0], {"x-user": "bob"}
     await post(web, f"{chat}/messages", "Private")
