@@ -9,7 +9,7 @@ from .events import Said, Setup
 from .history import History
 from .incoming import Annotated, Incoming, admit
 from .jsonio import Json, dumps
-from .names import check_name
+from .names import check_count, check_name
 from .views import reasoning_readable
 from .wires import wire_named
 
@@ -81,15 +81,17 @@ def no_such_point(branch: str, point: int, head: int) -> NotFound:
     return NotFound(f"Branch {branch!r} has no point {point}.", f"Its head is point {head}.")
 
 
-def compact(draft: Draft, summary: str | Annotated, through: int | None) -> Said:
+def compact(draft: Draft, summary: str | Annotated, through: int | None, as_of: int | None) -> Said:
+    """`as_of` is the head at which the summary's source was read. By default that is taken to be `through`."""
     history = draft.history
-    through = history.point if through is None else through
-    check_reached(draft, through)
+    through = history.point if through is None else check_count(through, "point")
+    as_of = through if as_of is None else max(check_count(as_of, "point"), through)
+    check_reached(draft, as_of)
     for edit in history.edits:
-        if edit.cause != "compaction" and edit.touches <= through < edit.point:
+        if edit.cause != "compaction" and edit.touches <= through and as_of < edit.point:
             raise Conflict(
                 f"What the summary covers was changed by the {edit.cause} at point {edit.point}.",
-                "Write the summary again, from the history as it is now.",
+                "Write the summary again, from the history as it is now, and pass the head that you read as `as_of`.",
             )
     if through < history.compacted_through:
         raise Conflict(

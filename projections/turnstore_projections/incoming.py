@@ -126,7 +126,7 @@ def _form(value: object) -> str:
 
 def _parts(values: Sequence[Any]) -> list[Part]:
     if all(isinstance(value, str) and (not value or value.isspace()) for value in values):
-        raise InvalidInput("The text is blank, which providers refuse.", "Pass some text, or no input at all.")
+        raise InvalidInput("The text is blank, which providers refuse.", "Pass some text.")
     return [Text(value) if isinstance(value, str) else value for value in values]
 
 

@@ -39,6 +39,8 @@ def issue(
     view = draft.views.current(history, setup)
     if not view.buffer:
         raise InvalidInput("The history holds nothing to send.", "Give the turn an input.")
+    if view.role == "assistant" and history.message(history.entries[-1]).role != "assistant":
+        raise InvalidInput("All that follows the model's last reply is blank.", "Give the turn an input.")
     previous = _extended(history, view, setup)
     if history.inherited:
         _guard_fork(history, view, own, setup, previous)

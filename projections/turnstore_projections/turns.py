@@ -9,7 +9,7 @@ from .errors import BranchBusy, Conflict, Interrupted, InvalidInput
 from .events import Said, Setup
 from .history import History, TurnState
 from .incoming import Incoming, written
-from .message import parts_of, text_of
+from .message import items_in, parts_of, text_of
 from .wires import wire_named
 from .wires.neutral import Text
 
@@ -26,7 +26,7 @@ def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) 
     if not interrupt and turn.hold != dead:
         raise BranchBusy(
             f"Another turn is running on branch {draft.branch!r}.",
-            "Try again when it ends, take over with interrupt=True, or fork.",
+            "Try again when it ends, take over with interrupt=True, or fork. Close every turn, as `with` does.",
         )
     leave(draft, turn, "interrupted" if interrupt else "abandoned")
 
@@ -34,12 +34,19 @@ def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) 
 def start(
     draft: Draft, hold: str, setup: Setup, inputs: Sequence[Incoming], key: str | None, actor: str | None
 ) -> ev.TurnStarted:
+    if inputs and _is_blank(inputs[-1]):
+        raise InvalidInput("The input is blank, which providers refuse.", "Pass some text, or no input at all.")
     if inputs and not inputs[0].facts.results:
         draft.close_calls(setup)
     started = draft.add(ev.TurnStarted, hold, setup.point, key, actor, len(inputs))
     for message in inputs:
         draft.say(message, setup, started.point)
     return started
+
+
+def _is_blank(message: Incoming) -> bool:
+    flawed = message.facts.flawed and message.facts.role == "user"
+    return flawed and not wire_named(message.wire).tidy(items_in(message.data), reasoning=True, markers=True)
 
 
 def resume(draft: Draft, hold: str, actor: str | None) -> TurnState:

@@ -51,6 +51,7 @@ class Report:
     requests: int = 0  # proved against their digests
     problems: list[Problem] = field(default_factory=list)
     erasures: list[Erasure] = field(default_factory=list)
+    unsealed: list[str] = field(default_factory=list)  # where a seal was given, the conversations that it lacks
 
     def fail(self, *problems: Problem) -> None:
         self.problems += problems

@@ -23,7 +23,7 @@ from .folded import Folded, load
 from .leases import Leases
 from .log.branches import Ref, Tip
 from .pages import Page, Span
-from .reader import Reader
+from .reader import Reader, check_live
 from .requests import Request
 from .tree import Node, tree_of
 from .turn import Entered, Turn, open_calls
@@ -219,11 +219,12 @@ class Branch:
         ref = self._journal.fork(self._ref, _point(at), id, lambda d: edits.fork(d, setup, boundary, results, packed))
         return Branch(self._leases, ref)
 
-    def compact(self, summary: str | Annotated, through: int | None = None) -> Message:
-        """Replaces the history through a point, by default the head, with a summary. The originals stay in the log."""
-        if through is not None:
-            check_count(through, "point")
-        return Message(self._journal.write(self._ref, lambda draft: edits.compact(draft, summary, through)))
+    def compact(self, summary: str | Annotated, through: int | None = None, *, as_of: int | None = None) -> Message:
+        """Replaces the history through a point, by default the head, with a summary. The originals stay in the log.
+
+        It is a `Conflict` if what it covers changed after `as_of`: the head when you read it, by default `through`.
+        """
+        return Message(self._journal.write(self._ref, lambda draft: edits.compact(draft, summary, through, as_of)))
 
     def rewind(self, to: int) -> None:
         """Returns the branch to its state at a point. What came after stays in the log."""
@@ -317,7 +318,7 @@ class Branch:
 
     def tree(self) -> Node:
         """The whole conversation, from its root."""
-        Reader(self._journal.log, self._ref)
+        check_live(self._ref, self._journal.log.tip(self._ref))
         return tree_of(self._journal.log, self._ref)
 
     def ledger(self, *, forks: bool = False) -> "Ledger":

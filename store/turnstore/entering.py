@@ -62,7 +62,7 @@ def repeat(
     interrupt: bool,
     dead: str | None,
 ) -> Entered:
-    """A finished turn gives its reply; an unfinished one is taken up again."""
+    """A finished turn gives its reply; an unfinished one is taken up again, unless it waits for `resume`."""
     history = draft.history
     point, reply = history.keys[key]
     started, _ = earlier_use(reader, point, ev.TurnStarted, inputs)
@@ -71,8 +71,6 @@ def repeat(
         said = reader.event(reply)
         assert isinstance(said, ev.Said)
         return Entered(point, history.setup(started.profile), 0, said)
-    if history.turn and history.turn.id == point and history.turn.status == "suspended":
-        return taken_up(draft, turns.resume(draft, hold, actor))
     turn = turns.unfinished(history, point)
     turns.make_way(draft, interrupt=interrupt, dead=dead)
     draft.add(ev.TurnResumed, hold, actor)

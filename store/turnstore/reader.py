@@ -31,7 +31,9 @@ def check_live(ref: Ref, tip: Tip | None) -> Tip:
     if tip and tip.status == "erased":
         raise Erased(f"Conversation {ref.root!r} was erased.", "Start another, under a new id.")
     if tip and tip.status == "deleted":
-        raise NotFound(f"Branch {ref.id!r} was deleted.", "Its id cannot be used again.")
+        raise NotFound(
+            f"Branch {ref.id!r} was deleted.", "Its id cannot be used again. Its tree shows any forks that survive."
+        )
     if tip:
         raise CorruptLog(f"The record of branch {ref.id!r} is damaged.")
     raise not_found(ref.id)

@@ -23,6 +23,7 @@ from .log import connect
 from .log.branches import Log, Ref, Tip
 from .reader import Overtaken, Reader, check_live, not_found
 from .requests import Request
+from .tree import Node, tree_of
 
 if TYPE_CHECKING:
     from .audit.erasure import Receipt
@@ -121,6 +122,15 @@ class Store:
         """Whether a branch is "live", "deleted" or "erased". None for an id that is free."""
         found = self._log.find(self.tenant_name, check_name(id, "branch id"))
         return found[1].status if found else None
+
+    def tree(self, id: str) -> Node:
+        """As `Branch.tree`, from the id of any branch of the conversation, even a deleted one."""
+        found = self._log.find(self.tenant_name, check_name(id, "branch id"))
+        if found is None:
+            raise not_found(id)
+        if found[1].status != "deleted":
+            check_live(*found)
+        return tree_of(self._log, found[0])
 
     def _opened(self, ref: Ref, tip: Tip, profile: Profile | None, owner: str | None) -> Branch:
         check_live(ref, tip)

@@ -11,7 +11,6 @@ from turnstore_projections.history import TurnState
 from turnstore_projections.incoming import Input, admit
 from turnstore_projections.jsonio import Json, dumps, loads
 from turnstore_projections.message import Message
-from turnstore_projections.names import check_count
 from turnstore_projections.profile import Profile, profile_of
 from turnstore_projections.responses import admit_reply
 from turnstore_projections.wires import wire_named
@@ -182,11 +181,9 @@ class Turn:
             self._reply = None
         return list(map(Message, added))
 
-    def compact(self, summary: str, through: int | None = None) -> Message:
+    def compact(self, summary: str, through: int | None = None, *, as_of: int | None = None) -> Message:
         self._settle()
-        if through is not None:
-            check_count(through, "point")
-        return Message(self._write(lambda draft, _: edits.compact(draft, summary, through)))
+        return Message(self._write(lambda draft, _: edits.compact(draft, summary, through, as_of)))
 
     def suspend(self) -> None:
         """Leaves the turn, with its calls open, until `Branch.resume`. The branch stays taken, with no expiry."""

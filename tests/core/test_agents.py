@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 import turnstore
-from support.agents import exchange, profile, talk, texts
+from support.agents import calling, exchange, profile, talk, texts
 from support.provider import WIRES, Say
 from turnstore import compare
 
@@ -123,3 +123,13 @@ def test_an_owner_opens_only_their_own_conversation(store):
     with pytest.raises(turnstore.NotFound):
         store.branch(side.id, owner="user-8")
     assert texts(chat.messages()) == []
+
+
+def test_a_retried_key_leaves_a_turn_that_waits_for_approval_alone(memory):
+    chat = memory.conversation("ticket", profile())
+    with chat.turn("Refund it", key="k") as turn:
+        call = exchange(turn, calling())[1].tool_calls[0]
+        turn.suspend()
+    with pytest.raises(turnstore.BranchBusy, match="suspended"):
+        chat.turn("Refund it", key="k")
+    assert chat.resume().open_calls == [call]

@@ -53,7 +53,7 @@ def test_a_summary_of_what_has_since_changed_is_a_conflict(memory, edit):
     getattr(chat, edit)(chat.messages()[1].point)
     with pytest.raises(turnstore.Conflict, match="Write the summary again"):
         chat.compact("Stale", through=through)
-    assert chat.compact("Fresh").text == "Fresh"
+    assert chat.compact("Fresh", through=through, as_of=chat.head).text == "Fresh"
 
 
 @every_wire

@@ -96,7 +96,9 @@ def test_a_value_that_json_cannot_hold_is_refused_by_name(memory, value, complai
     assert chat.head == head
 
 
-@pytest.mark.parametrize("input", ["", " \n", 7, None, b"bytes", {}, {"role": "robot", "content": "x"}])
+@pytest.mark.parametrize(
+    "input", ["", " \n", {"role": "user", "content": ""}, 7, None, b"bytes", {}, {"role": "robot", "content": "x"}]
+)
 def test_what_is_not_a_message_is_refused(memory, input):
     with pytest.raises(InvalidInput):
         memory.conversation("c", profile()).turn(input)
@@ -311,3 +313,13 @@ def test_passing_an_object_for_its_point_or_id_names_the_remedy(memory):
     for call in (memory.replay, memory.verify):
         with pytest.raises(InvalidInput, match="its `id`"):
             call(request)
+
+
+@pytest.mark.parametrize("wire", ["openai-chat", "openai-responses"])
+def test_an_appended_reply_loses_the_fields_that_are_refused_on_echo_only_when_sent(memory, wire):
+    chat = memory.conversation("c", profile(wire))
+    response = Provider().respond(wire, talk(chat, "One").body, say=Say("Again", thinking="Hm."))
+    items = response["output"] if "output" in response else [response["choices"][0]["message"]]
+    items[0] |= {"status": "completed"} if "output" in response else {"annotations": []}
+    assert chat.append("Two", *items)[1].items == items
+    assert b"Again" in talk(chat, "Three").body

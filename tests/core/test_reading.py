@@ -1,5 +1,6 @@
 """Pages, snapshots, and damage met in ordinary use."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -103,3 +104,30 @@ def test_memory_works_under_threads_and_is_private_to_its_store(memory):
         assert list(pool.map(converse, range(8))) == [20] * 8
     with turnstore.open(":memory:") as other, pytest.raises(turnstore.NotFound):
         other.branch("c0")
+
+
+def test_the_forks_that_survive_a_deleted_root_can_be_found(memory):
+    chat = memory.conversation("c", profile())
+    chat.fork(id="side")
+    chat.delete()
+    assert [(node.id, node.deleted) for node in memory.tree("c")] == [("c", True), ("side", False)]
+
+
+def test_a_report_names_the_conversations_that_its_seal_lacks(memory):
+    memory.conversation("old", profile())
+    seal = memory.seal()
+    memory.conversation("new", profile())
+    assert (memory.verify(seal=seal).unsealed, memory.verify().unsealed) == (["new"], [])
+
+
+def test_a_read_only_copy_can_be_audited(new_database, monkeypatch):
+    database = new_database("sqlite")
+    with database.open() as store:
+        request = talk(store.conversation("c", profile()), "Hello")
+    os.chmod(database.url, 0o444)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # as it is for all but root
+    store = database.open()
+    assert store.verify().ok and store.replay(request.id).body == request.body
+    assert not os.path.exists(f"{database.url}-wal")
+    with pytest.raises(turnstore.StoreUnavailable, match="readonly"):
+        store.branch("c").append("More")

@@ -36,8 +36,8 @@ _THINKING = ("thinking", "redacted_thinking")
 _PRIVATE = (*_THINKING, "compaction")
 _UNMARKABLE = (*_THINKING, "fallback", "mcp_tool_listing")
 _FOREIGN = ("image_url", "input_audio", "input_text", "input_image", "input_file", "output_text")
-# Signs of a whole response, or of OpenAI's reply, passed as a message.
-_ENVELOPE = frozenset({"stop_reason", "usage", "model", "refusal", "annotations", "tool_calls"})
+# Signs of a whole response, or of one of OpenAI's messages, passed as a message.
+_ENVELOPE = frozenset({"stop_reason", "usage", "model", "refusal", "annotations", "tool_calls", "name"})
 _RESULT_BLOCKS = {
     "text": ("text", str),
     "image": ("source", dict),

@@ -93,6 +93,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
         if role == "assistant":
             calls = tuple(_call(entry) for entry in _entries(item))
             flawed = _has_blank_part(content) or [] in (content, item.get("tool_calls"))
+            flawed |= replies.has_output_fields(item)
             flawed |= not (calls or item.get("audio") or _says_something(content))
             return Facts("assistant", calls, reasoning=_has_reasoning(item), flawed=flawed)
         require(not item.get("tool_calls"), NAME, "only the assistant calls tools")
@@ -103,6 +104,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
 
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
         role = _ROLES[item["role"]]
+        item = replies.echo(item) if role == "assistant" and replies.has_output_fields(item) else item
         item = dict(item) if reasoning or role != "assistant" else _without_reasoning(item)
         if isinstance(item.get("content"), list):
             item["content"] = tidy_parts(item["content"]) or None

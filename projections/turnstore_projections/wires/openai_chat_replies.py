@@ -22,7 +22,7 @@ def reply(response: Object) -> Reply:
     require(isinstance(choice.get("message"), dict), NAME, "the response has no choice with a message")
     usage = usage_of(response.get("usage"), "prompt_tokens", "completion_tokens")
     return Reply(
-        [_echo(choice["message"], string(response.get("id")))], usage, string(choice.get("finish_reason")) or None
+        [echo(choice["message"], string(response.get("id")))], usage, string(choice.get("finish_reason")) or None
     )
 
 
@@ -46,7 +46,15 @@ def fold(events: Iterable[Object]) -> tuple[Object, bool]:
     return {**response, "object": "chat.completion", "choices": folded}, complete
 
 
-def _echo(message: Object, response_id: str) -> Object:
+def has_output_fields(message: Object) -> bool:
+    """Whether it is a reply as it came, which `echo` has yet to make fit for sending."""
+    calls = objects(message.get("tool_calls"))
+    return not message.keys().isdisjoint(_NOT_ECHOED) or any(
+        "parsed_arguments" in obj(c.get("function")) for c in calls
+    )
+
+
+def echo(message: Object, response_id: str = "") -> Object:
     item = {
         key: value for key, value in message.items() if key == "content" or not (value is None or key in _NOT_ECHOED)
     }

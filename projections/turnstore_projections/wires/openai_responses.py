@@ -122,7 +122,7 @@ class OpenAIResponses(OpenAIWire):
                 reasoning |= item["type"] in ("reasoning", "compaction")
                 compaction |= item["type"] == "compaction"
                 flawed |= item["type"] == "reasoning" and not _is_whole(item)
-        flawed |= items[-1].get("type") == "reasoning"
+        flawed |= items[-1].get("type") == "reasoning" or any(map(_has_output_fields, items))
         role = "assistant" if "assistant" in roles else "tool" if results else roles[0]
         # A compacted history keeps the user's own messages beside the summary.
         beside = {"tool": "user", "assistant": "user" if compaction else role}.get(role, role)
@@ -133,6 +133,7 @@ class OpenAIResponses(OpenAIWire):
         return Facts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
 
     def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
+        items = [_echo(item) if _has_output_fields(item) else item for item in items]
         given = items if reasoning else [item for item in _own(items) if item.get("type") != "compaction"]
         kept = [tidied for item in given if (tidied := _tidy_message(item) if _is_message(item) else item)]
         while kept and kept[-1].get("type") == "reasoning":
@@ -329,6 +330,10 @@ def _read_result(item: Object) -> ToolResult:
     else:
         content = [Text(json_text(output or without(item, ("type", "id", "call_id", "execution", "status"))))]
     return ToolResult(*calls.answered(item), tuple(content), item.get("status") == "failed", kind)
+
+
+def _has_output_fields(item: Object) -> bool:
+    return _echo(item) != item
 
 
 def _echo(item: Object) -> Object:

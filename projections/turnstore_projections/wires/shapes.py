@@ -9,7 +9,8 @@ from ..jsonio import Json, Object
 def require(ok: object, wire: str, problem: str) -> None:
     if not ok:
         raise InvalidInput(
-            f"That is not in the form of the {wire} wire: {problem}.", "Correct it, or name the wire that it is for."
+            f"That is not in the form of the {wire} wire: {problem}.",
+            "Correct it, or check the wire. Of a response, pass its message.",
         )
 
 

@@ -178,6 +178,7 @@ class AsyncStore(Mirror[Store]):
     conversation = wrapped(Store.conversation, AsyncBranch)
     branch = wrapped(Store.branch, AsyncBranch)
     status = awaited(Store.status)
+    tree = awaited(Store.tree)
     replay = awaited(Store.replay)
     conversations = awaited(Store.conversations)
     search = awaited(Store.search)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
+
+from turnstore_projections.errors import InvalidInput
 
 from .workers import Workers
 
@@ -47,6 +49,12 @@ class Opening(Coroutine[Any, Any, C]):
 
     def close(self) -> None:
         self._opening.close()
+
+    def __enter__(self) -> NoReturn:
+        self.close()
+        raise InvalidInput("This store is async.", "Write `async with`.")
+
+    def __exit__(self, *outcome: object) -> None: ...
 
     async def __aenter__(self) -> C:
         self._opened = await self._opening

@@ -63,6 +63,7 @@ def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: 
             report.add(verifying.verify(conversation, expected.take(conversation)))
             met |= named & {conversation.id}
     report.fail(*scan.problems, *expected.missing())
+    report.unsealed = expected.unsealed
     if report.ok and named - met:
         raise not_found(min(named - met))
     return report

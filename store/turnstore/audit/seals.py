@@ -89,6 +89,8 @@ class Expected:
         if heads and not own:
             raise InvalidInput(f"The seal has nothing of tenant {tenant!r}.", "Check the tenant and the file.")
         self._hashes: dict[tuple[str, str], dict[tuple[str, int], bytes]] = {}
+        self._given = source is not None
+        self.unsealed: list[str] = []
         named = set(conversations)
         for head in (head for head in own if not named or head.conversation in named):
             hashes = self._hashes.setdefault((head.tenant, head.conversation), {})
@@ -98,6 +100,8 @@ class Expected:
         return (tenant, id) in self._hashes
 
     def take(self, conversation: Conversation) -> dict[tuple[str, int], bytes]:
+        if self._given and not self.names(conversation.tenant, conversation.id):
+            self.unsealed.append(conversation.id)
         return self._hashes.pop((conversation.tenant, conversation.id), {})
 
     def missing(self) -> list[Problem]:

@@ -35,6 +35,7 @@ def verify(
             report.add(_conversation(journal.log, family, expected.take(family), meter))
         meter.finish()
     report.fail(*expected.missing(), *(() if conversations else _lost(database, tenant)))
+    report.unsealed = expected.unsealed
     return report
 
 

@@ -112,6 +112,9 @@ def _say_report(report: "Report") -> None:
         say_table(["Branch", "Point", "Erasure", "Events", "Time", "Reason"], rows)
     if report.problems:
         say_table(["Tenant", "Branch", "Point", "Problem"], map(_problem_row, report.problems))
+    if report.unsealed:
+        named = ", ".join(report.unsealed[:10]) + ", ..." * (len(report.unsealed) > 10)
+        say(f"The seal does not cover {counted(len(report.unsealed), 'conversation')}: {named}")
     problems = counted(len(report.problems), "problem")
     verdict = Styled("No damage", "green") if report.ok else Styled(problems, "red")
     say(verdict, f" in {_totals(report)}; {counted(report.requests, 'request')} proved.")

@@ -40,6 +40,9 @@ def compact(
     through: Annotated[
         int | None, typer.Option(metavar="POINT", help="The last point that it replaces. Default: the head.")
     ] = None,
+    as_of: Annotated[
+        int | None, typer.Option(metavar="POINT", help="The head when the summary was written. Default: --through.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replace a branch's history with a summary.
@@ -48,7 +51,7 @@ def compact(
     """
     if (summary is None) == (file is None):
         raise InvalidInput("A compaction takes one summary.", "Give its text, or --file, but not both.")
-    message = db.open().branch(branch).compact(_text_of(file) if file else summary or "", through)
+    message = db.open().branch(branch).compact(_text_of(file) if file else summary or "", through, as_of=as_of)
     if as_json:
         say_json(message)
     else:

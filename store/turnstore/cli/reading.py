@@ -48,7 +48,7 @@ def log(
 @command("tree")
 def tree(db: Database, branch: BranchId, as_json: AsJson = False) -> None:
     """Draw the branches of a conversation."""
-    root = db.open().branch(branch).tree()
+    root = db.open().tree(branch)
     if as_json:
         say_json(list(root))
     else:

@@ -115,7 +115,7 @@ def _elements(array: str) -> Iterator[Json]:
 
 def _fold(wire: Wire, events: list[Object]) -> tuple[Object, bool]:
     folded = wire.fold_stream(events)
-    if folded == wire.fold_stream([]):
+    if folded == wire.fold_stream([]) and not any("messageStart" in event for event in events):  # Bedrock's opens bare
         raise InvalidInput(f"The response is neither a JSON object nor a stream of the {wire.name} wire.", _REMEDY)
     return folded
 

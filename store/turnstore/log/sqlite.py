@@ -47,6 +47,13 @@ def _sql(statement: str) -> str:
     return statement.format_map(_DIALECT)
 
 
+def _is_frozen(file: Path) -> bool:
+    """A whole copy that nobody may write, such as an auditor's. SQLite would otherwise need a log file beside it."""
+    if not os.path.isfile(file) or os.access(file, os.W_OK) or os.path.exists(f"{file}-wal"):
+        return False
+    return not file.stat().st_mode & 0o222 or bool(os.statvfs(file).f_flag & os.ST_RDONLY)
+
+
 class _Connection:
     """A connection that is made on first use, for one thread at a time."""
 
@@ -129,7 +136,7 @@ class SQLiteDatabase(Database, ForkAware):
         file = Path(self.path).expanduser().absolute()
         if not create and not os.path.isfile(file):
             raise StoreUnavailable(f"There is no database at {self.path!r}.", "Check the path.")
-        return f"{file.as_uri()}?mode={'rwc' if create else 'rw'}"
+        return f"{file.as_uri()}?{'immutable=1' if _is_frozen(file) else 'mode=rwc' if create else 'mode=rw'}"
 
     def _set_up(self, create: bool) -> None:
         if not self.query("SELECT 1 FROM sqlite_master WHERE name = '{format}'", {}):

@@ -77,7 +77,7 @@ def profile(store: Tenant, branch: BranchId) -> Response:
 @routes.get("/branch/tree", responses=gives(list[Node]))
 def tree(store: Tenant, branch: BranchId) -> Response:
     """Every branch of its conversation, each before its forks."""
-    return reply(list(store.branch(branch).tree()))
+    return reply(list(store.tree(branch)))
 
 
 @routes.get("/branch/transcript", responses=gives(PageOf[schemas.Message, int]))

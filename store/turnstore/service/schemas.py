@@ -85,6 +85,7 @@ class CompactIn(Body):
     model_config = _example(summary="The user asked about order 1042.")
     summary: str
     through: int | None = None
+    as_of: int | None = None
 
 
 class PointIn(Body):

@@ -41,7 +41,7 @@ def fork(write: Once, branch: BranchId, body: schemas.ForkIn) -> Response:
 @routes.post("/branch/compact", responses=gives(schemas.Message))
 def compact(write: Once, branch: BranchId, body: schemas.CompactIn) -> Response:
     """Replaces the history through a point with a summary. It may be called during a turn."""
-    return write.reply(lambda: write.store.branch(branch).compact(body.summary, body.through), branch)
+    return write.reply(lambda: write.store.branch(branch).compact(body.summary, body.through, as_of=body.as_of), branch)
 
 
 @routes.post("/branch/rewind")
