@@ -324,7 +324,7 @@ class Floor:
     name, kinds, cold, fork = "floor", ["sqlite", "postgres"], None, None
 
     def __init__(self, place, steps):
-        self.history = bytearray(body_of(messages_of(steps)))
+        self.history = bytearray()
         if place.kind == "sqlite":
             self.connection, self.insert = sqlite3.connect(place.url, isolation_level=None), "INSERT INTO t VALUES (?)"
             self.connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (state BLOB)")
@@ -335,6 +335,8 @@ class Floor:
             self.connection = psycopg.connect(place.url, autocommit=True)
             self.connection.execute(f"CREATE TABLE {place.schema}.t (state BYTEA)")
             self.insert = f"INSERT INTO {place.schema}.t VALUES (%b)"
+        for step in steps:
+            self.step(*step)
 
     def step(self, inputs, reply):
         start = perf_counter()

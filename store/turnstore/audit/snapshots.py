@@ -23,11 +23,11 @@ class Snapshots:
     def __init__(self, log: Log, family: Family) -> None:
         self.log, self.family = log, family
         self.records = {family.members[record.id].stream: record for record in family.records}
-        self.of_root: _Fold | None = None
+        self.latest: _Fold | None = None
         with suppress(*_UNSOUND):  # damage to the log is the verifier's to report
             if family.root.snapshot_at:
-                self.of_root = _Fold(self._reader(self.records[0]), family.root.snapshot_at)
-        self.watch = self.of_root.take if self.of_root else None
+                self.latest = _Fold(self._reader(self.records[0]), family.root.snapshot_at)
+        self.watch = self.latest.take if self.latest else None
 
     def problems(self) -> Iterator[tuple[str | None, int, str]]:
         for stream, point, epoch, blob in self.family.snapshots():
@@ -51,16 +51,25 @@ class Snapshots:
         if (unpacked := snapshots.unpack(blob)) is None:
             return False
         saved, views, link = unpacked
-        fold = self.of_root
-        if fold is None or reader.ref.stream or fold.through != point:
-            fold = _Fold(reader, point)
-            for event in reader.scan(1, point, window=PAGE):
-                fold.take(event)
+        fold = self._fold(reader, point)
         # The round trip gives both the same types.
         true = snapshots.unpack(snapshots.pack(fold.history, Views(), reader.read(point, point).hash))
         if true is None or (_state(saved), link) != (_state(true[0]), true[2]):
             return False
         return all(_renders_as(view, fold.history) for view in views)
+
+    def _fold(self, reader: Reader, point: int) -> "_Fold":
+        """Carries on from the last snapshot's fold where that lies on the way, as in a long line of forks."""
+        last = self.latest
+        if last and last.point == point and last.history.branch == reader.ref.id:
+            return last
+        fold = self.latest = _Fold(reader, point)
+        on_the_way = last and 0 < last.point < point and reader.event(last.point).branch == last.history.branch
+        if last and on_the_way and all(undone.stop <= last.point for undone in fold.undone):
+            fold.history, fold.point = last.history, last.point
+        for event in reader.scan(fold.point + 1, point, window=PAGE):
+            fold.take(event)
+        return fold
 
 
 class _Fold:

@@ -170,8 +170,8 @@ class Log:
     def rows(self, ref: Ref, first: int, through: int) -> list[Row]:
         """Point, branch id, topic and state of each row in the range, inherited ones too, in order, in one query."""
         if first > ref.forked_at:
-            own = self.database.select_events(ref.uuid, gt=first - 1, lte=through)
-            return [(event.originator_version, ref.id, event.topic, event.state) for event in own]
+            own = self.database.select_rows(ref.conversation, ref.stream, first - 1, through)
+            return [(point, ref.id, topic, state) for point, topic, state in own]
         rows = self.database.query(_ANCESTRY, {**ref.key, "first": first, "through": through})
         rows.sort(key=lambda row: row[0])
         return rows

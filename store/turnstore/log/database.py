@@ -99,17 +99,18 @@ class Database(AggregateRecorder):
         desc: bool = False,
         limit: int | None = None,
     ) -> Sequence[StoredEvent]:
-        conversation, stream = stream_columns(originator_id)
-        rows = self.query(
+        span = (-1 if gt is None else gt, _HALF - 1 if lte is None else lte)
+        rows = self.select_rows(*stream_columns(originator_id), *span, desc=desc, limit=limit)
+        return [StoredEvent(originator_id, *row) for row in rows]
+
+    def select_rows(
+        self, conversation: int, stream: int, after: int, through: int, *, desc: bool = False, limit: int | None = None
+    ) -> list[Row]:
+        """As `select_events`, without the cost of an object a row: each is its point, topic and state."""
+        params = {"conversation": conversation, "stream": stream, "after": after, "through": through}
+        return self.query(
             f"""SELECT point, topic, state FROM {{events}}
             WHERE conversation = :conversation AND stream = :stream AND point > :after AND point <= :through
             ORDER BY point {"DESC" if desc else "ASC"} LIMIT :limit""",
-            {
-                "conversation": conversation,
-                "stream": stream,
-                "after": -1 if gt is None else gt,
-                "through": _HALF - 1 if lte is None else lte,
-                "limit": _HALF - 1 if limit is None else limit,
-            },
+            {**params, "limit": _HALF - 1 if limit is None else limit},
         )
-        return [StoredEvent(originator_id, *row) for row in rows]

@@ -113,13 +113,13 @@ class Family:
         return self.query(_STRAYS, {"conversation": self.key})
 
     def snapshots(self) -> Iterator[Row]:
-        """The stream, point, epoch and data of each, one at a time."""
+        """The stream, point, epoch and data of each, one at a time, the earliest point first."""
         sql = """SELECT stream, point, epoch, CAST(data AS {bytes}) FROM {snapshots}
-            WHERE conversation = :conversation AND stream > :after ORDER BY stream LIMIT 1"""
-        after = LOWEST
-        while self.root.snapshots and (rows := self.query(sql, {"conversation": self.key, "after": after})):
+            WHERE conversation = :conversation AND (point, stream) > (:point, :stream) ORDER BY point, stream LIMIT 1"""
+        after = {"conversation": self.key, "stream": LOWEST, "point": LOWEST}
+        while self.root.snapshots and (rows := self.query(sql, after)):
             yield rows[0]
-            after = rows[0][0]
+            after.update(stream=rows[0][0], point=rows[0][1])
 
 
 def stream_rows(query: Query, stream: Params, after: int = LOWEST, through: int = HIGHEST) -> Iterator[records.Row]:
