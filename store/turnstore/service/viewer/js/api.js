@@ -5,9 +5,10 @@ import { token } from "./token.js";
 const ROOT = new URL("../../v1/", import.meta.url); // relative, since the service may be mounted under any prefix
 
 export class Failure extends Error {
-  constructor(status, { cause, remedy }) {
+  constructor(status, { type, cause, remedy }) {
     super(cause);
     this.status = status;
+    this.type = type;
     this.remedy = remedy;
     this.lasting = [403, 404, 410, 422].includes(status); // trying again would not help
   }

@@ -32,30 +32,31 @@ export async function compareView(api, { id: branch }, params) {
   );
   const content =
     earlier && later
-      ? await comparison(api, earlier, later).catch((error) => (error.lasting ? failure(error) : Promise.reject(error)))
+      ? await comparison(api, branch, earlier, later).catch((error) => (error.lasting ? failure(error) : Promise.reject(error)))
       : h(".card", empty("Choose two requests", "They may be of any branches."));
   return { element: h(".stack", choice, content) };
 }
 
-async function comparison(api, ...ids) {
+async function comparison(api, branch, ...ids) {
   const outlines = ids.map((id) => api.outline(id, { limit: 1, cursor: Number.MAX_SAFE_INTEGER, clip: HEAD_CLIP }));
   const [result, earlier, later] = await Promise.all([api.diff(...ids), ...outlines]);
   const section = (title, ...content) => h("section.stack.tight", h("h2", title), content);
   const changed = HEAD.filter(([name]) => earlier[name] !== later[name]);
   const [start, end] = sharedEnds(earlier.fingerprints, later.fingerprints);
-  const sides = await Promise.all([side(api, earlier, "earlier", start, end), side(api, later, "later", start, end)]);
-  const shared = [start > 0 && `the first ${number(start)}`, end > 0 && `the last ${number(end)}`].filter(Boolean);
+  const sides = await Promise.all(Object.entries({ earlier, later }).map(([name, one]) => side(api, branch, one, name, start, end)));
+  const shared = [start > 0 && `first ${number(start)}`, end > 0 && `last ${number(end)}`].filter(Boolean);
   return [
     verdict(result),
     !result.extends && section("First differing bytes", diffView(result.earlier, result.later)),
     changed.map(([name, title]) => section(title, diffView(earlier[name], later[name]))),
     (earlier.clipped || later.clipped) && h("p.small.muted", "A head this long is shown only from its start. The verdict covers all of it."),
-    section("Messages", h("p.muted", shared.length ? `The same in both: ${shared.join(" and ")}.` : "They start and end differently."), h(".sides", sides)),
+    section("Messages", h("p.muted", shared.length ? `Both have the same ${shared.join(" and ")}.` : "They start and end differently."), h(".sides", sides)),
   ];
 }
 
 function verdict(result) {
-  const shared = `They share ${counted(result.shared_messages, "message")} and ${bytes(result.shared_bytes)} from the start.`;
+  const messages = result.shared_messages ? `, with ${counted(result.shared_messages, "message")}` : "";
+  const shared = `Their common prefix is ${bytes(result.shared_bytes)}${messages}.`;
   if (result.extends) return banner("good", "The later request extends the earlier", h("p", shared));
   const what = result.cause === "message" ? "A message" : (CAUSES[result.cause] ?? `The setting ${result.cause}`);
   const cause = result.cause === "shorter" ? "It is shorter." : `${what} changed.`;
@@ -63,14 +64,15 @@ function verdict(result) {
 }
 
 /** The messages of one request that lie between those that both start and end with. */
-async function side(api, { request: { id }, fingerprints }, name, start, end) {
+async function side(api, branch, { request: { id }, fingerprints }, name, start, end) {
   const stop = fingerprints.length - end;
   const limit = Math.min(stop - start, FIRST);
-  const items = limit ? (await api.outline(id, { cursor: start, limit, clip: CLIP })).items : [];
+  if (!limit) return null;
+  const { items } = await api.outline(id, { cursor: start, limit, clip: CLIP });
   return h(
     ".stack.tight",
     { class: name },
-    h(".row", h("h3", `${counted(stop - start, "message")} in the ${name}`), h("a.small", { href: link("request", { id }) }, id)),
+    h(".row", h("h3", `${counted(stop - start, "message")} in the ${name}`), h("a.small", { href: link("request", { id, else: branch }) }, id)),
     sentMessages(api, id, items, start, stop),
   );
 }

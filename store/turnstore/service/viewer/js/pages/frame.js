@@ -20,6 +20,7 @@ export const VIEWS = new Map([
   ["request", { title: "What the model saw", view: requestView, under: "requests" }],
 ]);
 
+const TONES = { running: "accent", suspended: "warn", damaged: "bad" };
 const METADATA = 4; // pairs in the heading
 
 export class Frame {
@@ -33,11 +34,12 @@ export class Frame {
   async open(api, page, params) {
     fill(this.#view, loading());
     this.#page = page;
+    if (!this.element.isConnected) this.verification = undefined; // each visit verifies afresh
     const { else: other, ...rest } = params;
     let id = params.branch ?? branchOf(params.id ?? params.later ?? "");
     const branch = await this.refresh(api, id).catch((error) => {
       if (!other || !error.lasting) throw error;
-      return this.refresh(api, (id = other)); // a conversation outlives its root branch
+      return this.refresh(api, (id = other)); // `else` names a way in where the first choice has been deleted
     });
     if (other) rename(page, { ...rest, branch: id });
     return branch;
@@ -45,13 +47,14 @@ export class Frame {
 
   /** Reads the branch and its tree again, and gives the branch. */
   async refresh(api, id) {
-    const [branch, nodes] = await Promise.all([api.branch(id), api.tree(id)]);
+    const [details, nodes] = await Promise.all([api.branch(id).catch(unlessDamaged), api.tree(id)]);
     api.signal.throwIfAborted();
+    const branch = { conversation: nodes[0].id, metadata: {}, ...nodes.find((node) => node.id === id), ...details };
     if (this.verification?.conversation !== branch.conversation) this.verification = new Verification(branch.conversation);
     this.verification.note(nodes);
     this.#tree.show(nodes, id);
     const focused = this.#head.contains(document.activeElement);
-    fill(this.#head, this.#heading(branch), about(branch, nodes), this.#tabs(id));
+    fill(this.#head, this.#heading(branch), about(branch), this.#tabs(id));
     if (focused) this.#head.querySelector("[aria-current]").focus({ preventScroll: true });
     return branch;
   }
@@ -73,7 +76,7 @@ export class Frame {
     return h(
       ".row",
       h("h1.one-line", title || id),
-      status !== "idle" && badge(status, status === "running" ? "accent" : "warn"),
+      status !== "idle" && badge(status, TONES[status]),
       h("span.push"),
       h("a", { href: link("verification", { branch: id }) }, this.verification.badge),
     );
@@ -88,13 +91,18 @@ export class Frame {
   }
 }
 
-function about(branch, nodes) {
+/** A damaged branch still gets its frame, since that leads to the report. */
+function unlessDamaged(error) {
+  if (error.type !== "CorruptLog") throw error;
+  return { status: "damaged" };
+}
+
+function about(branch) {
   const { title, ...metadata } = branch.metadata;
-  const parent = nodes.find((node) => node.id === branch.id)?.parent;
   const pair = ([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`.slice(0, 300);
   const items = [
     title && branch.id,
-    parent && `Fork of ${parent} at point ${number(branch.forked_at)}`,
+    branch.parent && `Fork of ${branch.parent} at point ${number(branch.forked_at)}`,
     branch.owner && h("a", { href: link("", { owner: branch.owner }) }, branch.owner),
     ...Object.entries(metadata).slice(0, METADATA).map(pair),
     h("a", { href: link("search", { conversation: branch.conversation }) }, "Search this conversation"),

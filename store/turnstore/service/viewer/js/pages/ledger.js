@@ -26,12 +26,12 @@ export async function ledgerView(api, { id: branch }, params) {
     paging(cursor, ledger.cursor, (at) => link("requests", { branch, forks: forks && 1, cursor: at })),
   );
   const content = entries.length
-    ? [summary(totals), chart(entries, addressOf), table(columns(forks, totals.cost !== null), entries)]
+    ? [summary(totals), chart(entries, (entry) => addressOf(entry, branch)), table(columns(branch, forks, totals.cost !== null), entries)]
     : h(".card", empty("No requests", "Messages that were imported, appended or inherited bring none."));
   return { element: h(".stack", controls, content, ledger.notes.map((note) => h("p.small.muted", note))) };
 }
 
-const addressOf = (entry) => link("request", { id: entry.request });
+const addressOf = (entry, branch) => link("request", { id: entry.request, else: entry.branch !== branch && branch });
 
 function summary(totals) {
   const priced = (amount) => amount !== null && money(amount);
@@ -49,13 +49,13 @@ function summary(totals) {
   );
 }
 
-function columns(forks, priced) {
+function columns(branch, forks, priced) {
   const tokens = (count) => (entry) => (entry.usage ? number(count(entry.usage)) : UNKNOWN);
-  const name = (entry) => h("a.one-line", { href: addressOf(entry), "data-step": "" }, forks ? entry.request : `@${entry.point}`);
+  const name = (entry) => h("a.one-line", { href: addressOf(entry, branch), "data-step": "" }, forks ? entry.request : `@${entry.point}`);
   return [
     ["Request", null, name],
     ["Agent", "optional", (entry) => h("span.one-line", { title: entry.model }, entry.agent)],
-    ["Cache", "wide", outcome],
+    ["Cache", "wide", (entry) => outcome(entry, branch)],
     ["Cached", "number", tokens((usage) => usage.cache_read)],
     ["Fresh", "number", tokens((usage) => totalInput(usage) - usage.cache_read)],
     ["Output", ["number", "optional"], tokens((usage) => usage.output)],
@@ -63,10 +63,10 @@ function columns(forks, priced) {
   ].filter(Boolean);
 }
 
-function outcome({ status, reason, broke, request }) {
+function outcome({ status, reason, broke, request }, branch) {
   const cause = broke && [
     badge(`break: ${causeOf(broke)}`, breakTone(broke)),
-    h("a.small", { href: link("compare", { earlier: broke.request, later: request }) }, "Compare"),
+    h("a.small", { href: link("compare", { branch, earlier: broke.request, later: request }) }, "Compare"),
   ];
   return [h(".row", { title: reason }, badge(status, TONES[status]), cause), !broke && status !== "hit" && h("p.small.muted", reason)];
 }

@@ -67,10 +67,14 @@ class Transcript {
     this.#stretch.reset(messages, { earlier: before.more, later: after.more });
   }
 
-  /** Scrolls to the first message at or after a point, or to the end of a transcript that is shown only in part. */
+  /** Scrolls to the first message at or after a point, or else to where a fork starts or a long transcript ends. */
   reveal(at) {
     const target = at !== undefined && this.#stretch.elementOf((message) => message.point >= at);
-    if (!target) return this.#stretch.earlier.hidden || toEnd();
+    if (!target) {
+      if (at !== undefined || !this.#stretch.earlier.hidden) toEnd();
+      else if (this.#divider.isConnected) this.#divider.scrollIntoView({ block: "center" });
+      return;
+    }
     target.focus({ preventScroll: true });
     target.scrollIntoView();
     if (target !== this.#stretch.elementOf((message) => message.point === at)) return;

@@ -38,6 +38,7 @@ export class Tree {
   /** `nodes` has each branch before its forks. */
   show(nodes, current) {
     const byId = new Map();
+    const stayingOn = this.#current?.node.id === current && this.#rows[this.#active].node.id;
     this.#rows = nodes.map((node, index) => {
       const parent = byId.get(node.parent);
       const row = { node, index, parent, depth: parent ? parent.depth + 1 : 0, forks: [] };
@@ -46,12 +47,13 @@ export class Tree {
       return row;
     });
     this.#current = byId.get(current);
-    this.#active = this.#current?.index ?? 0;
+    this.#active = (byId.get(stayingOn) ?? this.#current)?.index ?? 0;
     for (let row = this.#current; row; row = row.parent) row.lineage = true;
     fill(this.#title, counted(nodes.length, "branch", "branches"));
     this.#finder.hidden = nodes.length < SEARCHABLE;
     this.#canvas.style.height = `${nodes.length * ROW}px`;
-    this.#reveal();
+    if (stayingOn) this.#draw();
+    else this.#reveal();
   }
 
   #reveal() {
