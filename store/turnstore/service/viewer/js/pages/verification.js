@@ -10,7 +10,7 @@ const AT_ONCE = 5_000; // events: a larger conversation is verified only on requ
 const LISTED = 200;
 
 export class Verification {
-  badge = h("span", { role: "status" });
+  badge = h("span", { "aria-live": "polite" });
   #events;
   #latest; // `{report, events, time}` or `{error}`
   #running;
