@@ -20,7 +20,7 @@ def open_source(source, tenant):
 
 def exchanges(store, conversation):
     """Every request once, in order of time. A deleted branch's survive where a fork inherits them."""
-    branches = [store.branch(node.id) for node in store.conversation(conversation).tree() if not node.deleted]
+    branches = [store.branch(node.id) for node in store.tree(conversation) if not node.deleted]
     requests = {request.id: request for branch in branches for request in branch.requests(inherited=True)}
     for request in sorted(requests.values(), key=lambda request: request.time):
         yield {
@@ -39,7 +39,9 @@ def audit(store, seal, conversation):
     report = store.verify(conversation, seal=seal)
     for finding in [*report.problems, *report.erasures]:  # a seal allows erasures, so check that each was ordered
         print(ascii(finding), file=sys.stderr)
-    if not report.ok:
+    if report.unsealed:
+        print(f"Not covered by the seal: {report.unsealed!a}", file=sys.stderr)
+    if not report.ok or report.unsealed:
         return 1
     if store.status(conversation) != "erased":
         for exchange in exchanges(store, conversation):

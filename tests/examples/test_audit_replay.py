@@ -58,12 +58,19 @@ def test_a_history_that_differs_from_its_seal_is_not_shown(audit, memory):
     assert (status, shown) == (1, []) and "seal" in findings
 
 
+def test_a_seal_without_the_conversation_proves_nothing(audit, memory):
+    memory.conversation("another", SUPPORT)
+    status, shown, findings = audit(memory.seal())
+    assert (status, shown) == (1, []) and "Not covered" in findings
+
+
 def test_what_a_fork_inherits_from_a_deleted_branch_is_shown(chat, audit):
     store, root = chat
     side = root.fork(id="side")
     ask(side, "Aside")
     side.fork()
     side.delete()
+    root.delete()
     status, shown, findings = audit(store.seal())
     assert status == 0 and "delete" in findings
     assert [exchange["request"].split("@")[0] for exchange in shown] == ["ticket", "side"]
