@@ -47,12 +47,14 @@ def issue(
     payload, marks, tail = _assembled(view, setup, previous, tail, path or own_path)
     stored = draft.store(setup)
     base, parts = _recipe(draft, view, setup, previous)
-    extra = {"marks": marks, "options": changed, "path": payload.path != setup.path and payload.path}
+    extra = None
+    if marks or changed or payload.path != setup.path:
+        given = {"marks": marks, "options": changed, "path": payload.path != setup.path and payload.path}
+        extra = {name: value for name, value in given.items() if value}
     size = len(view.buffer)
     request = draft.add(
         ev.Requested,
-        *(turn, stored.point, base, parts, size, view.last),
-        {name: value for name, value in extra.items() if value} or None,
+        *(turn, stored.point, base, parts, size, view.last, extra),
         bytes.fromhex(view.digest(size)),
         b"" if tail == setup.tail else tail,
     )

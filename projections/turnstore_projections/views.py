@@ -38,7 +38,7 @@ class Unstored(NamedTuple):
     position: int
     source: int
     variant: str
-    omitted: list[str]
+    omitted: Sequence[str]
     data: bytes
 
 
@@ -92,17 +92,23 @@ class Views(list[View]):
 
     def current(self, history: History, setup: Setup) -> View:
         lane = Lane.of(setup)
-        self[:] = [view for view in self if view.revision == history.revision]
-        fitting = [view for view in self if view.lane == lane and view.binding in (None, setup.binding)]
-        view = fitting[-1] if fitting else View(lane, history.revision)
-        # Out of the list while it changes, so that an error leaves no half-rendered view behind.
-        self[:] = [other for other in self if other is not view][1 - VIEWS_KEPT :]
+        view = self._take(lane, setup.binding, history.revision)
         if view.unstored and not _adopt_renditions(view, history):
             view = View(lane, history.revision)
         if view.taken < len(history.entries):
             view = _Renderer(view, history, setup).catch_up()
         self.append(view)
         return view
+
+    def _take(self, lane: Lane, binding: str, revision: int) -> View:
+        """A view is out of the list while it changes, so that an error leaves no half-rendered one behind."""
+        if self and self[-1].revision != revision:  # then all are out of date
+            self.clear()
+        for index in range(len(self) - 1, -1, -1):
+            if self[index].lane == lane and self[index].binding in (None, binding):
+                return self.pop(index)
+        del self[: max(0, len(self) + 1 - VIEWS_KEPT)]
+        return View(lane, revision)
 
 
 def _adopt_renditions(view: View, history: History) -> bool:
@@ -148,10 +154,12 @@ def seen_by(history: History, setup: Setup) -> list[Said]:
 
 
 class _Piece(NamedTuple):
+    """A rendition, as a view takes it."""
+
     point: int
     data: bytes
-    unstored: Unstored | None = None
-    omitted: Sequence[str] = ()
+    omitted: Sequence[str]
+    unstored: str = ""  # its variant, if no request has stored it yet
 
 
 class _Renderer:
@@ -191,18 +199,20 @@ class _Renderer:
 
     def _add(self, message: Said, index: int, front: int = 0, back: int = 0) -> None:
         view, variant = self.view, self._variant(message, spliced=bool(front or back))
-        point, data, unstored, omitted = _Piece(message.point, message.data)
+        piece, data = None, message.data
         if variant is not self.own_form or message.traits & ev.FLAWED or self.history.renditions:
-            point, data, unstored, omitted = self._rendition(message, variant, index)
-        if self.wire.repeats_name(data, view.buffer):
-            point, data, unstored, omitted = self._rendition(message, variant._replace(renamed=True), index)
-        self.omitted += [Omission(message.point, what) for what in omitted]
+            piece = self._rendition(message, variant, index)
+        if self.wire.repeats_name(piece.data if piece else data, view.buffer):
+            piece = self._rendition(message, variant._replace(renamed=True), index)
+        point, data = piece[:2] if piece else (message.point, data)
         if data and not front:
             role = message.role if variant is self.own_form else role_in(message, variant)
             self._bridge(role, bool(message.calls) and not variant.calls_as_text)
             view.role, view.last = role, len(view.buffer) + bool(view.buffer)
-        if unstored:
-            view.unstored.append(unstored._replace(position=len(view.items)))
+        if piece:
+            self.omitted += [Omission(message.point, what) for what in piece.omitted]
+            if piece.unstored:
+                view.unstored.append(Unstored(len(view.items), message.point, piece.unstored, piece.omitted, data))
         if front or back:
             self._append([point, front, back], data[front : len(data) - back])
         else:
@@ -239,16 +249,16 @@ class _Renderer:
             return Variant(setup.wire, False, False, no_reasoning, no_markers, spliceable)
         return self.own_form
 
-    def _rendition(self, message: Said, variant: Variant, index: int) -> _Piece:
+    def _rendition(self, message: Said, variant: Variant, index: int) -> _Piece | None:
         name = variant.name
         if point := self.history.renditions.get(rendition_key(message.point, name)):
             stored = cast(ev.Rendered, self.history.stored[point])
-            return _Piece(point, stored.data, None, stored.omitted)
+            return _Piece(point, stored.data, stored.omitted)
         if not needs_rendition(message, variant):
-            return _Piece(message.point, message.data)
+            return None
         calls = self.history.message(self.history.entries[index - 1]).calls if message.answers else None
         data, omitted = render(message, variant, [Call(*calls[i]) for i in message.answers or ()] if calls else ())
-        return _Piece(message.point, data, Unstored(0, message.point, name, omitted, data), omitted)
+        return _Piece(message.point, data, omitted, name)
 
 
 def results_opening(wire: Wire) -> bytes:

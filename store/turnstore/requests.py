@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Literal
 
 from turnstore_projections import events as ev
@@ -38,12 +38,19 @@ class Request:
         self.branch, self.point, self.turn, self.erased = event.branch, event.point, event.turn or None, event.erased
         self.agent, self.wire, self.model = setup.name, setup.wire, setup.model
         self._time, self._setup, self._rebuild = event.time, setup, rebuild
-        self._said = next((answer for answer in answers if isinstance(answer, ev.Said)), None)
-        self._logged = next((answer for answer in reversed(answers) if isinstance(answer, ev.Unanswered)), None)
+        self._payload: Payload | None = None
+        self._said: ev.Said | None = None
+        self._logged: ev.Unanswered | None = None
+        for answer in answers:
+            if isinstance(answer, ev.Said):
+                self._said = answer
+            else:
+                self._logged = answer
 
-    @cached_property
+    @property
     def payload(self) -> Payload:
-        return self._rebuild()
+        self._payload = self._payload or self._rebuild()
+        return self._payload
 
     @property
     def body(self) -> bytes:
