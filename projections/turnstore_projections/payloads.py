@@ -113,7 +113,8 @@ def _guard_fork(history: History, view: View, own: Setup, setup: Setup, previous
     sent = history.sent.get(setup.prefix)
     if previous or not sent or sent.observed or not sent.digest:
         return
-    edited = bool(history.edits) and history.edits[-1].point > sent.point
+    # A redaction can void reasoning that the request held, even where it is recorded after the fork's point.
+    edited = history.voided or (history.edits and history.edits[-1].point > sent.point)
     if not edited and view.restarted_at < sent.point:
         raise PrefixBroken(
             f"This fork's first request does not extend the messages of the request at point {sent.point}.", remedy

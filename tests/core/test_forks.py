@@ -243,3 +243,15 @@ def test_an_erasure_that_lands_between_a_forks_read_and_its_write_wins(database,
             chat.fork(id="side")
         assert store.status("side") is None
     assert store.verify().ok
+
+
+def test_a_redaction_after_the_fork_point_explains_reasoning_that_is_no_longer_sent(memory):
+    chat = memory.conversation("ticket", profile())
+    [secret] = chat.append("The secret")
+    chat.compact("Summary")
+    content = [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, {"type": "text", "text": "Hi"}]
+    chat.append({"role": "assistant", "content": content})
+    assert b"Hm." in talk(chat, "One").body
+    at = chat.head
+    chat.redact(secret.point)
+    assert b"Hm." not in talk(chat.fork(at), "Two").body
