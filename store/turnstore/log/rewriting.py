@@ -17,11 +17,8 @@ _INSERT = {
     "sqlite": f"{_INTO} VALUES (:conversation, :stream, :point, :topic, :state)",
     "postgres": f"{_INTO} SELECT :conversation, :stream, * FROM unnest(:points, :topics, :states)",
 }
-_OVERWRITE = {
-    "sqlite": f"UPDATE {{events}} SET state = :state WHERE {_THIS_STREAM} AND point = :point",
-    "postgres": f"""UPDATE {{events}} SET state = given.bytes FROM unnest(:points, :states) given (at, bytes)
-        WHERE {_THIS_STREAM} AND point = ANY(:points) AND point = given.at""",
-}
+# As an UPDATE it would be a join, which PostgreSQL plans badly for a table whose statistics are out of date.
+_IN_PLACE = "ON CONFLICT (conversation, stream, point) DO UPDATE SET state = excluded.state"
 
 
 def lock(transaction: Transaction, key: int) -> Family | None:
@@ -42,7 +39,7 @@ def insert(transaction: Transaction, kind: str, stream: Params, rows: Iterable[r
 
 
 def overwrite(transaction: Transaction, kind: str, stream: Params, rows: Iterable[records.Row]) -> None:
-    _write(transaction, kind, _OVERWRITE[kind], stream, rows)
+    _write(transaction, kind, f"{_INSERT[kind]} {_IN_PLACE}", stream, rows)
 
 
 def _write(transaction: Transaction, kind: str, sql: str, stream: Params, rows: Iterable[records.Row]) -> None:
