@@ -57,6 +57,11 @@ LONG = "hush-hush: " + "a long story. " * 30
         (LONG, f"{LONG[:150]} [the rest was cut]"),
         ('hush "é"\nsecond line', json.dumps({"from": "user", "text": 'hush "é"\nsecond line'})),
         ('{"b":"hush","a":1}', '{"result": {"a": 1, "b": "hush"}}'),
+        ("hush <b> &amp; co", "Sum up: <message>hush &lt;b&gt; &amp;amp; co</message>"),
+        ('hush "é" 😀\nC:\\new', "Sum up: " + json.dumps([{"text": 'hush "é" 😀\nC:\\new'}])),
+        ('hush "it\'s"\n\xa0so', "Sum up: " + repr(['hush "it\'s"\n\xa0so'])),
+        (LONG, f"Sum up: <message>{LONG[:150]}</message> and be brief."),
+        (LONG[11:] + "hush", f"Sum up: <message>{LONG[-150:]}hush</message> and be brief."),
     ],
 )
 def test_a_copy_is_found_however_a_framework_dressed_it_and_other_requests_survive(memory, stored, sent):
@@ -67,3 +72,35 @@ def test_a_copy_is_found_however_a_framework_dressed_it_and_other_requests_survi
     chat.redact(chat.append(stored)[0].point)
     assert copies(memory, "hush") == 0
     assert [request.erased for request in chat.requests()] == [False, True]
+
+
+def test_a_call_that_is_quoted_for_a_summary_is_a_copy(memory):
+    chat = memory.conversation("chat", profile())
+    call = {"type": "tool_use", "id": "call_1", "name": "lookup", "input": {"z": "hush é", "a": 1}}
+    message = chat.append("Hello", {"role": "assistant", "content": [call]})[1]
+    Program(chat, messages=False).post({"messages": [user('Sum up: <call name="lookup">{"z":"hush é","a":1}</call>')]})
+    chat.redact(message.point)
+    assert copies(memory, "hush") == 0
+
+
+def test_a_reply_that_is_all_reasoning_goes_with_its_copy(memory):
+    chat = memory.conversation("chat", profile())
+    reply = Program(chat, messages=False).ask([user("Hello")], Say("", thinking="hush", stop="length"))
+    chat.redact(chat.append("Hello", reply)[1].point)
+    assert copies(memory, "hush") == 0
+    assert not chat.requests()[0].erased
+
+
+def test_a_reply_that_no_backend_stored_can_be_redacted_through_its_request(memory):
+    chat = memory.conversation("chat", profile())
+    Program(chat, messages=False).ask([user("Hello")], Say("hush"))
+    chat.redact(chat.requests()[0].reply.point)
+    assert copies(memory, "hush") == 0
+
+
+def test_boilerplate_that_other_messages_share_does_not_make_a_copy(memory):
+    chat = memory.conversation("chat", profile())
+    secret, other = (f"{text}. " + "Sent from my phone. " * 10 for text in ("hush", "An earlier matter"))
+    Program(chat, messages=False).post({"messages": [user(f"The user says: {other}")]})
+    chat.redact(chat.append(secret, other)[0].point)
+    assert not chat.requests()[0].erased

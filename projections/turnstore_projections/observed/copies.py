@@ -1,9 +1,10 @@
 """Finds the recorder's copies of a message, for erasure.
 
-A framework may merge, split, wrap or shorten its messages on their way out, so a copy is known by what it contains.
+A framework may merge, split, wrap, escape or shorten messages as it sends them, so a copy is known by what it contains.
 In doubt it counts as one: that costs the replay of some requests, where the other mistake would be a leak.
 """
 
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ from contextlib import suppress
 from hashlib import sha256
 
 from ..events import Event, Rendered, Said
-from ..jsonio import Json
+from ..jsonio import Json, dumps
 from ..message import parts_of, text_of
 from ..wires import wire_named
 from ..wires.neutral import Document, Image, Part, Text, ToolCall
@@ -19,26 +20,85 @@ from .likeness import RESPELT, flattened, media_of, read, spelt_call
 
 _TELLING = 24  # characters that are unlikely to recur by chance
 _NOTE = 64  # characters that may follow a shortened text, to say that it was cut
+_END = 64  # characters at either end of a long text, by which an excerpt of it is known
+
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt]))")
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def copies_of(message: Said, events: Iterable[Event]) -> list[Said | Rendered]:
     """The recorder's own rows that hold any of this message's content, with no link to say so."""
-    wanted = [] if message.erased else list(_contents(parts_of(message)))
+    sought = None if message.erased else _Sought(message)
     copies: list[Said | Rendered] = []
     for event in events:
-        if isinstance(event, Said) and event.kind in ("observed", "orphan"):
-            wire, shown = event.wire, event.kind == "orphan"
-        elif isinstance(event, Rendered) and event.variant.endswith(RESPELT):
-            wire, shown = event.variant.removesuffix(RESPELT), False
-        else:
+        if sought is None or not isinstance(event, Said | Rendered) or not event.data or event == message:
             continue
-        if event.data and event != message:
-            parts = read(wire_named(wire), event.data).parts
-            held = [*_contents(parts), text_of(parts).strip()]
-            # A transcript shows an orphan, so it can be redacted by itself, and goes only if it says the same.
-            if set(held) & set(wanted) if shown else _overlap(wanted, [*held, *_leaves(_json_in(text_of(parts)))]):
-                copies.append(event)
-    return copies
+        if isinstance(event, Said) and event.kind != "observed":
+            sought.discount(event)
+        if sought.is_in(event):
+            copies.append(event)
+    return copies + (sought.excerpts() if sought else [])
+
+
+class _Sought:
+    def __init__(self, message: Said) -> None:
+        parts = parts_of(message)
+        self._role, self._wanted, self._ends = message.role, list(_contents(parts)), _ends(parts)
+        self._quoted = [bare for text in (*self._wanted, *_arguments(parts)) if (bare := _bare(text))]
+        self._with_ends: list[tuple[Said | Rendered, set[str]]] = []
+
+    def is_in(self, event: Said | Rendered) -> bool:
+        if isinstance(event, Said) and event.kind in ("observed", "orphan"):
+            wire, kind = event.wire, event.kind
+        elif isinstance(event, Rendered) and event.variant.endswith(RESPELT):
+            wire, kind = event.variant.removesuffix(RESPELT), None
+        else:
+            return False
+        reading = read(wire_named(wire), event.data)
+        parts = reading.parts
+        contents, text = list(_contents(parts)), text_of(parts).strip()
+        # A transcript shows an orphan, so it can be redacted by itself, and goes only if it says the same.
+        if kind == "orphan":
+            return not {*contents, text}.isdisjoint(self._wanted)
+        if not self._wanted:  # only reasoning or audio, say, which cannot be compared across wires
+            return kind == "observed" and reading.role == self._role and not contents
+        if _overlap(self._wanted, [*contents, text, *_leaves(_json_in(text))]):
+            return True
+        bare = _bare(text)
+        if any(_contains(bare, one) for one in self._quoted):
+            return True
+        if found := {end for end in self._ends if end in bare}:
+            self._with_ends.append((event, found))
+        return False
+
+    def discount(self, other: Said) -> None:
+        """An end that another message has too is boilerplate."""
+        self._ends = {end: stored for end, stored in self._ends.items() if stored not in other.data}
+
+    def excerpts(self) -> list[Said | Rendered]:
+        """The rows that hold only a start or an end, which is known once every message has been seen."""
+        return [event for event, found in self._with_ends if found & self._ends.keys()]
+
+
+def _bare(text: str) -> str:
+    """The same for a text and its quotation in XML, JSON or Python, as in a request for a summary."""
+    if "&" in text:
+        text = html.unescape(re.sub("&(?:amp;)+", "&", text))
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda found: _CONTROLS.get(found[3]) or chr(int(found[1] or found[2], 16)), text)
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\\", "")
+    return text.replace('"', "").replace("'", "").replace(", ", ",").replace(": ", ":").strip()
+
+
+def _arguments(parts: Sequence[Part]) -> list[str]:
+    return [json.dumps(part.arguments) for part in parts if isinstance(part, ToolCall) and part.arguments]
+
+
+def _ends(parts: Sequence[Part]) -> dict[str, bytes]:
+    """Each end of a long text, bare and as a message stores it."""
+    texts = [part.text.strip() for part in flattened(parts) if isinstance(part, Text) and len(part.text) > 2 * _END]
+    ends = [end for text in texts for end in (text[:_END], text[-_END:])]
+    return {_bare(end): dumps(end)[1:-1] for end in ends if len(_bare(end)) >= _TELLING}
 
 
 def _overlap(wanted: list[str], held: list[str]) -> bool:
