@@ -147,11 +147,12 @@ def test_a_failed_model_call_frees_the_branch_and_keeps_the_question(new, databa
 
 
 def test_the_frameworks_compaction_lasts_and_keeps_the_originals(new, server):
-    agent = new()
+    agent = new(record=True)
     agent.say("one")
     agent.say("two")
     agent.compact()
-    new().say("three")
+    new(record=True).say("three")
+    assert [(e.broke.cause, e.broke.deliberate) for e in agent.branch.ledger() if e.broke] == [("compaction", True)]
     body = server.provider.received[-1].body
     assert b"SUMMARY" in body and b"found one" not in body
     assert [said for said in shown(agent.branch) if "SUMMARY" not in said[1]] == [

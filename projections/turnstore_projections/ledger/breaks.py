@@ -14,6 +14,8 @@ from .requests import Seen, Stream, Walk
 _ASIDES = 8  # unrelated calls, for a title or a summary, that may lie between two requests of one conversation
 _TURNS_AWAY = 256  # requests that are searched for an agent's own last one
 
+REWRITE = f"{ev.QUOTING}window/"  # opens the name of state in which a backend keeps a framework's rewritten messages
+
 
 def last_break(events: Sequence[Event]) -> Break | None:
     """The break, if any, of the last request in one ancestry."""
@@ -60,7 +62,7 @@ def _same_agent(one: Seen, other: Seen) -> bool:
 
 
 def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
-    between = (line[point] for point in range(earlier.event.point + 1, later.event.point))
+    between = [line[point] for point in range(earlier.event.point + 1, later.event.point)]
     if earlier.head.key != later.head.key:
         one, other = earlier.head.view, later.head.view
         cause = next(name for name in one | other if one.get(name) != other.get(name))
@@ -72,9 +74,23 @@ def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
     index = bisect_left(range(length), True, key=lambda at: earlier.hashes[at + 1] != later.hashes[at + 1])
     changed = earlier.pieces[index]
     shown = excerpts(changed.data, later.pieces[index].data if index < later.length else b"")
-    recorded = _recorded_cause(list(between), later.extra.get("observed") or later.event.point)
+    recorded = _recorded_cause(between, later.extra.get("observed") or later.event.point)
     edit = recorded or ("redaction" if earlier.event.erased else "rewind" if index == later.length else None)
+    if not edit and later.extra.get("observed") and (_rewritten(between) or _summarised(earlier, later)):
+        edit = "compaction"
     return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown)
+
+
+def _rewritten(events: list[Event]) -> bool:
+    return any(isinstance(event, ev.StateSet) and event.name.startswith(REWRITE) for event in events)
+
+
+def _summarised(earlier: Seen, later: Seen) -> bool:
+    """Whether the oldest messages gave way to fewer new ones. A framework may store that only after it has sent it."""
+    had = [piece.identity for piece in earlier.pieces[: earlier.length]]
+    known = set(had)
+    added = next((at for at in range(later.length) if later.pieces[at].identity in known), 0)
+    return added > 0 and later.pieces[added].identity in had[added + 1 :] and had[added] != later.pieces[added].identity
 
 
 def _turns_profile(request: Seen, line: Mapping[int, Event]) -> int:

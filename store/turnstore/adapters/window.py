@@ -13,6 +13,7 @@ from turnstore_projections.errors import Conflict
 from turnstore_projections.events import QUOTING, Said
 from turnstore_projections.incoming import Annotated
 from turnstore_projections.jsonio import Json, Object, dumps
+from turnstore_projections.ledger.breaks import REWRITE
 from turnstore_projections.message import items_in
 from turnstore_projections.renditions import Variant, render
 from turnstore_projections.wires import wire_named
@@ -42,7 +43,7 @@ class Change(NamedTuple):
 class Window:
     def __init__(self, branch: Branch, wire: str) -> None:
         self.branch, self.wire = branch, wire
-        self._hidden, self._edit = f"window/{wire}", f"{QUOTING}window/{wire}/"
+        self._hidden, self._edit = f"window/{wire}", f"{REWRITE}{wire}/"
 
     def read(self, at: int | None = None) -> View:
         stored = [message.event for message in self.branch.messages(at)]
