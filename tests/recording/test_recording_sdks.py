@@ -4,8 +4,11 @@ import asyncio
 import gc
 import gzip
 import pickle
+import signal
 import ssl
 import threading
+import time
+from _thread import interrupt_main
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
@@ -258,6 +261,35 @@ def test_a_stream_that_is_dropped_is_recorded_apart_from_the_thread_that_collect
     gc.collect()
     assert writers.get(timeout=10) != threading.get_ident()
     assert memory.conversation("chat").requests()[0].outcome == "cut"
+
+
+def test_a_signal_that_comes_during_a_collection_reaches_the_program(memory):
+    turnstore.recording(memory).close()
+
+    class Garbage:
+        __del__ = staticmethod(interrupt_main)  # trips the signal, and runs no Python that could handle it
+
+    garbage = Garbage()
+    garbage.cycle = garbage
+    ours = [callback for callback in gc.callbacks if "hypothesis" not in repr(getattr(callback, "__module__", ""))]
+    all_callbacks, gc.callbacks[:] = gc.callbacks[:], ours
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        gc.collect()
+        with pytest.raises(KeyboardInterrupt):
+            del garbage
+            gc.collect()
+            time.sleep(0)
+    finally:
+        gc.callbacks[:] = all_callbacks
+        signal.signal(signal.SIGINT, handler)
+
+
+def test_the_client_waits_for_a_model_as_long_as_an_sdks_own_does():
+    import anthropic
+
+    with turnstore.recording() as client:  # pydantic-ai holds Gemini to this
+        assert client.timeout == anthropic.DEFAULT_TIMEOUT
 
 
 def test_a_store_that_fails_stops_the_request_but_never_costs_a_reply(new_database, server, caplog):

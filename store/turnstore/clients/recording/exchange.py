@@ -2,11 +2,12 @@
 
 import gc
 import logging
-from _thread import get_ident, start_new_thread
+from _thread import allocate_lock, start_new_thread
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from turnstore_projections import events as ev
 from turnstore_projections.draft import Draft
@@ -27,9 +28,13 @@ Decide = Callable[[Draft], object]
 logger = logging.getLogger("turnstore")
 
 # The garbage collector closes a stream that a program dropped, at any moment: even while this thread holds the
-# store's locks. These are the threads that it is running on.
-_collecting: set[int] = set()
-gc.callbacks.append(lambda phase, _: (_collecting.add if phase == "start" else _collecting.discard)(get_ident()))
+# store's locks. So its latest phase is kept last in `_phases`. The callback must not be written in Python: a signal
+# that came during a collection would be handled inside it, and the program's KeyboardInterrupt thrown away.
+_COLLECTING = OrderedDict.fromkeys(("stop", "start"))
+_phases: Any = OrderedDict.fromkeys(("start", "stop"))
+gc.callbacks.append(_phases.move_to_end)
+
+_PATIENCE = 1  # seconds that a write made during a collection is waited for
 
 
 class Exchange(NamedTuple):
@@ -69,9 +74,22 @@ class Exchange(NamedTuple):
         return lambda draft: draft.add(ev.Unanswered, *fields)
 
     def _write(self, outcome: Callable[[], Decide]) -> None:
-        if get_ident() in _collecting:
-            start_new_thread(self._write, (outcome,))  # `Thread.start` takes locks too
+        if _phases != _COLLECTING:
+            self._store(outcome)
             return
+        pending = allocate_lock()
+        pending.acquire()
+
+        def store() -> None:
+            try:
+                self._store(outcome)
+            finally:
+                pending.release()
+
+        start_new_thread(store, ())  # `Thread.start` takes locks too
+        pending.acquire(timeout=_PATIENCE)
+
+    def _store(self, outcome: Callable[[], Decide]) -> None:
         try:
             self.journal.write(self.ref, outcome())
         except Exception as error:

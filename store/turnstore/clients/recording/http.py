@@ -19,6 +19,7 @@ T = TypeVar("T")
 # As the SDKs set up the clients that they make for themselves.
 _DEFAULTS: dict[str, Any] = {
     "follow_redirects": True,
+    "timeout": httpx2.Timeout(600, connect=5),
     "limits": httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
 }
 
