@@ -74,6 +74,11 @@ class _Connector:
         return {**defaults, **conninfo_to_dict(self.url), "client_encoding": "UTF8"}
 
 
+class _QuietPool(ConnectionPool[Connection]):
+    def __del__(self) -> None:
+        """Its owner closes it. At exit the base class would wait ten seconds for threads that no longer run."""
+
+
 class Pool(ForkAware):
     def __init__(self, url: str, schema_prefix: str, timeout: float) -> None:
         self._connector = _Connector(url, schema_prefix, timeout)
@@ -88,7 +93,7 @@ class Pool(ForkAware):
             if self._closed:
                 raise PoolClosed
             if self._pool is None:
-                self._pool = ConnectionPool(
+                self._pool = _QuietPool(
                     connection_class=cast(type[Connection], self._connector),
                     name="turnstore",
                     min_size=0,

@@ -77,7 +77,7 @@ class _Connection:
     def open(self) -> sqlite3.Connection:
         if self.closed:
             raise StoreUnavailable("The store is closed.", "Open it again with turnstore.open().")
-        raw = sqlite3.connect(self.uri, self.timeout, isolation_level=None, check_same_thread=False, uri=True)
+        raw = sqlite3.connect(self.uri, timeout=self.timeout, isolation_level=None, check_same_thread=False, uri=True)
         # fullfsync: on macOS a plain fsync stops at the drive's cache. secure_delete: erased text must not linger.
         raw.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
         self.raw, self.durable = raw, True
