@@ -147,7 +147,9 @@ def exclude(draft: Draft, point: int) -> None:
     if history.open and point >= history.open.point and point in history.visible()[len(history.entries) - 1 :]:
         raise InvalidInput(f"The message at point {point} has tool calls open.", "Answer them, then exclude it.")
     if point not in history.entries or point in history.blanked:
-        raise NotFound(f"The model sees no message at point {point}.", "Take the point from messages().")
+        raise NotFound(
+            f"The model sees no message at point {point}.", "Take the point from the branch's current messages."
+        )
     draft.add(ev.Excluded, point)
 
 

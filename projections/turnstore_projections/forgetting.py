@@ -103,7 +103,9 @@ def redacting(conversation: Conversation, id: str, point: int) -> tuple[list[Los
         origin = _parent(records, origin)
     message = event_at(conversation, origin, point)
     if not isinstance(message, Said):
-        raise NotFound(f"Point {point} of branch {id!r} is not a message.", "Take the point from transcript().")
+        raise NotFound(
+            f"Point {point} of branch {id!r} is not a message.", "Take the point from the branch's transcript."
+        )
     branches = descent(conversation.records)
     copies = copies_of(message, (event for branch in branches for event in _events(conversation, branch, records)))
     trace, losses, heirs = _Trace(message, copies), [], set[str | None]()

@@ -34,7 +34,7 @@ def issue(
     history = draft.history
     if draft.open:
         calls = ", ".join(repr(call.id) for call in draft.waiting())
-        raise InvalidInput(f"Tool calls are still open: {calls}.", "Pass each one's result to tool_result() first.")
+        raise InvalidInput(f"Tool calls are still open: {calls}.", "Give each one its tool result first.")
     setup, tail, changed, own_path = _with(own, options)
     view = draft.views.current(history, setup)
     if not view.buffer:

@@ -22,11 +22,11 @@ def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) 
     if turn is None or not turn.holds_branch:
         return
     if not interrupt and turn.status == "suspended":
-        raise BranchBusy(f"Branch {draft.branch!r} has a suspended turn.", "Call resume() or interrupt() on it.")
+        raise BranchBusy(f"Branch {draft.branch!r} has a suspended turn.", "Resume it, or interrupt it.")
     if not interrupt and turn.hold != dead:
         raise BranchBusy(
             f"Another turn is running on branch {draft.branch!r}.",
-            "Try again when it ends, take over with interrupt=True, or fork. Close every turn, as `with` does.",
+            "Try again when it ends, take over with `interrupt`, or fork. Close every turn, as `with` does.",
         )
     leave(draft, turn, "interrupted" if interrupt else "abandoned")
 

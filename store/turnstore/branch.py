@@ -263,7 +263,9 @@ class Branch:
         check_count(point, "point", 1)
         event = self._journal.scan(self._ref, lambda reader: reader.event(point) if point <= reader.tip.head else None)
         if not isinstance(event, ev.Said):
-            raise NotFound(f"Branch {self.id!r} has no message at point {point}.", "Take the point from transcript().")
+            raise NotFound(
+                f"Branch {self.id!r} has no message at point {point}.", "Take the point from the branch's transcript."
+            )
         return Message(event)
 
     def state(self, name: str, at: int | None = None) -> Json:

@@ -163,7 +163,7 @@ class Journal:
         deadline = time.monotonic() + self.timeout
         while (child := self.read(ref, attempt, at)) is None:
             if self.log.find(ref.tenant, id):
-                raise Conflict(f"The id {id!r} is taken.", "Choose another, or open it with store.branch().")
+                raise Conflict(f"The id {id!r} is taken.", "Choose another, or open that branch.")
             if time.monotonic() > deadline:
                 raise Conflict(f"Branch {ref.id!r} kept changing under the fork.", "Try again.")
         return child

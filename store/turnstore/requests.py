@@ -121,7 +121,9 @@ def parse_id(id: str) -> tuple[str, int]:
 
 
 def no_such_request(id: object) -> NotFound:
-    return NotFound(f"There is no request {id!r:.300}.", "Take the id from requests(); it has the form BRANCH@POINT.")
+    return NotFound(
+        f"There is no request {id!r:.300}.", "Take the id from the branch's requests; it has the form BRANCH@POINT."
+    )
 
 
 def listing(journal: Journal, ref: Ref, span: Span, inherited: bool) -> Page[Request, int]:

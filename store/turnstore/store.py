@@ -108,7 +108,7 @@ class Store:
             raise NotFound(f"There is no conversation {new.id!r}.", "Check the id, or pass a profile to create it.")
         branch = self._opened(*found, profile, owner)
         if branch.forked_at:
-            raise Conflict(f"{new.id!r} is a fork, not a conversation.", "Open it with store.branch().")
+            raise Conflict(f"{new.id!r} is a fork, not a conversation.", "Open it as a branch.")
         return branch
 
     def branch(self, id: str, profile: Profile | None = None, *, owner: str | None = None) -> Branch:

@@ -232,7 +232,7 @@ class Turn:
         if request is not None:
             return request.point, request._setup
         if self._request is None:
-            raise InvalidInput("No request is waiting for a response.", "Call request() before each record().")
+            raise InvalidInput("No request is waiting for a response.", "Ask for a request before each response.")
         return self._request
 
     def _still_held(self) -> bool:
