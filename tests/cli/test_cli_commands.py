@@ -226,3 +226,63 @@ def test_the_demo_runs_on_a_request_body_of_any_wire(wire):
     for _, exchange in corpus.accepted(wire)[::100]:
         result = run("demo", write_lines(Path("body.json"), [exchange["request"]]))
         assert result.status == 0, result.out + result.err
+
+
+def test_a_seal_or_a_bundle_replaces_only_a_file_of_its_own_kind(chat):
+    Path("notes.txt").write_text("Mine.")
+    Path("seal.json").touch()
+    for _ in range(2):
+        assert run("export", "backup.jsonl").status == run("seal", "seal.json").status == 0
+    for command, file in (("seal", "backup.jsonl"), ("export", "seal.json"), ("export", "notes.txt")):
+        before, refused = Path(file).read_bytes(), run(command, file)
+        assert refused.status == 2 and "would replace it" in refused.err
+        assert Path(file).read_bytes() == before
+
+
+def test_a_seal_that_powershell_redirected_still_verifies(chat):
+    Path("seal.json").write_text(run("seal").out, "utf-16", newline="\r\n")
+    assert run("verify", "--seal", "seal.json").status == 0
+
+
+@pytest.mark.parametrize(
+    "command", [["ls"], ["verify"], ["seal"], ["export", "-"], ["erase", "--owner", "bob", "--yes"]], ids=" ".join
+)
+def test_finding_nothing_in_an_empty_tenant_names_the_others(chat, command):
+    assert "--tenant: 'default'" in run(*command, "--tenant", "acme").err
+    assert "--tenant" not in run(*command).err
+
+
+def test_a_hit_can_be_redacted_by_its_name_and_the_response_to_it_still_replays(chat):
+    request = chat.requests()[0]
+    assert run("redact", run("search", "cafe").out.split()[0], "--yes").status == 0
+    assert run("search", "cafe", "--json").json == [] and run("replay", request.id).status == 2
+    run("export", "all.jsonl")
+    for source in ([], ["--bundle", "all.jsonl"]):
+        assert run("replay", request.id, "--response", *source).json == request.response
+    assert "BRANCH@POINT" in run("redact", "chat", "--yes").err
+
+
+def test_a_conversation_keeps_its_ledger_when_its_first_branch_is_deleted(chat, talk):
+    request = talk(chat.fork(id="side"), "Why?")
+    chat.fork(id="gone").delete()
+    chat.delete()
+    assert run("ledger", "chat", "--json").json["entries"][-1]["request"] == request.id
+    assert "was deleted" in run("ledger", "chat", "--no-forks").err and "was deleted" in run("ledger", "gone").err
+
+
+def test_importing_a_bundle_points_to_restore(chat):
+    run("export", "all.jsonl")
+    assert "turnstore restore" in run("import", "all.jsonl").err
+
+
+def test_a_bundle_does_not_pass_for_a_tenant_that_it_lacks(chat):
+    run("export", "all.jsonl")
+    refused = run("verify", "--bundle", "all.jsonl", "--tenant", "acme")
+    assert refused.status == 2 and "nothing of tenant 'acme'" in refused.err
+
+
+def test_tokens_in_another_encoding_are_refused_before_two_tenants_can_become_one(monkeypatch):
+    monkeypatch.setattr("turnstore.service.running.run", lambda *_: None)
+    Path("tokens").write_text(f"{'a' * 16} read Möller\n{'b' * 16} read Müller", "cp1252")
+    refused = run("serve", "--tokens", "tokens", "--port", "0")
+    assert refused.status == 2 and "not UTF-8" in refused.err

@@ -27,7 +27,8 @@ def calls(client, token):
                 name = content["schema"].get("anyOf", [content["schema"]])[0].get("$ref", "").rpartition("/")[2]
                 body = document["components"]["schemas"][name]["examples"][0] if name else content["example"]
             headers = bearer(token) | {"Turnstore-Turn": "t"}
-            query = params | {"seconds": 0, "after": 0, "point": 4}
+            taken = {parameter["name"] for parameter in operation.get("parameters", ())}
+            query = {name: value for name, value in (params | {"seconds": 0, "after": 0}).items() if name in taken}
             yield method, path, client.request(method, path, params=query, json=body, headers=headers)
 
 
@@ -56,6 +57,33 @@ def test_a_read_only_token_reads_everything_and_writes_nothing(client, memory):
     for method, path, response in calls(client, READER):
         assert response.status_code == (200 if method == "get" or path == "/v1/verify" else 403), path
     assert memory.seal().heads == before
+
+
+@pytest.mark.parametrize(
+    ("method", "address", "body", "named"),
+    [
+        ("POST", "erase?dry_run=true", {"owner": "user-7"}, "dry_run"),
+        ("POST", "branch/delete?branch=ticket-42&dry_run=true", None, "dry_run"),
+        ("POST", "branch/fork?branch=ticket-42&at=4", {}, "'at'"),
+        ("GET", "export?conversations=another", None, "conversations"),
+        ("POST", "erase", {"before": 20200331120000}, "2026-03-31"),
+        ("POST", "erase", {"before": "20200331120000"}, "2026-03-31"),
+        ("GET", "conversations?since=2999", None, "2026-03-31"),
+    ],
+)
+def test_a_misplaced_option_or_a_time_of_bare_digits_is_refused_and_not_guessed_at(
+    client, memory, method, address, body, named
+):
+    before = memory.seal().heads
+    response = client.request(method, f"/v1/{address}", json=body)
+    assert response.status_code == 422 and named in response.json()["error"]["cause"]
+    assert memory.seal().heads == before
+
+
+def test_a_time_may_be_a_date_or_name_its_zone(client):
+    for time, found in (("2020-03-31", []), ("2999-03-31T14:00+02:00", ["ticket-42"])):
+        assert client.post("/v1/erase", json={"before": time, "dry_run": True}).json()["conversations"] == found
+        assert [each["id"] for each in client.get("/v1/conversations", params={"until": time}).json()["items"]] == found
 
 
 def test_one_tenant_s_key_is_not_another_s(client, memory):
@@ -114,6 +142,11 @@ def test_a_mounted_service_takes_tenant_and_access_from_its_host(memory):
     assert client.get("/chats/v1/conversations", headers={"session": "good"}).json()["items"][0]["id"] == "theirs"
     assert client.get("/chats/v1/conversations", headers={"session": "odd"}).status_code == 401
     assert client.get("/chats/v1/conversations").status_code == 401
+
+
+def test_a_comment_after_a_tenant_is_not_taken_for_its_name():
+    with pytest.raises(InvalidInput, match=r"Line 2 .* comment"):
+        parse_tokens("one read c#\ntwo write acme  # Ann's laptop")
 
 
 def test_a_file_of_tokens_is_read_as_people_type_it_and_never_quoted():

@@ -32,12 +32,14 @@ def fuzz(operation, chat, mode):
     if turn:
         turn.request()
     real = dict.fromkeys(("request", "earlier", "later"), request.id) | {"branch": chat.id}
+    taken = {parameter.name for parameter in operation.query}
 
     @settings(max_examples=int(os.environ.get("TURNSTORE_FUZZ", 4)), phases=[Phase.generate])
     @given(operation.as_strategy(generation_mode=mode))
     def call(case):
         aimed = len(statuses) % 4 != 3
-        case.query = {**(case.query or {}), **(real if aimed else {}), "seconds": 0}
+        chosen = {**(real if aimed else {}), "seconds": 0}
+        case.query = {**(case.query or {}), **{name: value for name, value in chosen.items() if name in taken}}
         headers = bearer(WRITER) | ({"Turnstore-Turn": turn.token} if turn and aimed else {})
         statuses.append(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
         if operation.path == "/v1/turn":

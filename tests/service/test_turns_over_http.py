@@ -23,7 +23,7 @@ class Caller:
         headers = {"Turnstore-Turn": self.token, "Content-Type": "application/json"}
         headers |= {"Idempotency-Key": key} if key else {}
         content = content if body is None else json.dumps(body)
-        params = {"branch": self.branch, **params}
+        params = {"branch": self.branch, **params} if path.startswith(("branch", "turn")) else params
         response = next(self.workers).post(f"/v1/{path}", params=params, content=content, headers=headers)
         assert status in (None, response.status_code), response.text
         return response

@@ -3,17 +3,18 @@
 import codecs
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import IO
 
 from turnstore_projections import lines, verifying
-from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound
 from turnstore_projections.records import Record, Row
 from turnstore_projections.verifying import Problem, Report
 
 from ..reader import not_found
 from ..requests import Request, no_such_request, parse_id
-from ..store import open as open_store
+from ..store import Store, open as open_store
 from .files import File, reading
 from .merging import merge
 from .scope import Meter, Progress
@@ -41,6 +42,12 @@ class Bundle:
 
     def replay(self, request_id: str, *, tenant: str | None = None) -> Request:
         """As `Store.replay`, once the request's conversation is verified."""
+        with self._holding(request_id, tenant) as store:
+            return store.replay(request_id)
+
+    @contextmanager
+    def _holding(self, request_id: str, tenant: str | None) -> Iterator[Store]:
+        """A store in memory, with the request's conversation."""
         branch, _ = parse_id(request_id)
         with reading(self.source) as file, open_store(":memory:") as store:
             scan = Scan(file)
@@ -53,17 +60,21 @@ class Bundle:
             refuse_damage(verifying.verify(found[0]).problems)
             with store._log.database.transaction() as transaction:
                 merge(transaction, store._log.database.kind, found[0])
-            return store.tenant(found[0].tenant).replay(request_id)
+            yield store.tenant(found[0].tenant)
 
 
 def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: SealSource | None) -> Report:
     expected, report, named, met = Expected(seal, tenant, conversations), Report(), set(conversations), set()
+    tenants = set()
     for conversation in scan.conversations():
+        tenants.add(conversation.tenant)
         if tenant in (None, conversation.tenant) and (not named or conversation.id in named):
             report.add(verifying.verify(conversation, expected.take(conversation)))
             met |= named & {conversation.id}
     report.fail(*scan.problems, *expected.missing())
     report.unsealed = expected.unsealed
+    if report.ok and tenant and tenants and tenant not in tenants:
+        raise NotFound(f"The bundle has nothing of tenant {tenant!r}.", "Check the tenant and the file.")
     if report.ok and named - met:
         raise not_found(min(named - met))
     return report
@@ -186,9 +197,8 @@ class Scan:
 
     def _check_opening(self, line: bytes) -> None:
         if line != lines.OPENING:
-            hint = (
-                "It may need a newer turnstore" if line[:31] == lines.OPENING[:31] else "It may be another kind of file"
-            )
+            newer = line[:31] == lines.OPENING[:31]
+            hint = "It may need a newer turnstore" if newer else "It may be compressed, or another kind of file"
             self._fail(f"The file does not open with {lines.OPENING.decode()}. {hint}.")
 
     def _fail(self, what: str) -> None:

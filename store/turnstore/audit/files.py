@@ -1,16 +1,20 @@
 """The files that audits read and write: given as a path, or as a binary file that is already open."""
 
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from turnstore_projections.errors import InvalidInput
 
 File = str | os.PathLike[str] | IO[bytes]
+
+Kind = Literal["bundle", "seal"]
 
 _IN_MEMORY = 16 * 1024 * 1024
 _SQLITE = b"SQLite format 3\0"
@@ -38,8 +42,8 @@ def reading(source: File) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def writing(target: File) -> Iterator[IO[bytes]]:
-    """A file at a path appears whole, on disk and private to its owner, or not at all."""
+def writing(target: File, kind: Kind) -> Iterator[IO[bytes]]:
+    """A file at a path appears whole, on disk and private to its owner, or not at all. It replaces only its kind."""
     if not isinstance(target, str | os.PathLike):
         if not hasattr(target, "write") or hasattr(target, "encoding"):
             raise _not_a_file(target)
@@ -47,7 +51,7 @@ def writing(target: File) -> Iterator[IO[bytes]]:
         return
     with _naming(target, "written"):
         path = Path(target).resolve()
-        _check_replaceable(path)
+        _check_replaceable(path, kind)
         descriptor, draft = tempfile.mkstemp(".part", f".{path.name[:100]}.", path.parent)
         try:
             with open(descriptor, "wb") as file:
@@ -60,19 +64,29 @@ def writing(target: File) -> Iterator[IO[bytes]]:
         _flush_folder(path.parent)
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(path: Path, kind: Kind) -> None:
     if not path.exists():
         return
     if not path.is_file():
         raise InvalidInput(f"{str(path)!r} is not a regular file.", "Give the path of a file.")
     # Opening and closing a database that this process has open would drop its locks, so one in use is known by name.
-    if path.name.endswith(("-wal", "-shm")) or Path(f"{path}-wal").exists() or _starts_with(path, _SQLITE):
+    in_use = path.name.endswith(("-wal", "-shm")) or Path(f"{path}-wal").exists()
+    if in_use or (opening := _opening(path)).startswith(_SQLITE):
         raise InvalidInput(f"{str(path)!r} is a database, and writing would replace it.", "Give another path.")
+    if opening and not re.match(rf'\s*\{{\s*"turnstore"\s*:\s*"{kind}"', json_text(opening)):
+        raise InvalidInput(
+            f"{str(path)!r} is not a {kind}, and writing would replace it.", "Give another path, or remove that file."
+        )
 
 
-def _starts_with(path: Path, opening: bytes) -> bool:
+def _opening(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(len(opening)) == opening
+        return file.read(256)
+
+
+def json_text(data: bytes) -> str:
+    """In any of JSON's encodings, since PowerShell's `>` writes UTF-16."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _flush_folder(folder: Path) -> None:

@@ -15,7 +15,7 @@ from turnstore_projections.records import Conversation, Record
 from turnstore_projections.verifying import Problem
 
 from ..journal import Journal, now
-from .files import File, reading, writing
+from .files import File, json_text, reading, writing
 from .scope import scope
 
 
@@ -45,7 +45,7 @@ class Seal:
         return b'%s,"heads":[\n%s\n]}\n' % (opening, b",\n".join(map(orjson.dumps, self.heads)))
 
     def save(self, target: File) -> None:
-        with writing(target) as file:
+        with writing(target, "seal") as file:
             file.write(self.dumps())
 
     @classmethod
@@ -57,7 +57,7 @@ class Seal:
             with reading(source) as file:
                 source = file.read()
         try:
-            parsed = _SealFile.model_validate_json(source.decode("utf-8-sig", "replace"))
+            parsed = _SealFile.model_validate_json(json_text(source))
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"This is not a seal of format {FORMAT}: {'.'.join(map(str, first['loc']))} {first['msg']}."

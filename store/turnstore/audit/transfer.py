@@ -49,14 +49,16 @@ def export(
     covered = scope(journal.log.database, tenant, conversations)
     meter, total, checksum = Meter(progress, covered.events), Report(), sha256(lines.OPENING + b"\n")
     skipped: list[Problem] = []
-    with writing(target) as file, spool() as draft:
+    with writing(target, "bundle") as file, spool() as draft:
         file.write(lines.OPENING + b"\n")
         for family in covered.families:
             with meter.over(family.size):
                 report = settled(family, partial(_draft, draft, meter))
             if not report.ok and not skip_damaged:
                 cause = f"Conversation {family.id!r} is damaged. {describe(report.problems)}"
-                raise CorruptLog(cause, "Run `turnstore verify`, or export the rest with skip_damaged.")
+                raise CorruptLog(
+                    cause, "Run `turnstore verify`, or export the rest with --skip-damaged (skip_damaged=True)."
+                )
             skipped += report.problems
             if report.ok:
                 total.add(report)

@@ -38,7 +38,9 @@ def verify(
             tenant = None if all_tenants else db.named_tenant
             report = Bundle(bundle).verify(*names, seal=seal, tenant=tenant, progress=tell)
         else:
-            report = db.open().verify(*names, seal=seal, all_tenants=all_tenants, progress=tell)
+            report = (store := db.open()).verify(*names, seal=seal, all_tenants=all_tenants, progress=tell)
+            if not report.conversations:
+                db.note_if_elsewhere(store)
     (say_json if as_json else _say_report)(report)
     if not report.ok:
         raise typer.Exit(FAILED)
@@ -51,7 +53,10 @@ def seal(
     all_tenants: AllTenants = False,
 ) -> None:
     """Write every branch's head as JSON, to keep outside the database."""
-    made = db.open().seal(all_tenants=all_tenants)
+    store = db.open()
+    made = store.seal(all_tenants=all_tenants)
+    if not made.heads:
+        db.note_if_elsewhere(store)
     made.save(sys.stdout.buffer if file is None or str(file) == "-" else file)
     note(f"Sealed {counted(len(made.heads), 'branch', 'branches')}.")
 
@@ -68,10 +73,12 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write conversations as a JSON Lines bundle."""
-    piped = str(file) == "-"
+    store, piped = db.open(), str(file) == "-"
     with progress("Exporting") as tell:
         target, names = sys.stdout.buffer if piped else file, conversations or ()
-        done = db.open().export(target, *names, all_tenants=all_tenants, skip_damaged=skip_damaged, progress=tell)
+        done = store.export(target, *names, all_tenants=all_tenants, skip_damaged=skip_damaged, progress=tell)
+    if not done.conversations:
+        db.note_if_elsewhere(store)
     if as_json and not piped:
         say_json(done)
     else:

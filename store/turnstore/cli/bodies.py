@@ -1,7 +1,7 @@
 """Commands that print and compare request bodies."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from os.path import isfile
 from pathlib import Path
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnstore_projections.errors import NotFound
+from turnstore_projections.errors import Erased, NotFound
 
 from .frame import FAILED, AsJson, BranchId, Database, WireName, command
 from .terminal import Styled, note, say_body, say_json, say_lines
 
 if TYPE_CHECKING:
-    from .. import Payload, Store
+    from .. import Payload, Request, Store
 
 Described = Annotated[bool, typer.Option("--json", help="Print JSON with the path and headers, and the body as text.")]
 
@@ -48,18 +48,36 @@ def replay(
 
     They are rebuilt from the log, and checked against the request's SHA-256.
     """
-    if bundle:
-        from ..audit.bundle import Bundle
-
-        found = Bundle(bundle).replay(request, tenant=db.named_tenant)
-    else:
-        found = db.open().replay(request)
+    with _holding(request, bundle, db) as store:
+        found = _recorded(store, request) if response else store.replay(request)
     if not response:
         _say_payload(found.payload, as_json)
     elif found.response is None:
         raise NotFound(f"Request {request!r} has no response on record.", f"Its outcome is {found.outcome!r}.")
     else:
         say_json(found.response)
+
+
+def _holding(request: str, bundle: Path | None, db: Database) -> "AbstractContextManager[Store]":
+    if bundle is None:
+        return nullcontext(db.open())
+    from ..audit.bundle import Bundle
+
+    return Bundle(bundle)._holding(request, db.named_tenant)
+
+
+def _recorded(store: "Store", id: str) -> "Request":
+    """The request, even where its body was erased: its response may remain."""
+    from ..requests import parse_id
+
+    try:
+        return store.replay(id)
+    except Erased:
+        branch, point = parse_id(id)
+        found = store.branch(branch).requests(limit=1, cursor=point - 1)
+        if not found or found[0].id != id or found[0].response is None:
+            raise
+        return found[0]
 
 
 @command("diff")

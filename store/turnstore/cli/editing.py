@@ -7,7 +7,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import AsJson, BranchId, Database, command
+from .frame import AsJson, BranchId, Database, command, text_of
 from .terminal import say, say_json
 
 
@@ -51,15 +51,9 @@ def compact(
     """
     if (summary is None) == (file is None):
         raise InvalidInput("A compaction takes one summary.", "Give its text, or --file, but not both.")
-    message = db.open().branch(branch).compact(_text_of(file) if file else summary or "", through, as_of=as_of)
+    text = text_of(file).strip() if file else summary or ""
+    message = db.open().branch(branch).compact(text, through, as_of=as_of)
     if as_json:
         say_json(message)
     else:
         say(f"The summary at point {message.point} replaces the history of {branch} through point {message.through}.")
-
-
-def _text_of(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig").strip()
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from error

@@ -27,7 +27,10 @@ _IDS_SHOWN = 20
 def redact(
     db: Database,
     branch: BranchId,
-    point: Annotated[int, typer.Argument(metavar="POINT", help="The message's point.")],
+    point: Annotated[
+        int | None,
+        typer.Argument(metavar="[POINT]", help="The message's point. Or write BRANCH@POINT, as search does."),
+    ] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -36,6 +39,10 @@ def redact(
     """Destroy one message on every branch that has it, and the requests that held it."""
     from ..audit.erasure import redaction
 
+    if point is None:
+        if not (named := re.fullmatch("(.+)@([0-9]{1,18})", branch)):
+            raise InvalidInput(f"{branch!r} names no message.", "Write BRANCH POINT, or BRANCH@POINT.")
+        branch, point = named[1], int(named[2])
     handle = db.open().branch(branch)
     _carry_out(lambda dry: redaction(handle._journal, handle._ref, point, reason, dry), dry_run, yes, as_json)
 
@@ -68,10 +75,15 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Destroy whole conversations, with all their forks."""
+    if [conversation, owner, older_than].count(None) != 2:
+        raise InvalidInput("An erasure takes exactly one selector.", "Give a conversation, --owner or --older-than.")
     store, before = db.open(), None if older_than is None else _ago(older_than)
 
     def run(dry: bool) -> "Receipt":
-        return store.erase(conversation, owner=owner, before=before, reason=reason, dry_run=dry)
+        receipt = store.erase(conversation, owner=owner, before=before, reason=reason, dry_run=dry)
+        if not receipt.conversations:
+            db.note_if_elsewhere(store)
+        return receipt
 
     _carry_out(run, dry_run, yes, as_json)
 

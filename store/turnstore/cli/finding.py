@@ -39,7 +39,8 @@ def ls(
 ) -> None:
     """List conversations, latest activity first."""
     wanted, start, end = dict(map(_pair, metadata or ())), _moment(since), _moment(until)
-    page = db.open().conversations(
+    store = db.open()
+    page = store.conversations(
         owner=owner, metadata=wanted, agent=agent, model=model, since=start, until=end, limit=limit, cursor=cursor
     )
     if as_json:
@@ -50,6 +51,7 @@ def ls(
         say_table(("Conversation", "Last active", "Owner", "Branches", "Messages", "Title"), rows)
     else:
         note("No conversations.")
+        db.note_if_elsewhere(store)
     _more(page)
 
 

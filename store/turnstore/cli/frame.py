@@ -15,6 +15,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
@@ -73,6 +74,15 @@ class Database:
         from .. import open
 
         return self._context.with_resource(open(self.url, tenant=self.tenant, schema=self.schema, create=create))
+
+    def note_if_elsewhere(self, store: "Store") -> None:
+        """For a command that found nothing, which would otherwise pass for success in the wrong tenant."""
+        from ..log.families import count_events, tenants
+
+        database = store._log.database
+        if not count_events(database, self.tenant) and (others := tenants(database)):
+            named = ", ".join(map(repr, others[:5])) + ", ..." * (len(others) > 5)
+            note(Styled("Note: ", "yellow"), f"Tenant {self.tenant!r} is empty. Choose another with --tenant: {named}")
 
 
 def _version(asked: bool) -> None:
@@ -138,6 +148,13 @@ def confirm(question: str, yes: bool) -> None:
     note(question, " [y/N] ", end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise typer.Abort
+
+
+def text_of(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from error
 
 
 def without_password(text: str) -> str:

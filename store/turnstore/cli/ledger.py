@@ -26,8 +26,9 @@ def ledger(
     as_json: AsJson = False,
 ) -> None:
     """Show what each request did with the prompt cache, why, and at what price."""
-    chosen = db.open().branch(branch)
-    found = chosen.ledger(forks=chosen.forked_at is None if forks is None else forks)
+    from ..audit.ledger import ledger_named
+
+    found = ledger_named(db.open(), branch, forks)
     if as_json:
         say_json(found)
     elif found.entries:

@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import Database, command
+from .frame import Database, command, text_of
 from .terminal import say
 
 
@@ -42,7 +42,7 @@ def serve(
         raise InvalidInput("Workers cannot share a database in memory.", "Give --db a path or a URL.")
     made = None if tokens or os.environ.get("TURNSTORE_TOKEN") else secrets.token_urlsafe(24)
     if tokens:
-        granted = parse_tokens(tokens.read_text("utf-8-sig", "replace"))
+        granted = parse_tokens(text_of(tokens))
     else:
         granted = {made or os.environ["TURNSTORE_TOKEN"].strip(): Access(db.tenant)}
     granted = {token: Access(access.tenant, read_only or access.read_only) for token, access in granted.items()}

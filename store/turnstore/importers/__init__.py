@@ -7,6 +7,7 @@ from pathlib import Path
 
 from turnstore_projections.names import check_optional_name
 from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.shapes import obj
 
 from .. import Conflict, InvalidInput, NotFound, Store
 from . import chatgpt, claude_code, codex, plain
@@ -108,6 +109,8 @@ def _import(store: Store, reading: Reading, owner: str | None, meter: "_Meter") 
 def _outlines(records: Iterator[Record], reading: Reading) -> list[Outline]:
     sample = list(islice(records, _SAMPLE))
     reader = next((reader for _, value in sample for reader in _FORMATS if reader.recognises(value)), None)
+    if reader is None and sample and obj(sample[0].value).get("turnstore") == "bundle":
+        raise _Unrecognised("It is a bundle from `turnstore export`.", "Load it with `turnstore restore`.")
     if reader is None:
         raise _Unrecognised(
             "It holds no conversation in a format that turnstore reads.",

@@ -52,5 +52,10 @@ def parse_tokens(text: str) -> dict[str, Access]:
             raise InvalidInput(
                 f"Line {number} of the tokens is malformed, or repeats a token.", "Write `TOKEN read|write TENANT`."
             )
+        if re.search(r"(^|\s)#", fields[2]):  # either reading could give the token to the wrong tenant
+            raise InvalidInput(
+                f"Line {number} of the tokens has a # that may start a comment, or be part of the tenant.",
+                "Put a comment on a line of its own.",
+            )
         tokens[fields[0]] = Access(fields[2], fields[1].lower() == "read")
     return tokens

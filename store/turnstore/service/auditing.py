@@ -9,11 +9,10 @@ from fastapi.responses import StreamingResponse
 
 from .. import CorruptLog, InvalidInput
 from ..audit.files import spool
-from ..shapes import shape
 from . import schemas
 from .once import Once
 from .replies import as_json, reply
-from .routing import BranchId, Raw, Reads, Tenant, Writes, raw_body, router
+from .routing import BranchId, Raw, Reads, Tenant, Writes, gives, raw_body, router
 
 reads, writes = router(Reads, "audit"), router(Writes, "audit")
 
@@ -24,24 +23,19 @@ class Bundle(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
-@reads.get("/verify")
+@reads.get("/verify", responses=gives(schemas.Report))
 def verify(store: Tenant, conversation: Conversations = ()) -> Response:
     """Checks every chain, fork link and request."""
-    return _verified(store, conversation, None)
+    return reply(store.verify(*conversation))
 
 
 _SEAL = {"turnstore": "seal", "format": 1, "time": "2027-01-01T00:00:00Z", "heads": []}
 
 
-@reads.post("/verify", openapi_extra=raw_body("application/json", _SEAL))
+@reads.post("/verify", responses=gives(schemas.Report), openapi_extra=raw_body("application/json", _SEAL))
 def verify_against_seal(store: Tenant, seal: Raw, conversation: Conversations = ()) -> Response:
     """With a seal as the body, it also catches a rewritten chain, a cut tail and a missing branch."""
-    return _verified(store, conversation, seal)
-
-
-def _verified(store: Tenant, conversations: tuple[str, ...], seal: bytes | None) -> Response:
-    report = store.verify(*conversations, seal=seal)
-    return reply({"ok": report.ok, **shape(report)})
+    return reply(store.verify(*conversation, seal=seal))
 
 
 @reads.get("/seal")
@@ -78,13 +72,13 @@ def restore(write: Once) -> Response:
         raise InvalidInput(error.cause, error.remedy) from error
 
 
-@writes.post("/erase")
+@writes.post("/erase", responses=gives(schemas.Receipt))
 def erase(write: Once, body: schemas.EraseIn) -> Response:
     """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
     return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
 
 
-@writes.post("/branch/delete")
+@writes.post("/branch/delete", responses=gives(schemas.Receipt))
 def delete(write: Once, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
     """Removes a branch, and destroys all of it that no surviving fork inherits."""
     return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)

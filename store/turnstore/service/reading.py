@@ -1,7 +1,6 @@
 """The routes that read."""
 
 from dataclasses import replace
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import Query, Request, Response
@@ -9,6 +8,7 @@ from fastapi import Query, Request, Response
 from turnstore_projections.jsonio import parse
 
 from .. import Comparison, Node, Page, compare
+from ..audit.ledger import ledger_named
 from ..catalogue import Hit
 from ..shapes import shape
 from . import schemas
@@ -35,8 +35,8 @@ def list_conversations(
     metadata: Annotated[str | None, Query(description="A JSON object.", examples=['{"plan": "pro"}'])] = None,
     agent: str | None = None,
     model: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: schemas.Moment | None = None,
+    until: schemas.Moment | None = None,
     limit: Limit = 50,
     cursor: str | None = None,
 ) -> Response:
@@ -156,13 +156,13 @@ def open_calls(store: Tenant, branch: BranchId) -> Response:
     return reply(store.branch(branch).open_calls)
 
 
-@routes.get("/branch/ledger")
+@routes.get("/branch/ledger", responses=gives(schemas.Ledger))
 def ledger(store: Tenant, branch: BranchId, forks: bool = False) -> Response:
     """What each request of the branch, or with `forks` of its conversation, did with the prompt cache."""
-    return reply(store.branch(branch).ledger(forks=forks))
+    return reply(ledger_named(store, branch, forks))
 
 
-@routes.get("/branch/ledger/page", responses=gives(Object))
+@routes.get("/branch/ledger/page", responses=gives(schemas.LedgerPage))
 def ledger_page(
     store: Tenant,
     branch: BranchId,
@@ -171,7 +171,7 @@ def ledger_page(
     cursor: Annotated[int | None, Query(ge=0, description="The index to stop before. Default: the end.")] = None,
 ) -> Response:
     """The whole ledger's totals, and a page of its entries. Pages run from the latest back."""
-    whole = store.branch(branch).ledger(forks=forks)
+    whole = ledger_named(store, branch, forks)
     earlier = whole.entries[:cursor]
     page = replace(whole, entries=earlier[-limit:], by_agent={}, by_model={}, by_branch={})
     return reply({**shape(page), "cursor": max(len(earlier) - limit, 0) or None})

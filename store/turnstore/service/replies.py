@@ -78,7 +78,13 @@ def described(error: Exception) -> tuple[int, bytes]:
             )
     elif isinstance(error, RequestValidationError):
         faults = "; ".join(f"{'.'.join(map(str, fault['loc'])):.200}: {fault['msg']}" for fault in error.errors()[:5])
-        status, fields = 422, ("InvalidInput", f"{faults}.", "Send application/json, as openapi.json describes.")
+        in_body = error.errors()[0]["loc"][0] == "body"
+        remedy = (
+            "Send application/json, as openapi.json describes."
+            if in_body
+            else "Percent-encode each value; see openapi.json."
+        )
+        status, fields = 422, ("InvalidInput", f"{faults}.", remedy)
     elif isinstance(error, HTTPException):
         status = error.status_code
         name = _NAMES.get(status) or HTTPStatus(status).phrase.replace(" ", "")

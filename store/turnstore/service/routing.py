@@ -7,10 +7,11 @@ from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.types import Message
 
-from .. import Store
+from .. import InvalidInput, Store
 from .access import Access, Authenticate
 from .holds import Holds
 from .replies import Refusal
@@ -55,13 +56,18 @@ class Reads(APIRoute):
     writes: ClassVar[bool] = False
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, known = super().get_route_handler(), _parameters(self.dependant)
 
         async def guarded(request: Request) -> Response:
             service: Service = request.app.state.service
             access = await service.access(request)
             if self.writes and access.read_only:
                 raise Refusal(403, "This token may only read.", "Use one that may write.")
+            if unknown := request.query_params.keys() - known:  # ignored, a misplaced `dry_run` would destroy
+                raise InvalidInput(
+                    f"This route has no query parameter {min(unknown)!r:.100}.",
+                    f"Its query takes {', '.join(sorted(known)) or 'nothing'}. See openapi.json for any body.",
+                )
             request.scope["turnstore"] = service.store.tenant(access.tenant), access
             return await handle(service.measured(request))
 
@@ -70,6 +76,10 @@ class Reads(APIRoute):
 
 class Writes(Reads):
     writes = True
+
+
+def _parameters(dependant: Dependant) -> set[str]:
+    return {field.alias for field in dependant.query_params}.union(*map(_parameters, dependant.dependencies))
 
 
 def router(kind: type[Reads], tag: str) -> APIRouter:

@@ -1,11 +1,16 @@
 """The bodies that routes take and give. The library checks users' own JSON, so it passes through here untouched."""
 
+import re
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from types import GenericAlias
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from turnstore_projections import ledger, verifying
 
 from .. import WIRES, Profile, Tool
+from ..audit import erasure
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -16,6 +21,16 @@ _PROFILE = {"name": "support", "wire": "anthropic", "model": "claude-opus-5-5", 
 
 def _example(**fields: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
+def _dated(value: object) -> object:
+    """pydantic would take digits for a Unix time, and so 20260331120000 for the year 2612."""
+    if not (isinstance(value, str) and re.match("[0-9]{4}-", value)):
+        raise ValueError("write a time as 2026-03-31 or 2026-03-31T14:00Z")
+    return value
+
+
+Moment = Annotated[datetime, Field(strict=False), BeforeValidator(_dated)]
 
 
 class Body(BaseModel, extra="forbid", strict=True):
@@ -107,7 +122,7 @@ class EraseIn(DeleteIn):
     model_config = _example(owner="user-7", reason="The user asked", dry_run=True)
     conversation: str | None = None
     owner: str | None = None
-    before: datetime | None = Field(None, strict=False)
+    before: Moment | None = None
 
 
 class ResumeIn(Body):
@@ -242,3 +257,25 @@ class Turn(BaseModel):
     done: bool
     reply: Message | None
     open_calls: list[Call]
+
+
+def _model(record: type, name: str = "", **nested: Any) -> Any:
+    """One of the library's records, as a reply has it. pydantic would describe a named tuple as an array."""
+    fields: Object = {field: (kind, ...) for field, kind in (get_type_hints(record) | nested).items()}
+    return create_model(name or record.__name__, **fields)
+
+
+_Totals = _model(ledger.Totals, usage=Usage)
+_ACCOUNTS: Object = {
+    "entries": GenericAlias(list, _model(ledger.Entry, usage=Usage | None)),
+    "totals": _Totals,
+    **dict.fromkeys(("by_agent", "by_model", "by_branch"), GenericAlias(dict, (str, _Totals))),
+}
+Ledger = _model(ledger.Ledger, **_ACCOUNTS)
+LedgerPage = _model(ledger.Ledger, "LedgerPage", **_ACCOUNTS, cursor=int | None)
+Receipt = _model(erasure.Receipt, summaries=list[Message])
+Report = _model(
+    verifying.Report,
+    problems=GenericAlias(list, _model(verifying.Problem, "Damage")),
+    erasures=GenericAlias(list, _model(verifying.Erasure)),
+)
