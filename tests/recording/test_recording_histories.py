@@ -216,6 +216,23 @@ def test_a_recorded_conversation_can_be_carried_on_with_turns_and_recorded_again
     assert memory.conversation("chat").ledger().breaks == []
 
 
+def test_a_turn_keeps_caching_a_history_that_the_program_marked(memory):
+    program, history = Program(memory, "chat"), [user("A long story. " * 2000)]
+    program.ask([marked(history[0])])
+    with memory.conversation("chat").turn("And then?") as turn:
+        exchange(turn, provider=program.provider)
+    assert [entry.status for entry in memory.conversation("chat").ledger()] == ["first write", "hit"]
+
+
+def test_a_credential_that_a_response_echoes_is_not_stored(memory):
+    tools = [{"type": "mcp", "server_label": "shop", "authorization": "hush-token"}]
+    reply = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi."}]}
+    response = {"object": "response", "status": "completed", "output": [reply], "tools": tools}
+    Program(memory, "chat", wire="openai-responses").post({"model": "m", "input": "Hello", "tools": tools}, response)
+    assert texts(memory.conversation("chat").transcript()) == ["Hello", "Hi."]
+    assert copies(memory, "hush-token") == 0
+
+
 def test_a_turns_own_request_is_not_recorded_twice(memory):
     chat = memory.conversation("chat", profile())
     with chat.turn("Hello") as turn:

@@ -46,13 +46,15 @@ class Described(NamedTuple):
     def continues(self) -> bool:
         return any(self.head.params.get(name) for name in SERVER_STATE)
 
-    def standing(self) -> Setup:
+    def standing(self, body: Body) -> Setup:
         """The same profile as turnstore lays it out, for whoever carries the conversation on with `turn()`."""
         setup, params = self.setup, without(self.head.params, _OF_ONE_REQUEST)
         betas = ",".join((setup.headers or {}).values())
         head = self.head._replace(params={**params, "betas": betas} if betas else params)
+        # The program's markers are not in the stored messages, so a turn must place its own. Such wires send no key.
+        marked = wire_named(setup.wire).marker_limit and any(piece.marks for piece in body.pieces)
         with suppress(InvalidInput):
-            return lay_out(setup.name, setup.wire, setup.account, None, head)
+            return lay_out(setup.name, setup.wire, setup.account, "marked" if marked else None, head)
         return lay_out(setup.name, setup.wire, setup.account, None, Head(setup.model, None, (), {}))
 
 
@@ -60,7 +62,7 @@ def described(route: Route, body: Body) -> Described:
     wire, opening, tail = wire_named(route.wire), body.head, body.tail
     fields = _fields(opening, tail)
     if withheld := list(_credentials(fields)):
-        opening, tail = _withhold(opening, withheld), _withhold(tail, withheld)
+        opening, tail = withhold(opening, withheld), withhold(tail, withheld)
         fields = _fields(opening, tail)
     model = route.model or string(fields.get("model")) or "unknown"
 
@@ -95,7 +97,7 @@ def _secret_headers(server: Object) -> list[Json]:
     return [value for name, value in headers if _SECRET_NAME.search(name) or _SECRET_VALUE.search(string(value))]
 
 
-def _withhold(data: bytes, secrets: list[str]) -> bytes:
+def withhold(data: bytes, secrets: list[str]) -> bytes:
     for spelling in (*map(dumps, secrets), *(json.dumps(secret).encode() for secret in secrets)):
         data = data.replace(spelling, dumps(WITHHELD))
     return data

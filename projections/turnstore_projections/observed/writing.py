@@ -108,7 +108,7 @@ class _Writer:
     def write(self) -> Recorded:
         plan, memo = self.plan, self.plan.memo
         if plan.mirrors and not (memo and _agent(memo.described.setup) == _agent(self.setup)):
-            self.draft.stand(plan.described.standing())
+            self.draft.stand(plan.described.standing(plan.body))
         *inner, last = self.alignment.gaps
         for gap in inner:
             self._drop(self._summarise(gap) if gap is inner[0] else gap.dropped)

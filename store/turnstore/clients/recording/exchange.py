@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from turnstore_projections import events as ev
 from turnstore_projections.draft import Draft
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import dumps, parse
+from turnstore_projections.jsonio import dumps, loads, parse
+from turnstore_projections.observed.setups import withhold
 from turnstore_projections.observed.writing import Recorded, write_cut, write_reply
 from turnstore_projections.recipes import request_id
 from turnstore_projections.responses import admit_reply
@@ -59,6 +60,8 @@ class Exchange(NamedTuple):
         wire = wire_named(self.recorded.setup.wire)
         try:
             response, whole = decode(wire, content)
+            if (withheld := self.recorded.memo.described.withheld) and "tools" in response:  # Responses echoes them
+                response = {**response, "tools": loads(withhold(dumps(response["tools"]), withheld))}
             reply, raw = admit_reply(wire, response)
         except InvalidInput as problem:
             return self._failure(type(error).__name__ if error else problem.cause, content)

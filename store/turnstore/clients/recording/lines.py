@@ -70,7 +70,8 @@ class _Call:
 
     def _create(self, draft: Draft, ref: Ref) -> None:
         draft.add(ev.Created, ref.tenant, ref.id, self.settings.owner, self.settings.metadata or b"")
-        draft.store(described(self.route, split(wire_named(self.route.wire), self.body, None)).standing())
+        body = split(wire_named(self.route.wire), self.body, None)
+        draft.store(described(self.route, body).standing(body))
 
     def record(self, named: Ref, line: Ref) -> tuple[Ref, Recorded]:
         with suppress(*[NotFound] * (line != named)):  # the fork may have been deleted since
