@@ -262,3 +262,17 @@ def test_a_rewrite_that_a_redaction_overtakes_is_not_stored(new):
     driver.branch.redact(driver.branch.messages()[0].point)
     driver.manager.sync_agent(agent)
     assert "secret" not in repr(driver.branch.events()) + repr(agent.messages)
+
+
+def test_the_recording_client_outlasts_the_sdk_clients_and_event_loops_that_strands_makes(memory, server):
+    from strands.models.openai import OpenAIModel
+
+    manager = TurnstoreSessionManager("chat", memory)
+    reach = {"base_url": f"{server.url}/v1", "api_key": clients.key(), "max_retries": 0}
+    model = OpenAIModel(client_args={**reach, "http_client": manager.recording()}, model_id=MODELS["openai-chat"])
+    agent = Strands(memory, server.url).new_agent(session_manager=manager)
+    agent.model = model
+    agent("one")
+    agent("two")
+    assert {request.outcome for request in manager.branch.requests()} == {"answered"}
+    assert [request.body for request in manager.branch.requests()] == [sent.body for sent in server.provider.received]

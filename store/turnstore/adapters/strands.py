@@ -61,6 +61,20 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         """A manager for a new branch, as `Branch.fork` makes it. Its `session_id` opens it again."""
         return self._forked(at, before, boundary, id)
 
+    def recording(self, **options: Any) -> Any:
+        """Strands closes an OpenAI client after each request, and gives each invocation an event loop of its own.
+
+        So this HTTP client keeps no connection between requests, and still works once an SDK has closed it.
+        """
+        if "boto3" in options:
+            return super().recording(**options)
+        require("httpx2", "anthropic")
+        from httpx2 import Limits
+
+        client = super().recording(**{"limits": Limits(max_keepalive_connections=0), **options})
+        client.aclose = _stay_open
+        return client
+
     def register_hooks(self, registry: hooks.HookRegistry, **kwargs: Any) -> None:
         """Strands awaits these, where its own wiring would call the blocking methods on the event loop."""
         registry.add_callback(hooks.AgentInitializedEvent, lambda event: self.initialize(event.agent))
@@ -146,6 +160,10 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
             await self._node_ended(event)
         finally:
             await WORKERS.finish(self._teams[event.source].hold.release)
+
+
+async def _stay_open() -> None:
+    pass
 
 
 def _alternating(context: InvokeModelContext) -> InvokeModelContext:
