@@ -233,6 +233,24 @@ def test_a_credential_that_a_response_echoes_is_not_stored(memory):
     assert copies(memory, "hush-token") == 0
 
 
+@pytest.mark.parametrize(
+    ("later", "causes"),
+    [
+        (["a b c+sum-up", "a SUMMARY e f g"], [("rewind", True), ("compaction", True)]),
+        (["SUMMARY d e f g"], [("compaction", True)]),
+        (["c d e f g"], [("message", False)]),
+        (["a e f g"], [("message", False)]),
+        (["a b EDITED d e f g"], [("message", False)]),
+    ],
+)
+def test_beside_a_backend_a_summary_is_deliberate_and_a_drop_or_an_edit_is_not(memory, later, causes):
+    chat = memory.conversation("chat", profile())
+    program = Program(chat, messages=False)
+    for history in ("a b c d e", *later):
+        program.post({"messages": [user(text) for text in history.split()]})
+    assert [(entry.broke.cause, entry.broke.deliberate) for entry in chat.ledger()[1:]] == causes
+
+
 def test_a_turns_own_request_is_not_recorded_twice(memory):
     chat = memory.conversation("chat", profile())
     with chat.turn("Hello") as turn:

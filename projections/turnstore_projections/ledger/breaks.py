@@ -51,6 +51,9 @@ def _predecessor(request: Seen) -> Seen | None:
         return request.previous
     identities = {piece.identity for piece in request.pieces[: request.length]}
     for earlier in islice(_before(request), _ASIDES):
+        left = earlier is request.previous and _steps_back(earlier)
+        if left and earlier.pieces[earlier.length - 1].identity not in identities:
+            continue
         related = any(piece.identity in identities for piece in islice(earlier.pieces, earlier.length))
         if related or (earlier is request.previous and _same_agent(earlier, request)):
             return earlier
@@ -76,8 +79,10 @@ def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
     shown = excerpts(changed.data, later.pieces[index].data if index < later.length else b"")
     recorded = _recorded_cause(between, later.extra.get("observed") or later.event.point)
     edit = recorded or ("redaction" if earlier.event.erased else "rewind" if index == later.length else None)
-    if not edit and later.extra.get("observed") and (_rewritten(between) or _summarised(earlier, later)):
+    if not edit and later.extra.get("observed") and (_rewritten(between) or _summarised(earlier, later, index)):
         edit = "compaction"
+    elif not edit and _steps_back(later):
+        edit = "rewind"
     return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown)
 
 
@@ -85,12 +90,22 @@ def _rewritten(events: list[Event]) -> bool:
     return any(isinstance(event, ev.StateSet) and event.name.startswith(REWRITE) for event in events)
 
 
-def _summarised(earlier: Seen, later: Seen) -> bool:
-    """Whether the oldest messages gave way to fewer new ones. A framework may store that only after it has sent it."""
-    had = [piece.identity for piece in earlier.pieces[: earlier.length]]
+def _summarised(earlier: Seen, later: Seen, index: int) -> bool:
+    """Whether messages from `index` gave way to fewer new ones. A framework may store that only after sending it."""
+    had, has = ([piece.identity for piece in seen.pieces[index : seen.length]] for seen in (earlier, later))
     known = set(had)
-    added = next((at for at in range(later.length) if later.pieces[at].identity in known), 0)
-    return added > 0 and later.pieces[added].identity in had[added + 1 :] and had[added] != later.pieces[added].identity
+    added = next((at for at, identity in enumerate(has) if identity in known), 0)
+    return added > 0 and has[added] in had[added + 1 :] and has[added] != had[added]
+
+
+def _steps_back(request: Seen) -> bool:
+    """Whether a recorded request asks something new at an earlier point of the last, as one for a summary does."""
+    previous, kept = request.previous, request.length - 1
+    if not previous or not request.extra.get("observed") or not 0 < kept < previous.length - 1:
+        return False
+    return request.hashes[kept] == previous.hashes[kept] and request.pieces[kept].identity not in {
+        piece.identity for piece in previous.pieces[kept : previous.length]
+    }
 
 
 def _turns_profile(request: Seen, line: Mapping[int, Event]) -> int:
