@@ -8,10 +8,13 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.types import Command, interrupt
+from pydantic import create_model
 
 import turnstore
 from support.frameworks import LangGraph, shown, turn_of
 from support.graphs import CHANNELS, CHAT, ask, echo, graph_of, state, texts
+from support.provider import Say
+from support.recorded import copies
 from turnstore.adapters.langgraph import TurnstoreSaver
 
 REMOVED = "[This content was removed.]"
@@ -273,3 +276,15 @@ async def test_no_async_call_touches_the_database_on_the_event_loop(memory, monk
 
     assert await asyncio.gather(*map(converse, CHANNELS)) == [6, 6, 6]
     assert threads and threading.current_thread() not in threads
+
+
+def test_a_redacted_reply_does_not_survive_as_the_structured_response(memory, server):
+    driver = LangGraph(memory, server.url)
+    agent = driver.new_agent(response_format=create_model("Card", number=str))
+    server.provider.script(Say('{"number": "hush"}'))
+    assert agent.invoke({"messages": "Which card?"}, driver.config)["structured_response"].number == "hush"
+    assert "hush" in repr(agent.get_state(driver.config).values["structured_response"])
+    driver.branch.redact(driver.branch.transcript()[-1].point)
+    assert copies(memory, "hush") == 0
+    server.provider.script(Say('{"number": "other"}'))
+    assert agent.invoke({"messages": "And now?"}, driver.config)["structured_response"].number == "other"

@@ -18,8 +18,8 @@ from .lists import FEW_RUNS, runs_of
 from .thread import Saved, Thread
 from .values import Packer, tagged
 
-# What passes through these is not the graph's state, and often quotes a message: any redaction blanks it.
-_QUOTING = (START, TASKS, INTERRUPT, RESUME, ERROR)
+# What passes through these often quotes a message, so any redaction blanks it. The last is an agent's parsed reply.
+_QUOTING = (START, TASKS, INTERRUPT, RESUME, ERROR, "structured_response")
 _LABELS = ("id", "type", "role", "name")  # the fields that are kept even so
 
 
