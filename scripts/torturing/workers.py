@@ -79,10 +79,11 @@ class Worker:
                 self.notes.add("fault", side.id, detail="the fork does not extend its parent")
             self.turn(side, name)
             try:
-                chat.compact(mark("summary", side.forked_at), through=side.forked_at)
+                summary = chat.compact(mark("summary", side.forked_at), through=side.forked_at)
             except (Conflict, InvalidInput):  # another came first, or a tool loop needs its reasoning
                 continue
-            self.notes.add("compacted", chat.id, detail=side.forked_at)
+            # Inside a tool call that is before the fork's point, and an older summary of the same call may follow.
+            self.notes.add("compacted", chat.id, detail=summary.through)
 
     def turn(self, branch, name, again=False):
         self.notes.add("began", branch.id, name)

@@ -166,3 +166,12 @@ def test_an_image_that_the_provider_refuses_can_be_excluded_and_is_stored_once(m
     assert "image" not in json.dumps(history(talk(chat, "Last"))) and texts(chat.messages()).count("Later") == 5
     with pytest.raises(turnstore.NotFound):
         chat.exclude(through)
+
+
+def test_two_summaries_that_end_inside_one_tool_call_replace_the_same_messages(memory):
+    chat = chat_of(memory, "One")
+    call, results = use_tools(chat)
+    later = chat.compact("To the first result", through=results[0].point)
+    earlier = chat.compact("To the call", through=call.point)
+    assert later.through == earlier.through == call.point - 1
+    assert texts(chat.messages()) == ["To the call", "", "Result 0", "Result 1", "Found them"]
