@@ -30,7 +30,7 @@ def _pgbouncer() -> str | None:
 def missing(*, own: bool = False, pooler: bool = False) -> str | None:
     """What to install, if anything: for `server`, for a `cluster` of one's `own`, or for a `pooler` too."""
     if not find_spec("psycopg_pool"):
-        return "psycopg is not installed. Run: pip install 'turnstore[postgres]'"
+        return "psycopg is not installed. Run: pip install '.[postgres]'"
     if not _programs() and (own or not os.environ.get(URL_VARIABLE)):
         instead = "" if own else f", or set {URL_VARIABLE} to a server's URL"
         return f"PostgreSQL's initdb and pg_ctl were not found. Run: apt-get install postgresql{instead}"
