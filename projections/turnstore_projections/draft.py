@@ -115,11 +115,11 @@ class Draft:
 
     def _result(self, call_id: str, content: Json, is_error: bool) -> Incoming:
         """A result, in the wire of its call."""
-        calls = self.open.calls if self.open else []
-        index = next((index for index in self.open.waiting if calls[index][0] == call_id), None) if self.open else None
-        if index is None or self.open is None:
+        open = self.open
+        found = open and next((open.calls[index] for index in open.waiting if open.calls[index][0] == call_id), None)
+        if not (open and found):
             raise self._no_such_call(call_id)
-        call, wire = Call(*calls[index]), wire_named(self.open.wire)
+        call, wire = Call(*found), wire_named(open.wire)
         result = built(wire, wire.result(call, content, is_error))
         facts = result.facts._replace(results=((call.id, call.name),))
         return Incoming(result.wire, result.data, facts, result.traits | ev.BUILT)
@@ -154,7 +154,7 @@ class Draft:
         if message.facts.results and answers is None:
             raise self._no_such_call(", ".join(call_id or name for call_id, name in message.facts.results))
         if self.open and (not answers or (message.facts.mixed and len(answers) < len(self.open.waiting))):
-            raise InvalidInput(f"Tool calls are still open: {self._listed()}.", "Give each its result first.")
+            raise self.calls_open()
         return answers
 
     def _named(self, calls: tuple[Call, ...]) -> list[list[str]]:
@@ -175,6 +175,9 @@ class Draft:
         reused = call_id in self._call_ids or (self._searching and f"\n{call_id}\n".encode() in self.history.call_ids)
         self._call_ids.add(call_id)
         return reused
+
+    def calls_open(self) -> InvalidInput:
+        return InvalidInput(f"Tool calls are still open: {self._listed()}.", "Give each one its tool result first.")
 
     def _no_such_call(self, call_id: object) -> InvalidInput:
         remedy = f"The open calls are: {self._listed()}." if self.open else "Each call takes one result, after it."

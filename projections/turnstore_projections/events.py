@@ -77,6 +77,11 @@ class Setup(NamedTuple):
     head: bytes = b""
     tail: bytes = b""
 
+    @property
+    def empty_body(self) -> bytes:
+        """The body with no history. A head that opens the history with a system message ends in a comma."""
+        return self.head.removesuffix(b",") + self.tail
+
 
 class Adopted(NamedTuple):
     """The branch's standing profile changed."""

@@ -33,8 +33,7 @@ def issue(
     """Records the next request of a turn. `path` is for a client that posts somewhere other than the wire's own."""
     history = draft.history
     if draft.open:
-        calls = ", ".join(repr(call.id) for call in draft.waiting())
-        raise InvalidInput(f"Tool calls are still open: {calls}.", "Give each one its tool result first.")
+        raise draft.calls_open()
     setup, tail, changed, own_path = _with(own, options)
     view = draft.views.current(history, setup)
     if not view.buffer:
@@ -124,10 +123,7 @@ def _guard_fork(history: History, view: View, own: Setup, setup: Setup, previous
 def _change(parent: Setup, own: Setup) -> str:
     if parent.account != own.account:
         return "account"
-    earlier, later = (
-        Payload(setup.head.removesuffix(b",") + setup.tail, setup.wire, setup.model, "", {}, ())
-        for setup in (parent, own)
-    )
+    earlier, later = (Payload(setup.empty_body, setup.wire, setup.model, "", {}, ()) for setup in (parent, own))
     return compare(earlier, later).cause or "cache"
 
 

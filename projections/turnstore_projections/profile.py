@@ -128,7 +128,7 @@ def describe(
 
 
 def head_of(setup: Setup) -> Head:
-    head, _ = wire_named(setup.wire).split(loads(setup.head.removesuffix(b",") + setup.tail))
+    head, _ = wire_named(setup.wire).split(loads(setup.empty_body))
     betas = [beta for value in (setup.headers or {}).values() for beta in value.split(",")]
     return head._replace(model=setup.model, params={**head.params, "betas": betas} if betas else head.params)
 

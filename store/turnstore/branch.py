@@ -261,7 +261,7 @@ class Branch:
     def message(self, point: int) -> Message:
         """The message at a point of this branch's history, even if it has been compacted or rewound."""
         check_count(point, "point", 1)
-        event = self._journal.scan(self._ref, lambda reader: reader.event(point) if point <= reader.tip.head else None)
+        event = self._journal.scan(self._ref, lambda reader: reader.find(point))
         if not isinstance(event, ev.Said):
             raise NotFound(
                 f"Branch {self.id!r} has no message at point {point}.", "Take the point from the branch's transcript."

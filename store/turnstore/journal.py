@@ -35,6 +35,10 @@ def sealed(ref: Ref, events: list[ev.Event], link: bytes) -> list[StoredEvent]:
     return rows
 
 
+def _take_in(folded: Folded, events: list[ev.Event], rows: list[StoredEvent]) -> None:
+    folded.take_in(events, rows[-1].state[: chain.HASH_SIZE], sum([len(row.state) for row in rows]))
+
+
 class Journal:
     def __init__(self, log: Log, cache_bytes: int, timeout: float) -> None:
         self.log, self.cache, self.timeout = log, Cache(cache_bytes), timeout
@@ -98,7 +102,7 @@ class Journal:
         slot.folded, slot.written = None, True
         if not any(type(event) is ev.Rewound for event in events):
             with suppress(Overtaken, TurnstoreError):
-                folded.take_in(events, rows[-1].state[: chain.HASH_SIZE], sum([len(row.state) for row in rows]))
+                _take_in(folded, events, rows)
                 slot.folded = folded
                 if folded.snapshot_due():
                     self._save_snapshot(slot.ref, folded)
@@ -138,7 +142,7 @@ class Journal:
         rows = sealed(ref, draft.events, chain.GENESIS)
         if not self.log.start(ref, rows, chain.GENESIS, 0):
             return False
-        folded.take_in(draft.events, rows[-1].state[: chain.HASH_SIZE], sum(len(row.state) for row in rows))
+        _take_in(folded, draft.events, rows)
         slot = self.cache.slot(ref)
         with slot.lock:
             slot.folded = slot.folded or folded

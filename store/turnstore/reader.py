@@ -80,6 +80,10 @@ class Reader:
     def event(self, point: int) -> Event:
         return self.read(point, point).events[0]
 
+    def find(self, point: int) -> Event | None:
+        """As `event`, but None for a point past the head."""
+        return self.event(point) if point <= self.tip.head else None
+
     def scan(self, first: int, through: int, *, reverse: bool = False, window: int = _FIRST_WINDOW) -> Iterator[Event]:
         """The events of a range, in windows that widen, so that stopping early costs little."""
         while first <= through:

@@ -1,7 +1,7 @@
 """The store: one tenant's conversations in one database."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from types import TracebackType
@@ -21,6 +21,7 @@ from .journal import Journal
 from .leases import Leases
 from .log import connect
 from .log.branches import Log, Ref, Tip
+from .progress import Progress
 from .reader import Overtaken, Reader, check_live, not_found
 from .requests import Request
 from .tree import Node, tree_of
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from .audit.verify import Report
     from .catalogue import Hit, Listing
     from .pages import Page
-
-Progress = Callable[[int, int], None]  # told how much is done, and of how much
 
 
 def open(
@@ -113,10 +112,7 @@ class Store:
 
     def branch(self, id: str, profile: Profile | None = None, *, owner: str | None = None) -> Branch:
         """Opens any branch by its id. `profile` and `owner` are as for `conversation`."""
-        found = self._log.find(self.tenant_name, check_name(id, "branch id"))
-        if found is None:
-            raise not_found(id)
-        return self._opened(*found, profile, check_optional_name(owner, "owner"))
+        return self._opened(*self._named(id), profile, check_optional_name(owner, "owner"))
 
     def status(self, id: str) -> str | None:
         """Whether a branch is "live", "deleted" or "erased". None for an id that is free."""
@@ -125,12 +121,15 @@ class Store:
 
     def tree(self, id: str) -> Node:
         """As `Branch.tree`, from the id of any branch of the conversation, even a deleted one."""
+        ref, tip = self._named(id)
+        _check_not_erased(ref, tip)
+        return tree_of(self._log, ref)
+
+    def _named(self, id: str) -> tuple[Ref, Tip]:
         found = self._log.find(self.tenant_name, check_name(id, "branch id"))
         if found is None:
             raise not_found(id)
-        if found[1].status != "deleted":
-            check_live(*found)
-        return tree_of(self._log, found[0])
+        return found
 
     def _opened(self, ref: Ref, tip: Tip, profile: Profile | None, owner: str | None) -> Branch:
         check_live(ref, tip)
@@ -143,10 +142,9 @@ class Store:
         """Rebuilds a recorded request from the log, and checks it against its SHA-256."""
         branch, point = requests.parse_id(request_id)
         while found := self._log.find(self.tenant_name, branch):
-            ref, tip = found
-            with suppress(Overtaken):  # a deleted branch still holds the requests that its forks inherit
-                reader = Reader(self._log, ref, tip if tip.status == "deleted" else check_live(ref, tip))
-                return requests.replay(reader, point)
+            _check_not_erased(*found)
+            with suppress(Overtaken):
+                return requests.replay(Reader(self._log, *found), point)
         raise requests.no_such_request(request_id)
 
     def conversations(
@@ -251,6 +249,12 @@ class Store:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         self.close()
+
+
+def _check_not_erased(ref: Ref, tip: Tip) -> None:
+    """A deleted branch passes, since it still holds what its forks inherit."""
+    if tip.status != "deleted":
+        check_live(ref, tip)
 
 
 def _ids(conversations: tuple[str, ...]) -> list[str]:

@@ -9,7 +9,7 @@ from turnstore_projections.draft import Draft
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
 from turnstore_projections.history import TurnState
 from turnstore_projections.incoming import Input, admit
-from turnstore_projections.jsonio import Json, dumps, loads
+from turnstore_projections.jsonio import Json, dumps, serialise
 from turnstore_projections.message import Message
 from turnstore_projections.profile import Profile, profile_of
 from turnstore_projections.responses import admit_reply
@@ -144,7 +144,11 @@ class Turn:
     def fail(self, error: str, response: Json = None, request: Request | None = None) -> None:
         """Records that a request, by default the latest, failed. The turn keeps its input, and may send again."""
         point, _ = self._awaited(request)
-        fields = (loads(dumps(str(error)[:2000])), None, b"" if response is None else dumps(response, "response"))
+        fields = (
+            serialise(str(error)[:2000], "error").value,
+            None,
+            b"" if response is None else dumps(response, "response"),
+        )
         self._journal.write(self._ref, lambda draft: draft.add(ev.Unanswered, point, "failed", *fields))
         self._answered(point)
 
@@ -255,7 +259,7 @@ class Turn:
         enter, point = self._enter_again, self._entered.held_at
         if enter is None:
             return False
-        stored = self._journal.scan(self._ref, lambda r: r.event(point) if point <= r.tip.head else None)
+        stored = self._journal.scan(self._ref, lambda reader: reader.find(point))
         if getattr(stored, "hold", None) == self.token:
             return False
         self._entered = enter()

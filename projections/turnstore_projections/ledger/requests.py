@@ -206,7 +206,7 @@ def _is_observed(event: Event) -> bool:
 
 def _head_of(setup: Setup) -> Head:
     view, continues = {"wire": setup.wire.encode(), "account": setup.account.encode()}, False
-    around = setup.head.removesuffix(b",") + setup.tail
+    around = setup.empty_body
     try:
         wire = wire_named(setup.wire)
         head = wire.split(json.loads(around))[0]._replace(model=setup.model)

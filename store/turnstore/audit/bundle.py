@@ -12,12 +12,13 @@ from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound
 from turnstore_projections.records import Record, Row
 from turnstore_projections.verifying import Problem, Report
 
+from ..progress import Progress
 from ..reader import not_found
 from ..requests import Request, no_such_request, parse_id
 from ..store import Store, open as open_store
 from .files import File, reading
 from .merging import merge
-from .scope import Meter, Progress
+from .scope import Meter
 from .seals import Expected, SealSource
 
 _BYTES_KEPT = 16 * 1024 * 1024  # of one conversation's rows; of the rest, only where they lie in the file

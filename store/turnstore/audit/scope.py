@@ -1,6 +1,6 @@
 """Which conversations an audit covers: some by name, one tenant's, or with a tenant of None every tenant's."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -10,9 +10,8 @@ from turnstore_projections.names import check_name
 from ..log import families
 from ..log.database import Database
 from ..log.families import Family
+from ..progress import Progress
 from ..reader import not_found
-
-Progress = Callable[[int, int], None]
 
 
 class Scope(NamedTuple):

@@ -16,10 +16,11 @@ from turnstore_projections.verifying import Problem, Report
 
 from ..journal import Journal
 from ..log.families import Family
+from ..progress import Progress
 from .bundle import Scan, describe, refuse_damage, size_of
 from .files import File, reading, spool, writing
 from .merging import merge
-from .scope import Meter, Progress, scope
+from .scope import Meter, scope
 from .verify import settled
 
 

@@ -11,7 +11,8 @@ from ..log import families
 from ..log.branches import Log
 from ..log.database import Database
 from ..log.families import Family
-from .scope import Meter, Progress, scope, tenants_in
+from ..progress import Progress
+from .scope import Meter, scope, tenants_in
 from .seals import Expected, SealSource
 from .snapshots import Snapshots
 

@@ -16,6 +16,7 @@ from ..log import intake
 from ..log.branches import Log
 from ..log.database import Transaction
 from ..log.intake import Lag
+from ..progress import Progress
 from ..reader import Overtaken, Reader
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def when_current(journal: Journal, tenant: str, projections: Sequence[Projection
     raise Conflict("Erasures or a rebuild kept clearing the tables under this query.", "Try again once they end.")
 
 
-def catch_up(log: Log, tenant: str, projection: Projection, progress: Callable[[int, int], None] | None = None) -> int:
+def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress | None = None) -> int:
     """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
     backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=tuple), 0
     families = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))

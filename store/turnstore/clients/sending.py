@@ -73,6 +73,5 @@ def send(turn: "Turn", client: Any, options: Mapping[str, Any]) -> Message:
 
 def final_reply(turn: "Turn") -> Message | None:
     """The reply of a turn that is done, counting a stream that was left at its last event."""
-    if end := turn._end_stream:
-        end()
+    turn._settle()
     return turn.reply if turn.done else None

@@ -1,7 +1,7 @@
 """Brings in conversations from files: request bodies, lists of messages, and Claude Code's, Codex's and ChatGPT's."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.shapes import obj
 
 from .. import Conflict, InvalidInput, NotFound, Store
+from ..progress import Progress
 from . import chatgpt, claude_code, codex, plain
 from .outline import Imported, Outline, Reading, Report
 from .records import Record, records_in
@@ -17,7 +18,6 @@ from .storing import Storing
 
 __all__ = ["Imported", "Report", "import_file", "import_files"]
 
-Progress = Callable[[int, int], None]
 
 _FORMATS = (claude_code, codex, chatgpt, plain)
 _SAMPLE = 20  # records that may come before one that shows the format
