@@ -32,7 +32,7 @@ class Database:
         """Runs a statement behind the store's back, in the log's own notation."""
         with (
             turnstore.open(self.url, **self.options) as store,
-            store._log.database.transaction() as transaction,
+            store._context.database.transaction() as transaction,
         ):
             return transaction.execute(statement, params)
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 # Each name is loaded on first use, so that a program waits only for the parts that it needs.
 _PUBLIC = {
-    "turnstore_projections.compare": ("Comparison", "compare"),
+    "turnstore_projections.audit.verification": ("Problem", "Report"),
+    "turnstore_projections.commands.inputs": ("Annotated",),
     "turnstore_projections.errors": (
         "BranchBusy",
         "Conflict",
@@ -20,12 +21,11 @@ _PUBLIC = {
         "StreamCut",
         "TurnstoreError",
     ),
-    "turnstore_projections.incoming": ("Annotated",),
+    "turnstore_projections.format.recipes": ("Omission", "Payload"),
+    "turnstore_projections.history.message": ("Event", "Message"),
     "turnstore_projections.ledger": ("Ledger",),
-    "turnstore_projections.message": ("Event", "Message"),
-    "turnstore_projections.profile": ("Profile",),
-    "turnstore_projections.recipes": ("Omission", "Payload"),
-    "turnstore_projections.verifying": ("Problem", "Report"),
+    "turnstore_projections.payloads.compare": ("Comparison", "compare"),
+    "turnstore_projections.payloads.profile": ("Profile",),
     "turnstore_projections.wires": ("WIRES",),
     "turnstore_projections.wires.neutral": ("Document", "Image", "Tool", "ToolCall", "ToolResult", "Usage"),
     ".aio": ("AsyncBranch", "AsyncStore", "AsyncStream", "AsyncTurn", "open_async"),
@@ -35,18 +35,19 @@ _PUBLIC = {
     ".audit.transfer": ("Transfer",),
     ".branch": ("Branch",),
     ".catalogue": ("Hit", "Listing"),
-    ".clients.recording": ("recording", "recording_to"),
     ".clients.streams": ("Stream",),
-    ".pages": ("Page",),
-    ".requests": ("Request",),
+    ".engine.pages": ("Page",),
+    ".engine.requests": ("Request",),
+    ".engine.tree": ("Node",),
+    ".recording_client": ("recording", "recording_to"),
     ".store": ("Store", "open"),
-    ".tree": ("Node",),
     ".turn": ("Turn",),
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 if TYPE_CHECKING:
-    from turnstore_projections.compare import Comparison as Comparison, compare as compare
+    from turnstore_projections.audit.verification import Problem as Problem, Report as Report
+    from turnstore_projections.commands.inputs import Annotated as Annotated
     from turnstore_projections.errors import (
         BranchBusy as BranchBusy,
         Conflict as Conflict,
@@ -61,12 +62,11 @@ if TYPE_CHECKING:
         StreamCut as StreamCut,
         TurnstoreError as TurnstoreError,
     )
-    from turnstore_projections.incoming import Annotated as Annotated
+    from turnstore_projections.format.recipes import Omission as Omission, Payload as Payload
+    from turnstore_projections.history.message import Event as Event, Message as Message
     from turnstore_projections.ledger import Ledger as Ledger
-    from turnstore_projections.message import Event as Event, Message as Message
-    from turnstore_projections.profile import Profile as Profile
-    from turnstore_projections.recipes import Omission as Omission, Payload as Payload
-    from turnstore_projections.verifying import Problem as Problem, Report as Report
+    from turnstore_projections.payloads.compare import Comparison as Comparison, compare as compare
+    from turnstore_projections.payloads.profile import Profile as Profile
     from turnstore_projections.wires import WIRES as WIRES
     from turnstore_projections.wires.neutral import (
         Document as Document,
@@ -90,12 +90,12 @@ if TYPE_CHECKING:
     from .audit.transfer import Transfer as Transfer
     from .branch import Branch as Branch
     from .catalogue import Hit as Hit, Listing as Listing
-    from .clients.recording import recording as recording, recording_to as recording_to
     from .clients.streams import Stream as Stream
-    from .pages import Page as Page
-    from .requests import Request as Request
+    from .engine.pages import Page as Page
+    from .engine.requests import Request as Request
+    from .engine.tree import Node as Node
+    from .recording_client import recording as recording, recording_to as recording_to
     from .store import Store as Store, open as open
-    from .tree import Node as Node
     from .turn import Turn as Turn
 else:
     __all__ = sorted(_HOMES)

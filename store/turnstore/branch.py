@@ -5,28 +5,31 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
-from turnstore_projections import edits, events as ev, payloads, turns
-from turnstore_projections.draft import Draft
+from turnstore_projections.commands import edits, turns
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.inputs import Annotated, Input, admit, pack_metadata
 from turnstore_projections.errors import Conflict, InvalidInput, NotFound
-from turnstore_projections.incoming import Annotated, Input, admit
-from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.message import Event, Message
-from turnstore_projections.names import check_count, check_name, check_optional_name
-from turnstore_projections.profile import Profile, cache_key_for, profile_of, setup_for
-from turnstore_projections.recipes import Payload
-from turnstore_projections.views import seen_by
+from turnstore_projections.format import events as ev
+from turnstore_projections.format.recipes import Payload
+from turnstore_projections.history.message import Event, Message
+from turnstore_projections.jsonio import Json, Object, loads
+from turnstore_projections.payloads import build
+from turnstore_projections.payloads.profile import Profile, cache_key_for, profile_of, stored_profile_for
+from turnstore_projections.payloads.render import seen_by
+from turnstore_projections.validation import check_count, check_name, check_optional_name
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import ToolCall
 
-from . import entering, pages, requests
-from .folded import Folded, load
-from .leases import Leases
-from .log.branches import Ref, Tip
-from .pages import Page, Span
-from .reader import Reader, check_live
-from .requests import Request
-from .tree import Node, tree_of
-from .turn import Entered, Turn, open_calls
+from .engine import keys, pages, requests
+from .engine.context import Context
+from .engine.keys import EnteredTurn
+from .engine.loading import LoadedBranch, load
+from .engine.pages import Page, Span
+from .engine.reader import Reader, check_live
+from .engine.requests import Request
+from .engine.tree import Node, tree_of
+from .log.branches import BranchRef, BranchTip
+from .turn import Turn, open_calls
 
 if TYPE_CHECKING:
     from turnstore_projections.ledger import Ledger
@@ -39,9 +42,9 @@ T = TypeVar("T")
 class Branch:
     """Made by `Store.conversation`, `Store.branch` or `fork`."""
 
-    def __init__(self, leases: Leases, ref: Ref, profile: Profile | None = None) -> None:
-        self._leases, self._journal, self._ref = leases, leases.journal, ref
-        self._pinned = self._setup(profile)
+    def __init__(self, context: Context, ref: BranchRef, profile: Profile | None = None) -> None:
+        self._context, self._journal, self._ref = context, context.journal, ref
+        self._pinned = self._stored(profile)
 
     @property
     def id(self) -> str:
@@ -61,7 +64,7 @@ class Branch:
 
     @property
     def owner(self) -> str | None:
-        return self._read(lambda folded: folded.history.owner)
+        return self._read(lambda loaded: loaded.history.owner)
 
     @property
     def metadata(self) -> Object:
@@ -72,7 +75,7 @@ class Branch:
     @property
     def profile(self) -> Profile:
         """The open turn's profile, or else the standing one, with its system prompt and tools in the wire's form."""
-        return profile_of(self._read(lambda folded: folded.history.active))
+        return profile_of(self._read(lambda loaded: loaded.history.active))
 
     @property
     def open_calls(self) -> list[ToolCall]:
@@ -82,7 +85,7 @@ class Branch:
     @property
     def status(self) -> str:
         """One of "idle", "running" and "suspended"."""
-        status = self._read(lambda folded: folded.history.turn.status if folded.history.turn else "")
+        status = self._read(lambda loaded: loaded.history.turn.status if loaded.history.turn else "")
         return {"open": "running", "suspended": "suspended"}.get(status, "idle")
 
     # Turns
@@ -99,30 +102,32 @@ class Branch:
 
         `profile` holds for this turn only. Repeating a `key` resumes that turn, or gives its reply if it finished.
         """
-        own, hold = self._setup(profile), os.urandom(9).hex()
+        own, hold = self._stored(profile), os.urandom(9).hex()
         key, actor = check_optional_name(key, "key"), check_optional_name(actor, "actor")
 
-        def decide(draft: Draft, dead: str | None) -> Entered:
+        def decide(draft: Draft, dead: str | None) -> EnteredTurn:
             if key is not None and key in draft.history.keys:
                 reader = Reader(self._journal.log, self._ref)
-                return entering.repeat(draft, reader, key, input, hold, actor, interrupt=interrupt, dead=dead)
+                return keys.repeat(draft, reader, key, input, hold, actor, interrupt=interrupt, dead=dead)
             turns.make_way(draft, interrupt=interrupt, dead=dead)
-            setup = draft.store(own) if own else draft.stand(self._pinned)
-            point = turns.start(draft, hold, setup, admit(wire_named(setup.wire), input), key, actor).point
-            return Entered(point, setup, point)
+            stored_profile = draft.store(own) if own else draft.stand(self._pinned)
+            point = turns.start(
+                draft, hold, stored_profile, admit(wire_named(stored_profile.wire), input), key, actor
+            ).point
+            return EnteredTurn(point, stored_profile, point)
 
-        def enter() -> Entered:
-            return self._leases.when_free(self._ref, decide, durable=False, holder=True)
+        def enter() -> EnteredTurn:
+            return self._context.leases.when_free(self._ref, decide, durable=False, holder=True)
 
-        return Turn(self._leases, self._ref, hold, enter(), enter)
+        return Turn(self._context, self._ref, hold, enter(), enter)
 
     def resume(self, *, actor: str | None = None) -> Turn:
         """Takes up the suspended turn. Of several callers one wins, and the rest get `Conflict`."""
         hold, actor = os.urandom(9).hex(), check_optional_name(actor, "actor")
         entered = self._journal.write(
-            self._ref, lambda draft: entering.taken_up(draft, turns.resume(draft, hold, actor)), holder=True
+            self._ref, lambda draft: keys.taken_up(draft, turns.resume(draft, hold, actor)), holder=True
         )
-        return Turn(self._leases, self._ref, hold, entered)
+        return Turn(self._context, self._ref, hold, entered)
 
     def rejoin(self, token: str, request: Request | None = None) -> Turn:
         """The open turn with this `Turn.token`, in any process: for a holder that works over several web requests.
@@ -130,13 +135,13 @@ class Branch:
         Given the `request` whose response is at hand, a turn that has been stopped comes back too, to log it as late.
         """
 
-        def find(draft: Draft) -> Entered:
+        def find(draft: Draft) -> EnteredTurn:
             if request is not None and not turns.is_held(draft.history, token):
-                return Entered(request.turn or 0, request._setup, 0, None, (request.point, request._setup))
+                return EnteredTurn(request.turn or 0, request._setup, 0, None, (request.point, request._setup))
             turn = turns.held(draft, token)
-            return entering.as_it_stands(draft.history, turn, turn.id)
+            return keys.as_it_stands(draft.history, turn, turn.id)
 
-        turn = Turn(self._leases, self._ref, token, self._journal.write(self._ref, find))
+        turn = Turn(self._context, self._ref, token, self._journal.write(self._ref, find))
         turn.renew()
         return turn
 
@@ -169,11 +174,11 @@ class Branch:
         key, rewind = check_optional_name(key, "key"), _point(rewind)
         expect = None if expect is None else check_count(expect, "expected head")
 
-        def decide(draft: Draft, dead: str | None) -> list[ev.Said]:
+        def decide(draft: Draft, dead: str | None) -> list[ev.MessageAdded]:
             history = draft.history
             if key is not None and key in history.keys:
                 reader = Reader(self._journal.log, self._ref)
-                return entering.earlier_use(reader, history.keys[key][0], ev.Keyed, messages)[1]
+                return keys.earlier_use(reader, history.keys[key][0], ev.RetryKeyUsed, messages)[1]
             if expect is not None and expect != history.point:
                 raise Conflict(f"Branch {self.id!r} is at point {history.point}, not {expect}.", "Read it again.")
             added = []
@@ -183,15 +188,15 @@ class Branch:
                 edits.check_reached(draft, rewind)
                 edits.rewind(draft, load(Reader(self._journal.log, self._ref), rewind).history)
             if messages or key is not None:
-                setup = draft.stand(self._pinned)
-                admitted = admit(wire_named(setup.wire), messages)
+                profile = draft.stand(self._pinned)
+                admitted = admit(wire_named(profile.wire), messages)
                 if key is not None:
-                    draft.add(ev.Keyed, key, len(admitted))
-                added = edits.append(draft, setup, admitted, repair=repair)
+                    draft.add(ev.RetryKeyUsed, key=key, inputs=len(admitted))
+                added = edits.append(draft, profile, admitted, repair=repair)
             edits.set_state(draft, {} if state is None else state)
             return added
 
-        return list(map(Message, self._leases.when_free(self._ref, decide, durable=True, holder=False)))
+        return list(map(Message, self._context.leases.when_free(self._ref, decide, durable=True, holder=False)))
 
     def fork(
         self,
@@ -214,10 +219,12 @@ class Branch:
             at = check_count(before, "point", 1) - 1
         if not isinstance(results, Mapping | None):
             raise InvalidInput("A fork's results are a dict.", "Map each open call's id to its result.")
-        setup, packed = self._setup(profile), pack_metadata(metadata)
+        stored_profile, packed = self._stored(profile), pack_metadata(metadata)
         id = uuid4().hex if id is None else check_name(id, "branch id")
-        ref = self._journal.fork(self._ref, _point(at), id, lambda d: edits.fork(d, setup, boundary, results, packed))
-        return Branch(self._leases, ref)
+        ref = self._journal.fork(
+            self._ref, _point(at), id, lambda d: edits.fork(d, stored_profile, boundary, results, packed)
+        )
+        return Branch(self._context, ref)
 
     def compact(self, summary: str | Annotated, through: int | None = None, *, as_of: int | None = None) -> Message:
         """Replaces the history through a point, by default the head, with a summary. The originals stay in the log.
@@ -239,30 +246,30 @@ class Branch:
         """Destroys one message on every branch that has it. Returns the summaries that covered it."""
         from .audit.erasure import redact
 
-        return redact(self._journal, self._ref, point, reason)
+        return redact(self._context, self._ref, point, reason)
 
     def delete(self, *, reason: str | None = None, dry_run: bool = False) -> "Receipt":
         """Removes this branch, and destroys all of it that no surviving fork inherits."""
         from .audit.erasure import delete
 
-        return delete(self._journal, self._ref, reason, dry_run)
+        return delete(self._context, self._ref, reason, dry_run)
 
     # Reads
 
     def payload(self, at: int | None = None, *, profile: Profile | None = None) -> Payload:
         """The request body for a point, by default the head. It writes nothing."""
-        setup = self._setup(profile)
-        return self._read(lambda f: payloads.project(f.history, f.views, setup or f.history.active), at)
+        stored_profile = self._stored(profile)
+        return self._read(lambda f: build.project(f.history, f.views, stored_profile or f.history.active), at)
 
     def messages(self, at: int | None = None) -> list[Message]:
         """What the model sees at a point, by default the head."""
-        return list(map(Message, self._read(lambda folded: seen_by(folded.history, folded.history.active), at)))
+        return list(map(Message, self._read(lambda loaded: seen_by(loaded.history, loaded.history.active), at)))
 
     def message(self, point: int) -> Message:
         """The message at a point of this branch's history, even if it has been compacted or rewound."""
         check_count(point, "point", 1)
         event = self._journal.scan(self._ref, lambda reader: reader.find(point))
-        if not isinstance(event, ev.Said):
+        if not isinstance(event, ev.MessageAdded):
             raise NotFound(
                 f"Branch {self.id!r} has no message at point {point}.", "Take the point from the branch's transcript."
             )
@@ -277,11 +284,11 @@ class Branch:
         return self._state(lambda names: [name for name in names if name.startswith(prefix)], at)
 
     def state_names(self, at: int | None = None) -> list[str]:
-        return self._read(lambda folded: list(folded.history.state), at)
+        return self._read(lambda loaded: list(loaded.history.state), at)
 
     def _state(self, choose: Callable[[Mapping[str, int]], list[str]], at: int | None) -> dict[str, Json]:
-        def values(folded: Folded) -> list[Any]:
-            return [folded.history.stored[folded.history.state[name]] for name in choose(folded.history.state)]
+        def values(loaded: LoadedBranch) -> list[Any]:
+            return [loaded.history.stored[loaded.history.state[name]] for name in choose(loaded.history.state)]
 
         return {event.name: loads(event.value) for event in self._read(values, at)}
 
@@ -314,7 +321,7 @@ class Branch:
         """The requests made on this branch, or with `inherited` those before its fork too."""
         return requests.listing(self._journal, self._ref, Span(limit, cursor, reverse), inherited)
 
-    def changes(self, mark: Tip | None = None) -> pages.Changes:
+    def changes(self, mark: BranchTip | None = None) -> pages.Changes:
         """The stored events since an earlier call's `mark`, inherited ones too, to keep a projection of one's own."""
         return self._journal.scan(self._ref, lambda reader: pages.changes(reader, mark))
 
@@ -325,32 +332,31 @@ class Branch:
 
     def ledger(self, *, forks: bool = False) -> "Ledger":
         """What each request of this branch, or with `forks` of its whole conversation, did with the prompt cache."""
-        from .audit.ledger import ledger_of
+        from .ledger.reading import ledger_of
 
-        return ledger_of(self._journal, self._ref, forks)
+        return ledger_of(self._context, self._ref, forks)
 
     def __repr__(self) -> str:
         return f"Branch(id={self.id!r})"
 
-    def _read(self, use: Callable[[Folded], T], at: int | None = None) -> T:
+    def _read(self, use: Callable[[LoadedBranch], T], at: int | None = None) -> T:
         return self._journal.read(self._ref, use, _point(at))
 
-    def _setup(self, profile: Profile | None) -> ev.Setup | None:
-        return None if profile is None else setup_in(self._ref, profile)
+    def _stored(self, profile: Profile | None) -> ev.ProfileStored | None:
+        return None if profile is None else stored_profile_in(self._ref, profile)
 
 
-def setup_in(ref: Ref, profile: Profile) -> ev.Setup:
+def address_of(branch: Branch) -> tuple[Context, BranchRef]:
+    """What a handle stands for in the engine, for the parts of turnstore that are built beside the public API."""
+    return branch._context, branch._ref
+
+
+def stored_profile_in(ref: BranchRef, profile: Profile) -> ev.ProfileStored:
     if not isinstance(profile, Profile):
         raise InvalidInput(
             f"A value of type {type(profile).__name__} is not a profile.", "Make one with turnstore.Profile()."
         )
-    return setup_for(profile, cache_key_for(ref.tenant, ref.root))
-
-
-def pack_metadata(metadata: Mapping[str, Json] | None) -> bytes:
-    if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"The metadata is of type {type(metadata).__name__}.", "Pass a dict.")
-    return dumps(metadata, "metadata") if metadata else b""
+    return stored_profile_for(profile, cache_key_for(ref.tenant, ref.root))
 
 
 def _point(at: int | None) -> int | None:

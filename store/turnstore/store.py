@@ -2,29 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
-from turnstore_projections import events as ev
-from turnstore_projections.draft import Draft
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import Conflict, InvalidInput, NotFound
+from turnstore_projections.format import events as ev
 from turnstore_projections.jsonio import Json
-from turnstore_projections.names import check_count, check_name, check_optional_name
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
+from turnstore_projections.validation import check_count, check_name, check_optional_name
 
-from . import requests
-from .branch import Branch, pack_metadata, setup_in
-from .journal import Journal
-from .leases import Leases
-from .log import connect
-from .log.branches import Log, Ref, Tip
+from .branch import Branch, stored_profile_in
+from .engine import requests
+from .engine.context import Context
+from .engine.reader import check_live, check_not_erased, not_found
+from .engine.requests import Request
+from .engine.tree import Node, tree_of
+from .log.branches import BranchRef, BranchTip
 from .progress import Progress
-from .reader import Overtaken, Reader, check_live, not_found
-from .requests import Request
-from .tree import Node, tree_of
 
 if TYPE_CHECKING:
     from .audit.erasure import Receipt
@@ -33,7 +31,7 @@ if TYPE_CHECKING:
     from .audit.transfer import Transfer
     from .audit.verify import Report
     from .catalogue import Hit, Listing
-    from .pages import Page
+    from .engine.pages import Page
 
 
 def open(
@@ -60,21 +58,29 @@ def open(
         raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, the last two above zero.")
     if not isinstance(database, str | os.PathLike):
         raise InvalidInput(f"The database is of type {type(database).__name__}.", "Pass a path or a URL.")
-    log = Log(connect(os.fspath(database), create=create, schema=schema, timeout=timeout))
-    return Store(Leases(Journal(log, cache_bytes, timeout), wait, lease), tenant)
+    context = Context(
+        os.fspath(database),
+        create=create,
+        schema=schema,
+        wait=wait,
+        lease=lease,
+        timeout=timeout,
+        cache_bytes=cache_bytes,
+    )
+    return Store(context, tenant)
 
 
 class Store:
     """Made by `open`. Safe to share between threads, and across `os.fork`."""
 
-    def __init__(self, leases: Leases, tenant: str, owns_database: bool = True) -> None:
-        self._leases, self._journal, self._log = leases, leases.journal, leases.journal.log
+    def __init__(self, context: Context, tenant: str, owns_database: bool = True) -> None:
+        self._context, self._log = context, context.log
         self._owns_database = owns_database
         self.tenant_name = tenant
 
     def tenant(self, name: str) -> "Store":
         """The same database, as another tenant sees it. Closing what this returns closes nothing."""
-        return Store(self._leases, check_name(name, "tenant"), owns_database=False)
+        return Store(self._context, check_name(name, "tenant"), owns_database=False)
 
     def conversation(
         self,
@@ -92,16 +98,16 @@ class Store:
             raise InvalidInput("A conversation needs an id, a profile or both.", "For a new id, pass only profile=.")
         check_optional_name(owner, "owner")
         packed = pack_metadata(metadata)
-        new = Ref.new_root(self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id"))
+        new = BranchRef.new_root(self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id"))
         found = self._log.find(new.tenant, new.id)
         if found is None and profile is not None:
 
             def decide(draft: Draft) -> None:
-                draft.add(ev.Created, new.tenant, new.id, owner, packed)
-                draft.store(setup_in(new, profile))
+                draft.add(ev.ConversationCreated, tenant=new.tenant, id=new.id, owner=owner, metadata=packed)
+                draft.store(stored_profile_in(new, profile))
 
-            if self._journal.create(new, decide):
-                return Branch(self._leases, new, profile)
+            if self._context.journal.create(new, decide):
+                return Branch(self._context, new, profile)
             found = self._log.find(new.tenant, new.id)
         if found is None:
             raise NotFound(f"There is no conversation {new.id!r}.", "Check the id, or pass a profile to create it.")
@@ -122,30 +128,25 @@ class Store:
     def tree(self, id: str) -> Node:
         """As `Branch.tree`, from the id of any branch of the conversation, even a deleted one."""
         ref, tip = self._named(id)
-        _check_not_erased(ref, tip)
+        check_not_erased(ref, tip)
         return tree_of(self._log, ref)
 
-    def _named(self, id: str) -> tuple[Ref, Tip]:
+    def _named(self, id: str) -> tuple[BranchRef, BranchTip]:
         found = self._log.find(self.tenant_name, check_name(id, "branch id"))
         if found is None:
             raise not_found(id)
         return found
 
-    def _opened(self, ref: Ref, tip: Tip, profile: Profile | None, owner: str | None) -> Branch:
+    def _opened(self, ref: BranchRef, tip: BranchTip, profile: Profile | None, owner: str | None) -> Branch:
         check_live(ref, tip)
-        branch = Branch(self._leases, ref, profile)
+        branch = Branch(self._context, ref, profile)
         if owner is not None and branch.owner != owner:
             raise not_found(ref.id)
         return branch
 
     def replay(self, request_id: str) -> Request:
         """Rebuilds a recorded request from the log, and checks it against its SHA-256."""
-        branch, point = requests.parse_id(request_id)
-        while found := self._log.find(self.tenant_name, branch):
-            _check_not_erased(*found)
-            with suppress(Overtaken):
-                return requests.replay(Reader(self._log, *found), point)
-        raise requests.no_such_request(request_id)
+        return requests.replay(self._log, self.tenant_name, request_id)
 
     def conversations(
         self,
@@ -163,7 +164,7 @@ class Store:
         from .catalogue import conversations
 
         filters = {"owner": owner, "metadata": metadata, "agent": agent, "model": model, "since": since, "until": until}
-        return conversations(self._journal, self.tenant_name, limit=limit, cursor=cursor, **filters)  # type: ignore[arg-type]
+        return conversations(self._context, self.tenant_name, limit=limit, cursor=cursor, **filters)  # type: ignore[arg-type]
 
     def search(
         self,
@@ -177,13 +178,13 @@ class Store:
         """The messages that hold every word of the query, which may be any text."""
         from .catalogue import search
 
-        return search(self._journal, self.tenant_name, query, owner, conversation, limit, cursor)
+        return search(self._context, self.tenant_name, query, owner, conversation, limit, cursor)
 
     def rebuild(self, *, progress: Progress | None = None) -> None:
         """Makes this tenant's catalogue and search index again from the log, and drops its snapshots."""
         from .catalogue import rebuild
 
-        rebuild(self._journal, self.tenant_name, progress)
+        rebuild(self._context, self.tenant_name, progress)
 
     def verify(
         self,
@@ -195,13 +196,13 @@ class Store:
         """Checks every chain, fork link and request of these conversations, or of all this tenant's."""
         from .audit.verify import verify
 
-        return verify(self._journal, self._scope(all_tenants), _ids(conversations), seal, progress)
+        return verify(self._context, self._scope(all_tenants), _ids(conversations), seal, progress)
 
     def seal(self, *, all_tenants: bool = False) -> "Seal":
         """Every branch's head, to keep outside the database."""
         from .audit.seals import seal
 
-        return seal(self._journal, self._scope(all_tenants))
+        return seal(self._context, self._scope(all_tenants))
 
     def export(
         self,
@@ -214,13 +215,13 @@ class Store:
         """Writes these conversations, or all this tenant's, as a JSON Lines bundle."""
         from .audit.transfer import export
 
-        return export(self._journal, self._scope(all_tenants), target, _ids(conversations), progress, skip_damaged)
+        return export(self._context, self._scope(all_tenants), target, _ids(conversations), progress, skip_damaged)
 
     def restore(self, source: "File", *, all_tenants: bool = False, progress: Progress | None = None) -> "Transfer":
         """Loads a bundle, all or nothing. Loading it again changes nothing."""
         from .audit.transfer import restore
 
-        return restore(self._journal, self._scope(all_tenants), source, progress)
+        return restore(self._context, self._scope(all_tenants), source, progress)
 
     def _scope(self, all_tenants: bool) -> str | None:
         return None if all_tenants else self.tenant_name
@@ -237,12 +238,11 @@ class Store:
         """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
         from .audit.erasure import erase
 
-        return erase(self._journal, self.tenant_name, conversation, owner, before, reason, dry_run)
+        return erase(self._context, self.tenant_name, conversation, owner, before, reason, dry_run)
 
     def close(self) -> None:
         if self._owns_database:
-            self._leases.close()
-            self._journal.close()
+            self._context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -251,10 +251,9 @@ class Store:
         self.close()
 
 
-def _check_not_erased(ref: Ref, tip: Tip) -> None:
-    """A deleted branch passes, since it still holds what its forks inherit."""
-    if tip.status != "deleted":
-        check_live(ref, tip)
+def context_of(store: Store) -> Context:
+    """The engine behind a store, for the parts of turnstore that are built beside the public API."""
+    return store._context
 
 
 def _ids(conversations: tuple[str, ...]) -> list[str]:

@@ -1,6 +1,6 @@
 """Guards for users' own test suites."""
 
-from turnstore_projections.compare import Comparison, compare
+from turnstore_projections.payloads.compare import Comparison, compare
 
 
 def assert_extends(earlier: object, later: object, *, wire: str | None = None) -> Comparison:

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from turnstore_projections import edits, events as ev, payloads, turns
-from turnstore_projections.draft import Draft
+from turnstore_projections.commands import edits, requests, turns
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.inputs import Input, admit
+from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
-from turnstore_projections.history import TurnState
-from turnstore_projections.incoming import Input, admit
+from turnstore_projections.format import events as ev
+from turnstore_projections.history.fold import TurnState
+from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Json, dumps, serialise
-from turnstore_projections.message import Message
-from turnstore_projections.profile import Profile, profile_of
-from turnstore_projections.responses import admit_reply
+from turnstore_projections.payloads.profile import Profile, profile_of
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import ToolCall
 
 from .clients.decoding import decode
-from .folded import Folded
-from .leases import Leases
-from .log.branches import Ref
-from .requests import Request
+from .engine.context import Context
+from .engine.keys import EnteredTurn
+from .engine.loading import LoadedBranch
+from .engine.requests import Request
+from .log.branches import BranchRef
 
 if TYPE_CHECKING:
     from .clients.streams import Stream
@@ -28,30 +30,25 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Entered(NamedTuple):
-    """A turn as it stood when it was entered."""
-
-    id: int
-    setup: ev.Setup
-    held_at: int  # the event that gave this holder the branch; 0 where the turn had already finished
-    reply: ev.Said | None = None
-    request: tuple[int, ev.Setup] | None = None  # the one that awaits its response
-
-
 class Turn:
     """Holds its branch until it is closed or suspended. Its methods may be called from several threads."""
 
     def __init__(
-        self, leases: Leases, ref: Ref, token: str, entered: Entered, enter_again: Callable[[], Entered] | None = None
+        self,
+        context: Context,
+        ref: BranchRef,
+        token: str,
+        entered: EnteredTurn,
+        enter_again: Callable[[], EnteredTurn] | None = None,
     ) -> None:
-        self._leases, self._journal, self._ref = leases, leases.journal, ref
+        self._leases, self._journal, self._ref = context.leases, context.journal, ref
         self.token = token
         self._entered, self._enter_again = entered, enter_again
         self._reply, self._request = entered.reply, entered.request
         self._holding = bool(entered.held_at)
-        self._end_stream: Callable[[], None] | None = None  # set while a stream is being read
+        self.end_stream: Callable[[], None] | None = None  # set while a stream is being read
         if self._holding:
-            leases.keep(self)
+            self._leases.keep(self)
 
     @property
     def id(self) -> int:
@@ -64,15 +61,15 @@ class Turn:
 
     @property
     def wire(self) -> str:
-        return self._entered.setup.wire
+        return self._entered.profile.wire
 
     @property
     def model(self) -> str:
-        return self._entered.setup.model
+        return self._entered.profile.model
 
     @property
     def profile(self) -> Profile:
-        return profile_of(self._entered.setup)
+        return profile_of(self._entered.profile)
 
     @property
     def reply(self) -> Message | None:
@@ -101,55 +98,57 @@ class Turn:
     def issue(self, options: Mapping[str, Any], path: str | None = None) -> Request:
         """As `request`, for a client that posts to another path than the wire's own."""
 
-        def decide(draft: Draft, turn: TurnState) -> tuple[ev.Requested, ev.Setup, Any] | None:
-            turns.carry_on(draft, self._entered.setup, turn.id)
+        def decide(draft: Draft, turn: TurnState) -> tuple[ev.RequestIssued, ev.ProfileStored, Any] | None:
+            turns.carry_on(draft, self._entered.profile, turn.id)
             if draft.events:
                 return None
             turns.check_answerable(draft.history, turn)
-            return payloads.issue(draft, turn.id, self._entered.setup, options, path)
+            return requests.issue(draft, turn.id, self._entered.profile, options, path)
 
-        self._settle()
+        self.settle()
         while (issued := self._write(decide)) is None:
             pass
-        event, setup, payload = issued
-        self._request = (event.point, setup)
-        return Request(event, setup, lambda: payload)
+        event, profile, payload = issued
+        self._request = (event.point, profile)
+        return Request(event, profile, lambda: payload)
 
     def record(self, response: Any) -> Message:
         """Stores the response to the latest request: bytes, a dict, an SDK's object, or a stream that was read.
 
         Of a stream that was cut, only the text enters the history, and the message returned is `partial`.
         """
-        self._settle()
+        self.settle()
         return self.record_decoded(*decode(wire_named(self.wire), response))
 
     def record_decoded(self, response: dict[str, Any], whole: bool, request: Request | None = None) -> Message:
         """As `record`, for a client that has parsed the response, and knows which request it answers."""
-        point, setup = self._awaited(request)
-        reply, raw = admit_reply(wire_named(setup.wire), response)
+        point, profile = self._awaited(request)
+        reply, raw = admit_reply(wire_named(profile.wire), response)
         try:
             if whole:
-                said = self._write(lambda draft, turn: turns.record(draft, turn, point, setup, reply))
+                message = self._write(lambda draft, turn: turns.record(draft, turn, point, profile, reply))
             else:
-                said = self._write(lambda draft, _: turns.record_unfinished(draft, point, setup, reply, raw, "cut"))
+                message = self._write(
+                    lambda draft, _: turns.record_unfinished(draft, point, profile, reply, raw, "cut")
+                )
         except (Interrupted, Conflict):
             outcome: Literal["cut", "late"] = "late" if whole else "cut"
-            self._journal.write(self._ref, lambda d: turns.record_unfinished(d, point, setup, reply, raw, outcome))
+            self._journal.write(self._ref, lambda d: turns.record_unfinished(d, point, profile, reply, raw, outcome))
             self._answered(point)
             raise
-        self._reply = said
+        self._reply = message
         self._answered(point)
-        return Message(said)
+        return Message(message)
 
     def fail(self, error: str, response: Json = None, request: Request | None = None) -> None:
         """Records that a request, by default the latest, failed. The turn keeps its input, and may send again."""
         point, _ = self._awaited(request)
-        fields = (
-            serialise(str(error)[:2000], "error").value,
-            None,
-            b"" if response is None else dumps(response, "response"),
+        text = serialise(str(error)[:2000], "error").value
+        raw = b"" if response is None else dumps(response, "response")
+        self._journal.write(
+            self._ref,
+            lambda draft: draft.add(ev.RequestEnded, request=point, outcome="failed", error=text, response=raw),
         )
-        self._journal.write(self._ref, lambda draft: draft.add(ev.Unanswered, point, "failed", *fields))
         self._answered(point)
 
     def send(self, client: Any, **options: Any) -> Message:
@@ -166,17 +165,19 @@ class Turn:
 
     def tool_result(self, call_id: str, content: Json, is_error: bool = False) -> Message:
         """Answers an open call with text, any JSON value, the wire's own blocks, or Images and Documents."""
-        setup = self._entered.setup
-        return Message(self._write(lambda draft, turn: draft.answer(call_id, content, bool(is_error), setup, turn.id)))
+        profile = self._entered.profile
+        return Message(
+            self._write(lambda draft, turn: draft.answer(call_id, content, bool(is_error), profile, turn.id))
+        )
 
     def append(self, *messages: Input, state: Mapping[str, Json] | None = None, repair: bool = False) -> list[Message]:
         """As `Branch.append`, within this turn."""
-        self._settle()
-        setup = self._entered.setup
-        admitted = admit(wire_named(setup.wire), messages)
+        self.settle()
+        profile = self._entered.profile
+        admitted = admit(wire_named(profile.wire), messages)
 
-        def decide(draft: Draft, turn: TurnState) -> list[ev.Said]:
-            added = edits.append(draft, setup, admitted, turn.id, repair)
+        def decide(draft: Draft, turn: TurnState) -> list[ev.MessageAdded]:
+            added = edits.append(draft, profile, admitted, turn.id, repair)
             edits.set_state(draft, state or {})
             return added
 
@@ -186,18 +187,18 @@ class Turn:
         return list(map(Message, added))
 
     def compact(self, summary: str, through: int | None = None, *, as_of: int | None = None) -> Message:
-        self._settle()
+        self.settle()
         return Message(self._write(lambda draft, _: edits.compact(draft, summary, through, as_of)))
 
     def suspend(self) -> None:
         """Leaves the turn, with its calls open, until `Branch.resume`. The branch stays taken, with no expiry."""
-        self._settle()
-        self._write(lambda draft, _: draft.add(ev.TurnLeft, "suspended"))
+        self.settle()
+        self._write(lambda draft, _: draft.add(ev.TurnLeft, status="suspended"))
         self.detach()
 
     def close(self, *, failed: bool = False) -> None:
         """Releases the branch. Calls that are still open get results saying that their outcome is unknown."""
-        self._settle()
+        self.settle()
         if not self._holding:
             return
         self.detach()
@@ -223,16 +224,16 @@ class Turn:
     def __repr__(self) -> str:
         return f"Turn(branch={self.branch!r}, id={self.id}, done={self.done})"
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Records a stream that its reader walked away from, before a later step could be taken for its request."""
-        if end := self._end_stream:
+        if end := self.end_stream:
             end()
 
     def _answered(self, point: int) -> None:
         if self._request and self._request[0] == point:
             self._request = None
 
-    def _awaited(self, request: Request | None) -> tuple[int, ev.Setup]:
+    def _awaited(self, request: Request | None) -> tuple[int, ev.ProfileStored]:
         if request is not None:
             return request.point, request._setup
         if self._request is None:
@@ -240,7 +241,7 @@ class Turn:
         return self._request
 
     def _still_held(self) -> bool:
-        return self._journal.read(self._ref, lambda folded: turns.is_held(folded.history, self.token))
+        return self._journal.read(self._ref, lambda loaded: turns.is_held(loaded.history, self.token))
 
     def _write(self, decide: Callable[[Draft, TurnState], T]) -> T:
         if not self._holding and self._request is None:
@@ -266,8 +267,8 @@ class Turn:
         return bool(self._entered.held_at)
 
 
-def open_calls(folded: Folded) -> list[ToolCall]:
-    history = folded.history
+def open_calls(loaded: LoadedBranch) -> list[ToolCall]:
+    history = loaded.history
     if history.open is None:
         return []
     calls = Message(history.message(history.open.point)).tool_calls

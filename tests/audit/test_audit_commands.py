@@ -45,6 +45,6 @@ def test_an_age_needs_its_unit(full, monkeypatch):
     db = naming(full)
     assert [run("erase", "--older-than", age, "--yes", *db).status for age in ("30", "6m", "0d", "-1d")] == [2] * 4
     with monkeypatch.context() as earlier:
-        earlier.setattr("turnstore.journal.now", lambda: 1_000_000)
+        earlier.setattr("turnstore.engine.journal.now", lambda: 1_000_000)
         full.open().conversation("old", histories.profile())
     assert run("erase", "--older-than", "30 Days", "--yes", "--json", *db).json["conversations"] == ["old"]

@@ -13,7 +13,7 @@ from support import histories
 from support.agents import talk
 from support.provider import Server
 from turnstore.audit.bundle import Bundle
-from turnstore_projections import events as ev
+from turnstore_projections.format import events as ev
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"

@@ -6,7 +6,7 @@ from support import histories
 from support.agents import profile, talk, texts
 from turnstore import Conflict, CorruptLog, Erased, InvalidInput, NotFound
 from turnstore.audit.bundle import Bundle
-from turnstore.log.families import Family
+from turnstore.log.conversations import StoredConversation
 
 
 def exported(store, *names, **options):
@@ -100,14 +100,14 @@ def test_conversations_keep_their_tenant(store, memory):
 
 def test_an_export_that_an_erasure_overtakes_is_still_whole(pair, monkeypatch):
     store, _ = pair
-    rows = Family.rows
+    rows = StoredConversation.rows
 
     def overtaken(family, branch):
         monkeypatch.undo()
         store.branch("chat").redact(4)
         return rows(family, branch)
 
-    monkeypatch.setattr(Family, "rows", overtaken)
+    monkeypatch.setattr(StoredConversation, "rows", overtaken)
     report = Bundle(io.BytesIO(exported(store))).verify()
     assert report.ok and len(report.erasures) == 1
 

@@ -10,13 +10,15 @@ from support.agents import profile, talk
 from turnstore import InvalidInput
 from turnstore.audit.bundle import Bundle
 from turnstore.audit.seals import Seal
-from turnstore_projections import chain, digests, snapshots
+from turnstore_projections.audit import digests
+from turnstore_projections.format import codec
+from turnstore_projections.history import snapshots
 
 ROW = "conversation = :c AND stream = :s AND point = :p"
 
 
 def sql(store, statement, **params):
-    with store._log.database.transaction(durable=False) as transaction:
+    with store._context.database.transaction(durable=False) as transaction:
         return transaction.execute(statement, params)
 
 
@@ -44,14 +46,14 @@ def flipped(data, rng):
 
 def forge(store, id, point, change):
     """Rewrites an event of a branch with no forks, and every hash after it."""
-    link = chain.GENESIS
+    link = codec.GENESIS
     forged = link
     for key, branch, topic, state in rows(store):
         if branch == id:
-            event = chain.decode(key["p"], id, topic, state, link)
+            event = codec.decode(key["p"], id, topic, state, link)
             link = state[:32]
             if key["p"] >= point:
-                topic, state = chain.encode(change(event) if key["p"] == point else event, forged, os.urandom(16))
+                topic, state = codec.encode(change(event) if key["p"] == point else event, forged, os.urandom(16))
                 put(store, key, topic, state)
             forged = state[:32]
     sql(store, "UPDATE {branches} SET hash = :hash WHERE id = :id", hash=forged, id=id)
@@ -82,7 +84,7 @@ def test_any_changed_dropped_swapped_or_blanked_row_is_reported_where_it_is(full
     rng, stored = random.Random(1), rows(full)
     for key, branch, topic, state in rng.sample(stored, 60 if database.kind == "sqlite" else 6):
         here = (branch, key["p"])
-        for damaged in {flipped(state, rng), state[:-1], chain.destroy(state)} - {state}:
+        for damaged in {flipped(state, rng), state[:-1], codec.destroy(state)} - {state}:
             put(full, key, topic, damaged)
             assert here in places(full.verify())
         other_key, _, other_topic, other_state = rng.choice([row for row in stored if row[0] != key])

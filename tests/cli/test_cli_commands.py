@@ -10,7 +10,7 @@ import turnstore
 from support import corpus
 from support.cli import naming, run
 from support.transcripts import busy_session, write_lines
-from turnstore.shapes import shape
+from turnstore.serialise import shape
 
 HI = {"role": "user", "content": "hi"}
 

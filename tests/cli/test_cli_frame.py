@@ -13,7 +13,7 @@ import typer
 import turnstore
 from support.cli import run
 from turnstore.cli import app
-from turnstore.cli.frame import without_password
+from turnstore.cli.app import without_password
 from turnstore.cli.terminal import safe
 
 COMMANDS = typer.main.get_command(app).commands

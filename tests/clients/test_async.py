@@ -12,7 +12,7 @@ from support.agents import calling, profile, texts
 from support.provider import MODELS, Say, clients
 from turnstore import Branch, BranchBusy, Interrupted, Store, StoreUnavailable, StreamCut, Turn
 from turnstore.aio import AsyncBranch, AsyncStore, AsyncTurn, open_async
-from turnstore.aio.mirrors import Known, Queried
+from turnstore.aio.proxies import Known, Queried
 from turnstore.log.branches import Log
 
 WORDS = " ".join(f"word{number}" for number in range(30))
@@ -69,7 +69,7 @@ def test_every_public_method_and_property_has_its_mirror(sync, mirror):
 async def test_a_conversation_runs_without_a_query_on_the_event_loop(database, provider, monkeypatch):
     store = await open_async(database.url, **database.options)
     loop_thread, used = threading.get_ident(), set()
-    driver = type(store._sync._log.database)
+    driver = type(store._sync._context.database)
 
     def spy(self, name):
         used.add(threading.get_ident())

@@ -109,7 +109,7 @@ def test_storage_stays_linear_when_the_system_prompt_changes_every_turn(memory):
     chat, sizes = memory.conversation("ticket", profile()), []
     for n in range(60):
         talk(chat, "Hello", Say("Hi", thinking="Hm."), profile=replace(profile(), system=f"It is minute {n:02}."))
-        sizes.append(memory._log.database.query("SELECT sum(length(state)) FROM {events}", {})[0][0])
+        sizes.append(memory._context.database.query("SELECT sum(length(state)) FROM {events}", {})[0][0])
     growth = [after - before for before, after in pairwise(sizes)]
     assert growth[-1] < 1.05 * growth[5]
 

@@ -7,7 +7,7 @@ import turnstore
 from support.agents import calling, exchange, history, profile, talk, texts
 from support.provider import OTHER_MODELS, WIRES, Provider, Say, Server, refusal
 from turnstore import compare
-from turnstore_projections import views
+from turnstore_projections.payloads import render
 
 BOUNDARY = "The history above is for reference only."
 every_wire = pytest.mark.parametrize("wire", WIRES)
@@ -94,8 +94,8 @@ def test_the_guard_catches_history_bytes_that_drift(new_database, monkeypatch):
     chat = database.open().conversation("ticket", profile())
     talk(chat, "Hello")
     side = chat.fork()
-    append = views._Renderer._append
-    monkeypatch.setattr(views._Renderer, "_append", lambda self, item, data: append(self, item, b" " + data))
+    append = render._Renderer._append
+    monkeypatch.setattr(render._Renderer, "_append", lambda self, item, data: append(self, item, b" " + data))
     with pytest.raises(turnstore.PrefixBroken, match="messages"), database.open().branch(side.id).turn("Hi") as turn:
         turn.request()
 
@@ -227,15 +227,15 @@ def test_an_erasure_that_lands_between_a_forks_read_and_its_write_wins(database,
     store, eraser = database.open(), database.open()
     chat = store.conversation("ticket", profile())
     talk(chat, "The secret")
-    point, start = chat.messages()[0].point, store._log.start
+    point, start = chat.messages()[0].point, store._context.log.start
 
     def erase_first(*arguments):
-        monkeypatch.setattr(store._log, "start", start)
+        monkeypatch.setattr(store._context.log, "start", start)
         eraser.branch("ticket").redact(point) if erasure == "redact" else eraser.erase("ticket")
         assert not start(*arguments)
         return False
 
-    monkeypatch.setattr(store._log, "start", erase_first)
+    monkeypatch.setattr(store._context.log, "start", erase_first)
     if erasure == "redact":
         assert b'"The secret"' not in talk(chat.fork(id="side"), "Next").body
     else:

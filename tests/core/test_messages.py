@@ -170,7 +170,7 @@ def test_the_whole_response_can_be_read_back_and_its_text_is_stored_once(memory,
     replayed = memory.replay(request.id)
     assert compact_json(replayed.response) == compact_json(response)
     assert (replayed.outcome, replayed.reply, replayed.usage) == ("answered", reply, reply.usage)
-    rows = memory._log.database.query("SELECT state FROM {events}", {})
+    rows = memory._context.database.query("SELECT state FROM {events}", {})
     assert sum(state.count(text.encode()) for (state,) in rows) == 1
 
 
@@ -227,13 +227,13 @@ def test_the_users_own_markers_never_exceed_the_limit(memory):
 
 
 def test_a_stored_rendition_outlives_a_change_to_the_translator(new_database, monkeypatch):
-    from turnstore_projections import views
+    from turnstore_projections.payloads import render
 
     database = new_database("sqlite")
     chat = database.open().conversation("c", profile("openai-chat"))
     talk(chat, "One")
     first = talk(chat, "Two", profile=profile())
-    monkeypatch.setattr(views, "render", lambda *_: pytest.fail("it was rendered again"))
+    monkeypatch.setattr(render, "render", lambda *_: pytest.fail("it was rendered again"))
     store = database.open()
     assert store.replay(first.id).body == first.body
     assert compare(first, talk(store.branch("c"), "Three", profile=profile())).extends

@@ -7,7 +7,8 @@ import pytest
 
 import turnstore
 from support.agents import profile, talk, texts
-from turnstore import CorruptLog, folded
+from turnstore import CorruptLog
+from turnstore.engine import loading
 
 
 def paged(listing, **options):
@@ -50,7 +51,7 @@ def test_what_is_not_a_request_is_not_found(memory, id):
 
 @pytest.mark.parametrize("damage", ["edit", "drop", "drop the last", "blank"])
 def test_damage_is_an_error_and_never_a_shorter_or_altered_history(database, damage):
-    from turnstore_projections import chain
+    from turnstore_projections.format import codec
 
     chat = database.open().conversation("c", profile())
     talk(chat, "Refund 10")
@@ -60,7 +61,7 @@ def test_damage_is_an_error_and_never_a_shorter_or_altered_history(database, dam
     if damage.startswith("drop"):
         database.sql("DELETE FROM {events} WHERE point = :point", point=point)
     else:
-        state = state.replace(b"Refund 10", b"Refund 99") if damage == "edit" else chain.destroy(state)
+        state = state.replace(b"Refund 10", b"Refund 99") if damage == "edit" else codec.destroy(state)
         database.sql("UPDATE {events} SET state = :state WHERE point = :point", point=point, state=state)
     store = database.open()
     branch = store.branch("c")
@@ -75,13 +76,13 @@ def test_damage_is_an_error_and_never_a_shorter_or_altered_history(database, dam
 def test_a_damaged_snapshot_is_ignored(database):
     with database.open() as store:
         chat = store.conversation("c", profile("openai-chat"))
-        chat.append(*(f"Note {n}" for n in range(folded.SNAPSHOT_FROM)))
+        chat.append(*(f"Note {n}" for n in range(loading.SNAPSHOT_FROM)))
         body = chat.payload().body
     [(data,)] = database.sql("SELECT data FROM {snapshots}")
     for damaged in (data, data.replace(b"Note 7", b"Note 8"), data[:-1], data.replace(b'"taken"', b'"token"'), b""):
         database.sql("UPDATE {snapshots} SET data = :data", data=damaged)
         chat = database.open().branch("c")
-        assert chat.payload().body == body and len(chat.messages()) == folded.SNAPSHOT_FROM
+        assert chat.payload().body == body and len(chat.messages()) == loading.SNAPSHOT_FROM
 
 
 def test_a_cached_branch_notices_that_the_database_was_restored_under_it(database):

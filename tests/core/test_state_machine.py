@@ -16,7 +16,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import turnstore
 from support.agents import exchange, profile
 from support.provider import OTHER_MODELS, WIRES, Provider, Say
-from turnstore import compare, folded
+from turnstore import compare
+from turnstore.engine import loading
 
 picks = st.integers(0, 1000)
 
@@ -257,8 +258,8 @@ def run(database, agents):
 
 @pytest.fixture
 def frequent_snapshots(monkeypatch):
-    monkeypatch.setattr(folded, "SNAPSHOT_FROM", 1)
-    monkeypatch.setattr(folded, "_LEAST_LAG", 9)
+    monkeypatch.setattr(loading, "SNAPSHOT_FROM", 1)
+    monkeypatch.setattr(loading, "_LEAST_LAG", 9)
 
 
 @pytest.mark.parametrize("wire", WIRES)

@@ -8,7 +8,7 @@ from support.agents import profile, talk, texts
 
 
 def cached(store):
-    return [slot.ref.id for slot in store._journal.cache.slots()]
+    return [slot.ref.id for slot in store._context.journal.cache.slots()]
 
 
 def test_a_store_with_no_cache_gives_the_same_bytes(database):
@@ -52,7 +52,7 @@ def test_the_memory_that_is_held_stays_within_the_bound(conversations, turns, wo
             gc.collect()
             held = tracemalloc.get_traced_memory()[0]
             assert 1 < len(cached(store)) < conversations
-            store._journal.cache.clear()
+            store._context.journal.cache.clear()
             gc.collect()
             held -= tracemalloc.get_traced_memory()[0]
         finally:

@@ -15,7 +15,7 @@ def test_a_pool_full_of_dead_connections_costs_no_error(connect, relay):
     together = Barrier(8)
 
     def hold_a_connection(_):
-        with store._log.database.transaction():
+        with store._context.database.transaction():
             together.wait(10)
 
     with store.conversation("chat", profile()).turn("Hello") as turn, ThreadPoolExecutor(8) as threads:
@@ -23,7 +23,7 @@ def test_a_pool_full_of_dead_connections_costs_no_error(connect, relay):
         relay.cut()
         exchange(turn, Say("Hi"))
         relay.cut()
-        with store._log.database.transaction() as transaction:
+        with store._context.database.transaction() as transaction:
             assert transaction.execute("SELECT id FROM {branches}") == [("chat",)]
     assert texts(connect().branch("chat").messages()) == ["Hello", "Hi"]
 
@@ -54,7 +54,7 @@ def test_a_write_whose_reply_is_lost_is_stored_once(connect, relay):
 def test_a_lost_reply_is_still_recognised_once_others_have_written(connect, relay, monkeypatch):
     store = connect(relay.url)
     chat, other = store.conversation("chat", profile()), connect().branch("chat")
-    pool = store._log.database._pool
+    pool = store._context.database._pool
 
     def take(take=pool.take):
         if relay.lost and len(other.messages()) == 1:
@@ -90,7 +90,7 @@ def test_a_server_that_goes_silent_times_out_and_a_key_settles_the_doubt(connect
 
 def test_a_write_that_timed_out_behind_a_lock_does_not_land_later(connect):
     chat = connect(timeout=0.3).conversation("chat", profile())
-    with connect()._log.database.transaction() as transaction:
+    with connect()._context.database.transaction() as transaction:
         transaction.execute("UPDATE {branches} SET head = head")
         with pytest.raises(StoreUnavailable):
             chat.append("Too late")
@@ -100,7 +100,7 @@ def test_a_write_that_timed_out_behind_a_lock_does_not_land_later(connect):
 
 def test_a_client_that_stalls_in_a_transaction_loses_its_locks(connect):
     chat, stalled = connect().conversation("chat", profile()), connect(timeout=0.3)
-    with pytest.raises(StoreUnavailable), stalled._log.database.transaction() as transaction:
+    with pytest.raises(StoreUnavailable), stalled._context.database.transaction() as transaction:
         transaction.execute("UPDATE {branches} SET status = 'deleted'")
         chat.append("Hello")
     assert texts(chat.messages()) == ["Hello"]
@@ -139,7 +139,7 @@ def test_a_crash_loses_only_entering_and_leaving_and_no_caller_notices(cluster, 
             crash()
         return reader.read(1, reader.tip.head)
 
-    assert len(store._journal.scan(read._ref, crash_while_reading).events) == 2
+    assert len(store._context.journal.scan(read._ref, crash_while_reading).events) == 2
     assert connect().branch(left.id).status == "running", "the crash was meant to lose the leaving"
     for turn in running:
         with turn:

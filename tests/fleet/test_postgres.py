@@ -95,13 +95,13 @@ def test_pgbouncer_in_transaction_mode_needs_no_option(cluster, connect, needs, 
         is_managed(stores[0])
         settings = "SELECT current_setting('synchronous_commit'), current_setting('statement_timeout')"
         for _ in range(4):  # nothing is left behind for the pooler's other clients
-            assert stores[0]._log.database.query(settings, {}) == [("on", "0")]
-            assert stores[0]._log.database.query("SELECT name FROM pg_prepared_statements", {}) == []
+            assert stores[0]._context.database.query(settings, {}) == [("on", "0")]
+            assert stores[0]._context.database.query("SELECT name FROM pg_prepared_statements", {}) == []
 
 
 def test_a_direct_connection_prepares_its_statements(connect):
     works(store := connect())
-    assert store._log.database.query("SELECT 1 FROM pg_prepared_statements WHERE statement LIKE 'WITH guard%'", {})
+    assert store._context.database.query("SELECT 1 FROM pg_prepared_statements WHERE statement LIKE 'WITH guard%'", {})
 
 
 def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schema, monkeypatch):
@@ -115,7 +115,7 @@ def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schem
             "SELECT pg_stat_get_xact_numscans(CAST(:table AS regclass))",
             {"table": f"{schema}.turnstore_branches"},
         )
-        with store._log.database.transaction() as transaction:
+        with store._context.database.transaction() as transaction:
             [(before,)] = transaction.execute(*counter)
             for _ in range(20):
                 transaction.execute("SELECT head FROM {branches} WHERE conversation = :conversation", chat._ref.key)
@@ -178,7 +178,7 @@ def test_bytes_travel_in_binary_both_ways(connect, relay):
 def test_a_writer_in_mid_transaction_holds_up_no_other_conversation(connect):
     store = connect(timeout=5)
     held = store.conversation("held", profile())
-    with connect()._log.database.transaction() as transaction:
+    with connect()._context.database.transaction() as transaction:
         transaction.execute("UPDATE {branches} SET head = head WHERE conversation = :conversation", held._ref.key)
         transaction.execute("INSERT INTO {events} VALUES (1, 1, 1, 'topic', '')")
         works(store, turns=1)

@@ -161,7 +161,7 @@ def test_a_locked_file_gives_a_typed_error_and_holds_up_no_reader(new_database):
 def test_a_thread_waits_for_another_no_longer_than_the_time_out(new_database):
     store = new_database("sqlite").open(timeout=0.1)
     chat = store.conversation("chat", profile())
-    with ThreadPoolExecutor(1) as threads, store._log.database.transaction():
+    with ThreadPoolExecutor(1) as threads, store._context.database.transaction():
         assert isinstance(threads.submit(chat.append, "Hello").exception(10), StoreUnavailable)
 
 
@@ -170,7 +170,7 @@ def test_purges_that_meet_wait_for_each_other(new_database):
     stores = [database.open() for _ in range(2)]
     with closing(sqlite3.connect(database.url)) as reader, ThreadPoolExecutor(2) as threads:
         reader.execute("BEGIN").execute("SELECT count(*) FROM turnstore_events").fetchall()
-        purges = [threads.submit(store._log.database.purge) for store in stores]
+        purges = [threads.submit(store._context.database.purge) for store in stores]
         time.sleep(0.1)
         reader.rollback()
     assert [purge.exception() for purge in purges] == [None, None]
@@ -206,7 +206,7 @@ def test_what_is_meant_for_a_server_never_becomes_a_file(tmp_path, monkeypatch, 
 
 def test_sqlite_flushes_every_write_but_entering_and_leaving(new_database):
     store = new_database("sqlite").open()
-    chat, writer, levels = store.conversation("chat", profile()), store._log.database._writer, []
+    chat, writer, levels = store.conversation("chat", profile()), store._context.database._writer, []
 
     def note():
         levels.append({1: "normal", 2: "full"}[writer.execute("PRAGMA synchronous")[0][0]])

@@ -18,13 +18,13 @@ from turnstore.log.database import Guard
 def test_the_driver_keeps_the_recorder_contract(store, name):
     class Contract(persistence.AggregateRecorderTestCase):
         def create_recorder(self):
-            return store._log.database
+            return store._context.database
 
     getattr(Contract(name), name)()
 
 
 def test_a_guard_that_changes_no_row_stores_nothing(store):
-    recorder, event = store._log.database, StoredEvent(uuid4(), 1, "topic", b"state")
+    recorder, event = store._context.database, StoredEvent(uuid4(), 1, "topic", b"state")
     with pytest.raises(IntegrityError):
         recorder.insert_events([event], guard=Guard("UPDATE {branches} SET head = 1 WHERE head = :head", {"head": -1}))
     assert recorder.select_events(event.originator_id) == []
@@ -34,20 +34,20 @@ def test_a_taken_key_undoes_the_guard(store):
     chat = store.conversation("chat", profile())
     head, taken = chat.head, StoredEvent(chat._ref.uuid, 1, "topic", b"state")
     with pytest.raises(IntegrityError):
-        store._log.database.insert_events([taken], guard=Guard("UPDATE {branches} SET head = :head", {"head": 99}))
+        store._context.database.insert_events([taken], guard=Guard("UPDATE {branches} SET head = :head", {"head": 99}))
     assert chat.head == head
 
 
 def test_an_append_must_follow_the_head_and_not_merely_be_unique(store):
     chat = store.conversation("chat", profile())
     beyond = StoredEvent(chat._ref.uuid, chat.head + 50, "message", bytes(64))
-    assert not store._log.append(chat._ref, [beyond], b"not the head's hash", 0, durable=True, holder=False)
-    assert store._log.database.select_events(chat._ref.uuid, gt=chat.head) == []
+    assert not store._context.log.append(chat._ref, [beyond], b"not the head's hash", 0, durable=True, holder=False)
+    assert store._context.database.select_events(chat._ref.uuid, gt=chat.head) == []
 
 
 def test_a_transaction_that_raises_leaves_nothing(store):
     chat = store.conversation("chat", profile())
-    with pytest.raises(KeyboardInterrupt), store._log.database.transaction() as transaction:
+    with pytest.raises(KeyboardInterrupt), store._context.database.transaction() as transaction:
         transaction.execute("DELETE FROM {events}")
         raise KeyboardInterrupt
     assert len(chat.events()) == chat.head
@@ -56,8 +56,8 @@ def test_a_transaction_that_raises_leaves_nothing(store):
 def test_one_append_takes_more_events_than_a_statement_takes_parameters(store):
     id = uuid4()
     events = [StoredEvent(id, point, "topic", b"") for point in range(14_000)]
-    store._log.database.insert_events(events)
-    assert store._log.database.select_events(id) == events
+    store._context.database.insert_events(events)
+    assert store._context.database.select_events(id) == events
 
 
 def test_a_message_larger_than_any_socket_buffer_round_trips(database):
@@ -142,14 +142,14 @@ def test_a_deep_fork_loads_cold_in_a_few_queries(database, monkeypatch):
         branch.append(f"Message {number}")
         branch = branch.fork()
     cold = database.open()
-    queries, query = [], cold._log.database.query
-    monkeypatch.setattr(cold._log.database, "query", lambda *args: queries.append(args) or query(*args))
+    queries, query = [], cold._context.database.query
+    monkeypatch.setattr(cold._context.database, "query", lambda *args: queries.append(args) or query(*args))
     assert texts(cold.branch(branch.id).messages()) == [f"Message {number}" for number in range(60)]
     assert len(queries) <= 4
 
 
 def test_ancestors_are_found_by_index_once_the_planner_has_statistics(store):
-    branch, log = store.conversation("chat", profile()), store._log.database
+    branch, log = store.conversation("chat", profile()), store._context.database
     for _ in range(40):
         branch = branch.fork()
     with log.transaction() as transaction:

@@ -101,7 +101,7 @@ def test_a_dropped_holder_loses_the_branch_and_its_calls_are_closed(database, br
 def test_a_holder_that_wakes_after_a_take_over_cannot_write(database, brief):
     turn = brief.turn("Look it up")
     call = exchange(turn, calling())[1].tool_calls[0]
-    brief._leases.release(turn)  # as if its process were paused
+    brief._context.leases.release(turn)  # as if its process were paused
     with database.open(wait=10).branch("chat").turn("Well?") as successor:
         head = brief.head
         writes = [turn.request, turn.suspend, lambda: turn.tool_result(call.id, "x"), lambda: turn.append("x")]

@@ -10,7 +10,7 @@ from support import corpus
 from support.provider import refusal
 from support.transcripts import contents, next_request, write_lines
 from turnstore.importers import import_file, import_files
-from turnstore_projections.events import FLAWED
+from turnstore_projections.format.events import FLAWED
 
 # The branches of each, from reading the files.
 CLAUDE_CODE = {"compaction": 1, "long-thinking": 1, "parallel-tools": 1, "rewind-branch": 2, "sidechain": 2}

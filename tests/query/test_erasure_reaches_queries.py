@@ -4,8 +4,9 @@ import pytest
 
 from support.agents import profile, talk
 from turnstore import Erased
-from turnstore.catalogue import intake, words
+from turnstore.catalogue import catching_up
 from turnstore.log import catalogue, fulltext
+from turnstore_projections.catalogue import words
 
 SECRET = "zebrafinch"
 TERM = words.terms_of(SECRET, "default")
@@ -44,7 +45,7 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
     said, _ = chat.append(SECRET, "common")
     if stage == "indexed":
         store.conversations()
-    read = intake._read
+    read = catching_up._read
 
     def overtaken(log, lag):
         monkeypatch.undo()
@@ -54,7 +55,7 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
             other.conversations()
         return stretch
 
-    monkeypatch.setattr(intake, "_read", overtaken)
+    monkeypatch.setattr(catching_up, "_read", overtaken)
     assert len(store.search("common")) == 1
     assert store.conversations()[0].preview == "common"
     assert TERM[2:] not in indexed_terms(database)

@@ -5,7 +5,7 @@ import pytest
 
 from support.agents import calling, exchange, profile, talk
 from turnstore import Annotated, InvalidInput, Usage
-from turnstore.catalogue import intake
+from turnstore.catalogue import catching_up
 
 DAY = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -144,7 +144,7 @@ def test_small_batches_and_a_rebuild_change_no_result(store, monkeypatch):
             store.search("needle")
     before, told = (store.conversations(), store.search("needle", limit=50)), []
     for name, value in {"BATCH": 1, "WINDOW": 3, "CONVERSATIONS": 2}.items():
-        monkeypatch.setattr(intake, name, value)
+        monkeypatch.setattr(catching_up, name, value)
     store.rebuild(progress=lambda *pair: told.append(pair))
     assert (store.conversations(), store.search("needle", limit=50)) == before
     assert len(before[1]) == 24

@@ -6,8 +6,8 @@ from hypothesis import given, settings, strategies as st
 from support.agents import exchange, profile, talk
 from support.provider import Say
 from turnstore import WIRES, InvalidInput, NotFound
-from turnstore.catalogue import words
 from turnstore.log.fulltext import Tsvector
+from turnstore_projections.catalogue import words
 
 
 def marked(hit):

@@ -125,7 +125,7 @@ def test_a_sliding_window_is_an_accidental_break_and_the_transcript_stays_whole(
 def test_a_loop_that_polls_keeps_its_place_in_a_window_after_a_restart(memory):
     program, history = Program(memory, "chat"), [user("Is it ready?")]
     for number in range(8):
-        memory._journal.cache.clear()
+        memory._context.journal.cache.clear()
         call = program.ask(history[:1] + history[1:][-4:], Say(calls=[("lookup", {}, f"t{number}")]), tools=TOOLS)
         history += [call, user([{"type": "tool_result", "tool_use_id": f"t{number}", "content": "Not yet."}])]
     chat = memory.conversation("chat")
@@ -332,7 +332,7 @@ def test_any_sequence_of_edits_replays_and_leaves_a_history_that_can_be_sent(ste
             )
             history.append(reply)
             if restart:
-                store._journal.cache.clear()
+                store._context.journal.cache.clear()
         chat = store.conversation("chat")
         assert replayed(store, chat) == program.sent
         assert len(chat.ledger(forks=True)) == len(steps)

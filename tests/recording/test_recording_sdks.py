@@ -74,8 +74,10 @@ def test_each_sdk_is_recorded_whole_and_streamed(store, server, wire):
 
 @pytest.mark.parametrize("wire", [wire for wire in turnstore.WIRES if wire != "bedrock-converse"])
 async def test_each_async_sdk_is_recorded_off_the_event_loop(memory, server, wire, monkeypatch):
-    threads, write = set(), memory._journal.write
-    monkeypatch.setattr(memory._journal, "write", lambda *a, **k: threads.add(threading.get_ident()) or write(*a, **k))
+    threads, write = set(), memory._context.journal.write
+    monkeypatch.setattr(
+        memory._context.journal, "write", lambda *a, **k: threads.add(threading.get_ident()) or write(*a, **k)
+    )
     client = sdk(wire, server, memory, "chat", asynchronous=True)
     await call(wire, client, ["Héllo"])
     assert [event async for event in await call(wire, client, ["Héllo", "Reply 1.", "More"], stream=True)]
@@ -243,7 +245,7 @@ def test_no_credential_is_stored(memory, status):
         client.post("http://127.0.0.1/v1/messages?beta=true&key=hush-query", headers=headers, json=body)
     except httpx2.ConnectError:
         assert status is None
-    assert not [row for row in memory._log.database.query("SELECT state FROM {events}", {}) if b"hush" in row[0]]
+    assert not [row for row in memory._context.database.query("SELECT state FROM {events}", {}) if b"hush" in row[0]]
     request = memory.conversation("chat").requests()[0]
     assert (request.path, request.headers) == ("/v1/messages?beta=true", {"anthropic-beta": "some-beta"})
     assert request.outcome == "failed"
@@ -254,8 +256,8 @@ def test_a_stream_that_is_dropped_is_recorded_apart_from_the_thread_that_collect
     stream = call("anthropic", sdk("anthropic", server, memory, "chat"), ["Hello"], stream=True)
     for _ in range(8):
         next(stream)
-    writers, write = SimpleQueue(), memory._journal.write
-    monkeypatch.setattr(memory._journal, "write", lambda *a: [write(*a), writers.put(threading.get_ident())])
+    writers, write = SimpleQueue(), memory._context.journal.write
+    monkeypatch.setattr(memory._context.journal, "write", lambda *a: [write(*a), writers.put(threading.get_ident())])
     stream.cycle = stream
     del stream
     gc.collect()

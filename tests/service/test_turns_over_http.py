@@ -10,7 +10,7 @@ from support.agents import calling, profile, talk
 from support.provider import MODELS, Provider, Say
 from support.serving import client_for
 from turnstore import WIRES, BranchBusy, StoreUnavailable, Turn
-from turnstore.service import once
+from turnstore.service import idempotency
 
 
 class Caller:
@@ -168,7 +168,7 @@ def test_a_refused_call_frees_its_key_and_one_in_doubt_is_never_run_again(memory
     monkeypatch.setattr(Turn, "append", lost)
     assert "secret" not in caller.post("turn/append", {"messages": ["Again"]}, "doubt", 503).text
     monkeypatch.undo()
-    monkeypatch.setattr(once, "ABANDONED", -1)
+    monkeypatch.setattr(idempotency, "ABANDONED", -1)
     assert "never answered" in caller.post("turn/append", {"messages": ["Again"]}, "doubt", 409).text
 
 

@@ -52,7 +52,7 @@ def bodies(store, branches=("ticket", "side", "deep", "card")):
 
 def everything(store):
     """Every value of every table, with compressed content inflated."""
-    database, found = store._log.database, []
+    database, found = store._context.database, []
     if database.kind == "sqlite":
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"  # not virtual ones
         tables = [row[0] for row in database.query(sql, {})]

@@ -67,7 +67,7 @@ def replayed(store, branch):
 
 
 def stored_bytes(store):
-    return store._log.database.query("SELECT sum(length(state)) FROM {events}", {})[0][0]
+    return store._context.database.query("SELECT sum(length(state)) FROM {events}", {})[0][0]
 
 
 def play(store, id, wire, recording, spell=compact):
@@ -80,7 +80,7 @@ def play(store, id, wire, recording, spell=compact):
 
 
 def copies(store, text):
-    rows = store._log.database.query("SELECT state FROM {events}", {})
+    rows = store._context.database.query("SELECT state FROM {events}", {})
     return sum(bytes(row[0]).count(text.encode()) for row in rows)
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from turnstore_projections.jsonio import dumps
-from turnstore_projections.wires.base import Head
+from turnstore_projections.wires.base import RequestHead
 from turnstore_projections.wires.neutral import Tool, ToolCall, ToolResult
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
@@ -24,7 +24,7 @@ def events_of(wire, stream):
 
 
 def body_of(wire, model, history, tools=(), **params):
-    layout = wire.arrange(Head(model, "Be brief.", tools, params), "key")
+    layout = wire.arrange(RequestHead(model, "Be brief.", tools, params), "key")
     return {**layout.fields, wire.history_key: [*layout.lead, *history]}
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from support.provider import MODELS
 from support.wires import body_of
-from turnstore_projections.compare import compare, detect_wire
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import dumps
+from turnstore_projections.payloads.compare import compare, detect_wire
 from turnstore_projections.wires import WIRES, wire_named
 from turnstore_projections.wires.neutral import Text, Tool, ToolCall
 

@@ -5,8 +5,8 @@ import pytest
 from support import corpus
 from support.provider import MODELS, refusal, schema_problems
 from support.wires import events_of, translated
-from turnstore_projections.compare import compare, detect_wire
 from turnstore_projections.jsonio import dumps
+from turnstore_projections.payloads.compare import compare, detect_wire
 from turnstore_projections.wires import WIRES, wire_named
 from turnstore_projections.wires.neutral import Text, ToolCall, ToolResult
 

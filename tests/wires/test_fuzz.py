@@ -9,11 +9,11 @@ import pytest
 from support import corpus
 from support.provider import MODELS, Provider, Say
 from support.wires import PDF, PNG, body_of, events_of, joined, with_inserts
-from turnstore_projections.compare import compare, detect_wire
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import dumps
+from turnstore_projections.payloads.compare import compare, detect_wire
 from turnstore_projections.wires import WIRES, wire_named
-from turnstore_projections.wires.neutral import Call, Document, Image, Text, Tool, ToolCall, ToolResult
+from turnstore_projections.wires.neutral import Document, Image, Text, Tool, ToolCall, ToolCallRef, ToolResult
 
 ROUNDS = 700
 JUNK = [None, True, 0, -1, 1.5, 10**30, "", " ", "text", "user", "assistant", "tool", "model", "system", "reasoning"]
@@ -65,7 +65,7 @@ def samples(request, wire):
     body = body_of(wire, MODELS[wire.name], question, [Tool("find")])
     asked = {"model": MODELS[wire.name], "say": Say("One moment.", calls=[("find", {"q": [1]})], thinking="Hm.")}
     response, events = Provider().respond(wire.name, body, **asked), Provider().stream_events(wire.name, body, **asked)
-    body[wire.history_key] += wire.reply(response).items + wire.result(Call("a", "find"), "Found.", True)
+    body[wire.history_key] += wire.reply(response).items + wire.result(ToolCallRef("a", "find"), "Found.", True)
     return [body], [response], [events]
 
 
@@ -134,5 +134,5 @@ def test_any_json_value_makes_a_sendable_result(wire):
     rng = random.Random(4)
     blocks = [{"type": "text", "text": "a"}, {"type": "input_text", "text": "a"}, {"text": "a"}, {"json": {"a": 1}}]
     for content in [*JUNK, *(damaged([rng.choice(blocks)], rng) for _ in range(ROUNDS // 2))]:
-        facts = wire.inspect(wire.result(Call("a", "find"), content, rng.random() < 0.5))
+        facts = wire.inspect(wire.result(ToolCallRef("a", "find"), content, rng.random() < 0.5))
         assert (facts.role, facts.results[0][0], facts.flawed, facts.mixed) == ("tool", "a", False, False), content

@@ -4,7 +4,7 @@ from support.provider import MODELS, refusal, schema_problems
 from support.wires import body_of
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.wires import WIRES, wire_named
-from turnstore_projections.wires.base import Head
+from turnstore_projections.wires.base import RequestHead
 from turnstore_projections.wires.neutral import Text, Tool
 
 ANTHROPIC, CHAT, RESPONSES, BEDROCK, GEMINI = map(wire_named, WIRES)
@@ -14,7 +14,7 @@ every_wire = pytest.mark.parametrize("wire", [wire_named(name) for name in WIRES
 
 
 def fields(wire, model="m", system=None, tools=(), key="key", **params):
-    return wire.arrange(Head(model, system, tools, params), key).fields
+    return wire.arrange(RequestHead(model, system, tools, params), key).fields
 
 
 @every_wire
@@ -30,14 +30,14 @@ def test_one_profile_is_valid_on_every_wire(wire):
 @pytest.mark.parametrize(
     "head",
     [
-        Head("m", None, [Tool("two words")], {}),
-        Head("m", None, [Tool(None)], {}),
-        Head("m", None, [Tool("a", 1)], {}),
-        Head("m", None, [Tool("a", "", {"type": "string"})], {}),
-        Head("m", None, [Tool("a", "", None)], {}),
-        Head("m", None, ["a"], {}),
-        Head("m", 7, [], {}),
-        Head("m", [7], [], {}),
+        RequestHead("m", None, [Tool("two words")], {}),
+        RequestHead("m", None, [Tool(None)], {}),
+        RequestHead("m", None, [Tool("a", 1)], {}),
+        RequestHead("m", None, [Tool("a", "", {"type": "string"})], {}),
+        RequestHead("m", None, [Tool("a", "", None)], {}),
+        RequestHead("m", None, ["a"], {}),
+        RequestHead("m", 7, [], {}),
+        RequestHead("m", [7], [], {}),
     ],
 )
 def test_a_bad_head_is_refused(wire, head):
@@ -47,7 +47,7 @@ def test_a_bad_head_is_refused(wire, head):
 
 @every_wire
 def test_the_cache_view_ignores_our_markers_and_sees_the_system_prompt(wire):
-    head = Head(MODELS[wire.name], "Be brief.", [Tool("find")], {"prompt_cache_key": "k"})
+    head = RequestHead(MODELS[wire.name], "Be brief.", [Tool("find")], {"prompt_cache_key": "k"})
     layout = wire.arrange(head, "key")
     arranged = wire.split({**layout.fields, wire.history_key: layout.lead})[0]._replace(model=head.model)
     assert wire.cache_view(arranged) == wire.cache_view(head) != wire.cache_view(head._replace(system="Be kind."))
@@ -56,7 +56,7 @@ def test_the_cache_view_ignores_our_markers_and_sees_the_system_prompt(wire):
 
 @every_wire
 def test_a_blank_system_prompt_is_not_sent(wire):
-    assert wire.arrange(Head("m", " \n", [], {}), None) == wire.arrange(Head("m", None, [], {}), None)
+    assert wire.arrange(RequestHead("m", " \n", [], {}), None) == wire.arrange(RequestHead("m", None, [], {}), None)
 
 
 def test_anthropic_leaves_room_to_answer_after_thinking():
@@ -72,7 +72,7 @@ def test_anthropic_marks_the_end_only_where_a_marker_is_free():
 
 
 def test_betas_become_a_header_that_cannot_hold_a_second_one():
-    layout = ANTHROPIC.arrange(Head("m", None, [], {"betas": ["a-1", "b-2"]}), None)
+    layout = ANTHROPIC.arrange(RequestHead("m", None, [], {"betas": ["a-1", "b-2"]}), None)
     assert layout.headers == {"anthropic-beta": "a-1,b-2"}
     assert "betas" not in layout.fields
     with pytest.raises(InvalidInput):
@@ -87,13 +87,16 @@ def test_the_users_own_cache_key_wins(wire):
 
 def test_chat_hoists_a_plain_system_message_as_text_and_any_other_as_it_is():
     developer, user = {"role": "developer", "content": "a"}, {"role": "user", "content": "b"}
-    assert CHAT.split({"messages": [{"role": "system", "content": "a"}, user]}) == (Head("", "a", (), {}), [user])
+    assert CHAT.split({"messages": [{"role": "system", "content": "a"}, user]}) == (
+        RequestHead("", "a", (), {}),
+        [user],
+    )
     assert CHAT.split({"messages": [developer, user]})[0].system == [developer]
 
 
 def test_responses_avoids_instructions_where_they_are_not_cached():
     assert fields(RESPONSES, "gpt-5.6", "a")["instructions"] == "a"
-    layout = RESPONSES.arrange(Head("gpt-6.2-sol", "a", [], {}), None)
+    layout = RESPONSES.arrange(RequestHead("gpt-6.2-sol", "a", [], {}), None)
     assert layout[:2] == ({"model": "gpt-6.2-sol"}, [{"role": "developer", "content": "a"}])
     assert RESPONSES.split({**layout.fields, "input": layout.lead})[0].system == "a"
 

@@ -5,7 +5,7 @@ from support.wires import PDF, PNG, body_of, translated
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import dumps
 from turnstore_projections.wires import WIRES, wire_named
-from turnstore_projections.wires.neutral import Call, Document, Image, Opaque, Text, Tool, ToolCall, ToolResult
+from turnstore_projections.wires.neutral import Document, Image, Opaque, Text, Tool, ToolCall, ToolCallRef, ToolResult
 
 ALL = ANTHROPIC, CHAT, RESPONSES, BEDROCK, GEMINI = [wire_named(name) for name in WIRES]
 every_wire = pytest.mark.parametrize("wire", ALL, ids=WIRES)
@@ -112,15 +112,18 @@ def test_results_with_files_and_other_content_are_accepted(wire):
 @pytest.mark.parametrize("content", ["", None, {"$ref": "#/a"}, [1, "b"], [{"type": "document", "source": "wiki"}]])
 @pytest.mark.parametrize("failed", [False, True])
 def test_any_result_is_accepted_and_an_error_shows(wire, content, failed):
-    items = wire.result(Call("a", "find"), content, failed)
+    items = wire.result(ToolCallRef("a", "find"), content, failed)
     assert_accepted(wire, asked(wire, ToolCall("a", "find", {})) + items)
     assert (b"error" in dumps(items).lower()) == failed
 
 
 def test_a_users_file_is_never_dropped_from_a_result():
     with pytest.raises(InvalidInput, match="cannot hold this image"):
-        CHAT.result(Call("a", "find"), ["See:", Image(PNG)], False)
-    assert ANTHROPIC.read(ANTHROPIC.result(Call("a", "find"), ["See:", Image(PNG)], False))[0].content[1].data == PNG
+        CHAT.result(ToolCallRef("a", "find"), ["See:", Image(PNG)], False)
+    assert (
+        ANTHROPIC.read(ANTHROPIC.result(ToolCallRef("a", "find"), ["See:", Image(PNG)], False))[0].content[1].data
+        == PNG
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,7 +145,7 @@ def test_a_users_file_is_never_dropped_from_a_result():
 )
 def test_each_kind_of_call_gets_its_own_kind_of_result(wire, kind):
     history = asked(wire, ToolCall("invented", "find", {}, kind))
-    result = wire.result(Call("invented", "find", kind), "Unknown.", True)
+    result = wire.result(ToolCallRef("invented", "find", kind), "Unknown.", True)
     (call,) = wire.inspect(history[1:]).calls
     assert (call.kind, wire.inspect(result).results[0][0]) == (kind, call.id)
     assert wire.read(result)[0].kind == ("" if kind == "custom" else kind)
@@ -154,7 +157,7 @@ def test_each_kind_of_call_gets_its_own_kind_of_result(wire, kind):
 
 @pytest.mark.parametrize(("content", "approved"), [(True, True), (False, False), ("yes", False), ({"a": 1}, False)])
 def test_only_an_explicit_yes_approves_a_request(content, approved):
-    assert RESPONSES.result(Call("a", "f", "mcp_approval_request"), content, False)[0]["approve"] is approved
+    assert RESPONSES.result(ToolCallRef("a", "f", "mcp_approval_request"), content, False)[0]["approve"] is approved
 
 
 def test_the_providers_own_tools_leave_no_call_open():
@@ -184,7 +187,10 @@ def test_another_wires_tool_traffic_is_refused(source):
 def test_fillers_make_any_order_of_roles_acceptable(wire):
     roles = ["assistant", "assistant", "user", "user", "system", "user", "assistant"]
     messages = [CHAT.write(role, [Text("a")])[0] for role in roles]
-    messages += [CHAT.write("assistant", [ToolCall("a", "find", {})])[0], CHAT.result(Call("a", "find"), "b", False)]
+    messages += [
+        CHAT.write("assistant", [ToolCall("a", "find", {})])[0],
+        CHAT.result(ToolCallRef("a", "find"), "b", False),
+    ]
     body = translated(CHAT, [*messages, messages[2]], wire, MODELS[wire.name])
     assert refusal(wire.name, body, model=MODELS[wire.name]) is None
     assert wire.bridge("user", "assistant", True) == wire.bridge("assistant", "user", False) == []

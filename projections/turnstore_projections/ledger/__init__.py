@@ -1,7 +1,7 @@
 """The cache ledger: what each request did with the provider's prompt cache, why, and at what price."""
 
-from .accounts import Break, Entry, Ledger, Status, Totals
-from .reckoning import Pricing, reckon
-from .requests import Stream
+from .build import Pricing, build_ledger
+from .prefixes import BranchEvents
+from .report import Break, Entry, Ledger, Status, Totals
 
-__all__ = ["Break", "Entry", "Ledger", "Pricing", "Status", "Stream", "Totals", "reckon"]
+__all__ = ["BranchEvents", "Break", "Entry", "Ledger", "Pricing", "Status", "Totals", "build_ledger"]

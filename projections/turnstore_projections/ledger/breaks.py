@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from .. import events as ev
-from ..compare import excerpts
-from ..events import Event, Said
-from .accounts import Break
-from .requests import Seen, Stream, Walk
+from ..format import events as ev
+from ..format.events import LogEvent, MessageAdded
+from ..payloads.compare import excerpts
+from .prefixes import BranchEvents, Seen, Walk
+from .report import Break
 
 _ASIDES = 8  # unrelated calls, for a title or a summary, that may lie between two requests of one conversation
 _TURNS_AWAY = 256  # requests that are searched for an agent's own last one
@@ -17,24 +17,24 @@ _TURNS_AWAY = 256  # requests that are searched for an agent's own last one
 REWRITE = f"{ev.QUOTING}window/"  # opens the name of state in which a backend keeps a framework's rewritten messages
 
 
-def last_break(events: Sequence[Event]) -> Break | None:
+def last_break(events: Sequence[LogEvent]) -> Break | None:
     """The break, if any, of the last request in one ancestry."""
-    walk = Walk([Stream("", None, events)])
+    walk = Walk([BranchEvents("", None, events)])
     *_, last = walk
     return break_of(last, walk.line)
 
 
-def break_of(request: Seen, line: Mapping[int, Event]) -> Break | None:
+def break_of(request: Seen, line: Mapping[int, LogEvent]) -> Break | None:
     previous = _predecessor(request)
     if previous is None or request.extends(previous):
         return None
     found = _diagnose(previous, request, line)
-    swapped = previous.setup.name != request.setup.name or previous.borrowed != request.borrowed
+    swapped = previous.profile.name != request.profile.name or previous.borrowed != request.borrowed
     if not swapped or previous.head.key == request.head.key:
         return found
     # A swap must not hide that this agent's own prompt has changed since its last turn.
     earlier = islice(_before(previous), _TURNS_AWAY)
-    own = next((e for e in earlier if (e.setup.name, e.borrowed) == (request.setup.name, request.borrowed)), None)
+    own = next((e for e in earlier if (e.profile.name, e.borrowed) == (request.profile.name, request.borrowed)), None)
     if own and own.head.key != request.head.key and not (accident := _diagnose(own, request, line)).deliberate:
         return accident
     return replace(found, cause="agent_swap", deliberate=True)
@@ -64,14 +64,14 @@ def _same_agent(one: Seen, other: Seen) -> bool:
     return one.head.key == other.head.key and one.length > 1
 
 
-def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
+def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, LogEvent]) -> Break:
     between = [line[point] for point in range(earlier.event.point + 1, later.event.point)]
     if earlier.head.key != later.head.key:
         one, other = earlier.head.view, later.head.view
         cause = next(name for name in one | other if one.get(name) != other.get(name))
         chosen = "options" in earlier.extra or "options" in later.extra
         chosen = chosen and _turns_profile(earlier, line) == _turns_profile(later, line)
-        chosen = chosen or any(isinstance(event, ev.Forked) and event.deliberate for event in between)
+        chosen = chosen or any(isinstance(event, ev.BranchForked) and event.deliberate for event in between)
         return Break(cause, chosen, earlier.id, None, *excerpts(one.get(cause, b""), other.get(cause, b"")))
     length = min(earlier.length, later.length)
     index = bisect_left(range(length), True, key=lambda at: earlier.hashes[at + 1] != later.hashes[at + 1])
@@ -86,7 +86,7 @@ def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, Event]) -> Break:
     return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown)
 
 
-def _rewritten(events: list[Event]) -> bool:
+def _rewritten(events: list[LogEvent]) -> bool:
     return any(isinstance(event, ev.StateSet) and event.name.startswith(REWRITE) for event in events)
 
 
@@ -108,21 +108,21 @@ def _steps_back(request: Seen) -> bool:
     }
 
 
-def _turns_profile(request: Seen, line: Mapping[int, Event]) -> int:
+def _turns_profile(request: Seen, line: Mapping[int, LogEvent]) -> int:
     """Options give a request a setup of its own. This is the one that they were applied to."""
     turn = line.get(request.event.turn)
     return turn.profile if isinstance(turn, ev.TurnStarted) else 0
 
 
-def _recorded_cause(events: list[Event], inferred_from: int) -> str | None:
+def _recorded_cause(events: list[LogEvent], inferred_from: int) -> str | None:
     """The exclusions from `inferred_from` on are the recorder's own, and follow what a program did unasked."""
     for event in reversed(events):
-        if isinstance(event, Said) and (event.through or event.traits & ev.COMPACTION):
+        if isinstance(event, MessageAdded) and (event.through or event.traits & ev.COMPACTION):
             return "compaction"
-        if isinstance(event, ev.Rewound):
+        if isinstance(event, ev.BranchRewound):
             return "rewind"
-        if isinstance(event, ev.Excluded) and event.point < inferred_from:
+        if isinstance(event, ev.MessageExcluded) and event.point < inferred_from:
             return "exclusion"
-        if isinstance(event, ev.Erasure) and event.message:
+        if isinstance(event, ev.ContentErased) and event.message:
             return "redaction"
     return None

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from ..events import Said
-from ..message import parts_of
+from ..format.events import MessageAdded
+from ..history.message import parts_of
 from ..wires.neutral import Opaque, Usage
-from .accounts import Break, Status
-from .requests import Seen
+from .prefixes import Seen
+from .report import Break, Status
 
 _TOLERANCE = 0.05  # the share of a prefix that a hit may leave unread
 
 
-class Earlier(NamedTuple):
+class EarlierRequest(NamedTuple):
     """A request whose prefix the cache may hold, and the seconds since any request had that prefix."""
 
     request: Seen
@@ -35,7 +35,7 @@ class Earlier(NamedTuple):
     @property
     def inflated(self) -> bool:
         """The provider ran tools of its own, so the usage sums several prompts and overstates the prefix."""
-        replies = (answer for answer in self.request.answers if isinstance(answer, Said))
+        replies = (answer for answer in self.request.answers if isinstance(answer, MessageAdded))
         return any(isinstance(part, Opaque) and not part.silent for reply in replies for part in parts_of(reply))
 
     @property
@@ -50,12 +50,14 @@ class Verdict(NamedTuple):
     forgone: int = 0
 
 
-def judge(request: Seen, extended: Earlier | None, broke: Break | None, broken: Earlier | None) -> Verdict:
+def judge(
+    request: Seen, extended: EarlierRequest | None, broke: Break | None, broken: EarlierRequest | None
+) -> Verdict:
     """`extended` is the longest request that it extends, and `broken` the one that `broke` parts it from."""
     usage = request.usage
     if usage is None or not usage.total_input:
         return Verdict("unknown", "the request failed" if request.failed else "no usage was recorded")
-    if request.setup.wire.startswith("openai") and request.response and b"cache" not in request.response:
+    if request.profile.wire.startswith("openai") and request.response and b"cache" not in request.response:
         return Verdict("unknown", "the provider reported nothing of its cache")
     cacheable = not request.rules.marked and usage.total_input >= request.rules.minimum
     if not (usage.cache_read or usage.cache_write or cacheable):
@@ -70,7 +72,7 @@ def judge(request: Seen, extended: Earlier | None, broke: Break | None, broken: 
     return verdict._replace(forgone=lost) if broken and broken.warm and not verdict.wasted else verdict
 
 
-def _against(request: Seen, usage: Usage, extended: Earlier | None) -> Verdict:
+def _against(request: Seen, usage: Usage, extended: EarlierRequest | None) -> Verdict:
     before = extended.request.usage if extended and extended.cached else None
     if extended is None or before is None:
         return _fresh(request, usage)

@@ -5,15 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..jsonio import Json, Object
 from . import anthropic_replies as replies
-from .base import Evidence, Facts, Head, Items, Layout, Marks, Reply
-from .heads import beta_header, described, history_of, settle, spell_tools, view
-from .itemwise import ItemwiseWire
-from .markers import Insert, mark_block, mark_string, may_hold, parse_items
-from .media import PDF, Media, read_media, read_text_file
-from .models import claude_binds_reasoning
-from .neutral import Call, Content, Opaque, Part, Role, Text, ToolCall, ToolResult
-from .shapes import count, is_blank, is_objects, obj, objects, present, require, string, type_of, without
-from .writing import (
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Reply, RequestHead
+from .fitting import (
     FILLERS,
     NO_OUTPUT,
     Piece,
@@ -25,6 +18,13 @@ from .writing import (
     only_text,
     search_result_text,
 )
+from .heads import beta_header, described, history_of, settle, spell_tools, view
+from .itemwise import ItemwiseWire
+from .json_access import count, is_blank, is_objects, obj, objects, present, require, string, type_of, without
+from .markers import Insert, mark_block, mark_string, may_hold, parse_items
+from .media import PDF, Media, read_media, read_text_file
+from .models import claude_binds_reasoning
+from .neutral import Content, Opaque, Part, Role, Text, ToolCall, ToolCallRef, ToolResult
 
 NAME = replies.NAME
 MARKER = "cache_control"
@@ -58,7 +58,7 @@ class Anthropic(ItemwiseWire):
         | {"diagnostics", "container", MARKER}
     )
 
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         head = settle(self, head)
         system = [head.system] if isinstance(head.system, dict) else head.system
         require(not isinstance(system, list) or is_objects(system), NAME, "system must be text, or a list of blocks")
@@ -69,14 +69,14 @@ class Anthropic(ItemwiseWire):
             fields.setdefault(MARKER, {"type": "ephemeral"})
         return Layout(fields, [], beta_header("anthropic-beta", head.params.get("betas")))
 
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         history = history_of(self, body)
-        return settle(self, Head("", None, (), without(body, ("messages",)))), history
+        return settle(self, RequestHead("", None, (), without(body, ("messages",)))), history
 
     def path(self, model: str, stream: bool) -> str:
         return "/v1/messages"
 
-    def cache_view(self, head: Head) -> Object:
+    def cache_view(self, head: RequestHead) -> Object:
         head = settle(self, head)
         fields = self.arrange(head, None).fields
         tools = [without(tool, (MARKER,)) for tool in fields.get("tools", ())]
@@ -84,7 +84,7 @@ class Anthropic(ItemwiseWire):
         plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
         return view(self, head, tools, blocks[0]["text"] if plain else blocks, without(head.params, ("betas",)))
 
-    def count_markers(self, head: Head) -> int:
+    def count_markers(self, head: RequestHead) -> int:
         head = settle(self, head)
         system = head.system if isinstance(head.system, list) else [head.system]
         return sum(1 for block in objects([*head.tools, *system]) if block.get(MARKER))
@@ -124,7 +124,7 @@ class Anthropic(ItemwiseWire):
         )
         return Evidence.LIKELY if (claude or "stop_sequences" in body) and not opens_with_system else Evidence.NONE
 
-    def inspect_item(self, item: Object) -> Facts:
+    def inspect_item(self, item: Object) -> MessageFacts:
         role, content = item.get("role"), item.get("content")
         require(role in ("user", "assistant", "system"), NAME, "the role must be user, assistant or system")
         require(not item.get("tool_calls"), NAME, "calls are tool_use blocks, not tool_calls")
@@ -132,13 +132,13 @@ class Anthropic(ItemwiseWire):
             content = []
         require(isinstance(content, str) or is_objects(content), NAME, "content must be text, or a list of blocks")
         blocks = _blocks(content)
-        calls: list[Call] = []
+        calls: list[ToolCallRef] = []
         results: list[tuple[str, str]] = []
         reasoning = compaction = flawed = refused = False
         for index, block in enumerate(blocks):
             kind = _checked_type(block, role)
             if kind == "tool_use":
-                calls.append(Call(block["id"], block["name"]))
+                calls.append(ToolCallRef(block["id"], block["name"]))
             elif kind == "tool_result":
                 flawed |= index != len(results) or _tidy_result(block) is not block
                 results.append((block["tool_use_id"], ""))
@@ -147,7 +147,7 @@ class Anthropic(ItemwiseWire):
                 compaction |= kind == "compaction" and bool(block.get("content"))  # null says that it failed
             refused |= _is_refused(block)
         flawed |= (refused or reasoning) and len(_sendable(blocks)) < len(blocks)
-        return Facts(
+        return MessageFacts(
             "tool" if results else item["role"],
             tuple(calls),
             tuple(results),
@@ -169,8 +169,8 @@ class Anthropic(ItemwiseWire):
             return item if blocks else None
         results = [_tidy_result(block) for block in blocks if block["type"] == "tool_result"]
         others = [block for block in blocks if block["type"] != "tool_result"]
-        said = results or any(block["type"] != "fallback" for block in others)
-        return {**item, "content": results + others} if said else None
+        message = results or any(block["type"] != "fallback" for block in others)
+        return {**item, "content": results + others} if message else None
 
     def read_item(self, item: Object) -> list[Part]:
         parts = [_read_block(block) for block in _blocks(item.get("content"))]
@@ -182,7 +182,7 @@ class Anthropic(ItemwiseWire):
         blocks += ({"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_object(c)} for c in calls)
         return [{"role": role if role == "assistant" else "user", "content": blocks}] if blocks else [], omitted
 
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         own = content and is_objects(content) and all(map(_is_result_block, content))
         block = _result_block(fit_result(call, "" if own else content, is_error, _carries, NAME))
         return [{"role": "user", "content": [_tidy_result({**block, "content": content}) if own else block]}]

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from ..jsonio import Object
 from .base import Items, Reply
-from .folding import STREAM_ERROR, Joiner, in_order, overlay
+from .deltas import STREAM_ERROR, Joiner, in_order, overlay
+from .fitting import parse_arguments
+from .json_access import count, is_objects, obj, objects, require, require_response, string, type_of, without
 from .neutral import Usage
-from .shapes import count, is_objects, obj, objects, require, require_response, string, type_of, without
-from .writing import parse_arguments
 
 NAME = "anthropic"
 

@@ -9,16 +9,16 @@ from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
 from ..jsonio import Json, Object
-from .neutral import Call, Part, Role, Tool, Usage
+from .neutral import Part, Role, Tool, ToolCallRef, Usage
 
 Items = list[Object]
 
 
-class Facts(NamedTuple):
+class MessageFacts(NamedTuple):
     """What the store notes of a message when it is written, so that it need not parse it again."""
 
     role: Role
-    calls: tuple[Call, ...] = ()  # those that the caller must answer; the id is "" where the wire gave none
+    calls: tuple[ToolCallRef, ...] = ()  # those that the caller must answer; the id is "" where the wire gave none
     results: tuple[tuple[str, str], ...] = ()  # the id and tool name of each, "" where the wire gave none
     mixed: bool = False  # it holds other content beside its results
     reasoning: bool = False  # it holds state that only its producer can read, a compaction block included
@@ -34,7 +34,7 @@ class Reply(NamedTuple):
     paused: bool = False  # the provider wants this reply sent back as it is, to carry on
 
 
-class Head(NamedTuple):
+class RequestHead(NamedTuple):
     """A request body without its history."""
 
     model: str
@@ -75,11 +75,11 @@ class Wire(ABC):
     # The head
 
     @abstractmethod
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """Lays out a head. With a `cache_key`, caching is on. A param of the user's wins over a default."""
 
     @abstractmethod
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         """Takes a body apart. Arranging the head of a body that we arranged gives the same layout again."""
 
     @abstractmethod
@@ -91,10 +91,10 @@ class Wire(ABC):
         return {"stream": True}
 
     @abstractmethod
-    def cache_view(self, head: Head) -> Object:
+    def cache_view(self, head: RequestHead) -> Object:
         """What the cache depends on, by name: "model", "tools", "system", then each setting. No markers."""
 
-    def count_markers(self, head: Head) -> int:
+    def count_markers(self, head: RequestHead) -> int:
         """The explicit cache markers in the head, not counting any that asks to mark the request's end."""
         return 0
 
@@ -122,7 +122,7 @@ class Wire(ABC):
         return [[item] for item in items]
 
     @abstractmethod
-    def inspect(self, items: Items) -> Facts:
+    def inspect(self, items: Items) -> MessageFacts:
         """Raises InvalidInput for what is not a message of this wire. Unknown blocks and fields pass."""
 
     @abstractmethod
@@ -141,7 +141,7 @@ class Wire(ABC):
         """
 
     @abstractmethod
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         """One sendable result, from text, any JSON value, the wire's own blocks, or Images and Documents."""
 
     def bridge(self, before: Role | None, after: Role, calls: bool) -> Items:

@@ -8,17 +8,10 @@ from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
 from . import bedrock_converse_cache as cache, bedrock_converse_replies as replies
-from .base import Evidence, Facts, Head, Items, Layout, Marks, Reply
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Reply, RequestHead
 from .bedrock_converse_cache import POINT
 from .bedrock_converse_replies import without_blank_keys
-from .heads import TOOL_NAMES, described, history_of, settle, spell_tools, view
-from .itemwise import ItemwiseWire
-from .markers import parse_items
-from .media import BY_EXTENSION, EXTENSIONS, WEB_IMAGES, Media, read_media, read_text_file
-from .models import claude_binds_reasoning
-from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult
-from .shapes import is_blank, is_objects, obj, objects, present, require, string, without
-from .writing import (
+from .fitting import (
     FILLERS,
     NO_OUTPUT,
     Piece,
@@ -31,6 +24,13 @@ from .writing import (
     merge_text,
     search_result_text,
 )
+from .heads import TOOL_NAMES, described, history_of, settle, spell_tools, view
+from .itemwise import ItemwiseWire
+from .json_access import is_blank, is_objects, obj, objects, present, require, string, without
+from .markers import parse_items
+from .media import BY_EXTENSION, EXTENSIONS, WEB_IMAGES, Media, read_media, read_text_file
+from .models import claude_binds_reasoning
+from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
 
 NAME = replies.NAME
 
@@ -47,16 +47,16 @@ class BedrockConverse(ItemwiseWire):
     needs_tools_for_calls = True
     neutral_options = frozenset({"inferenceConfig", "requestMetadata", "additionalModelResponseFieldPaths"})
 
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """`tools` are the entries of `toolConfig.tools`. A param `toolConfig` or `toolChoice` is merged with them."""
         head = self._settle(head)
         tools, system = objects(head.tools), head.system
         config = {"tools": tools, **obj(head.params.get("toolConfig"))} if tools else None
         return Layout(present({"toolConfig": config, "system": system}) | without(head.params, ("toolConfig",)), [], {})
 
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         history = history_of(self, body)
-        return self._settle(Head("", None, (), without(body, ("messages",)))), history
+        return self._settle(RequestHead("", None, (), without(body, ("messages",)))), history
 
     def path(self, model: str, stream: bool) -> str:
         return f"/model/{quote(model, safe='')}/{'converse-stream' if stream else 'converse'}"
@@ -64,12 +64,12 @@ class BedrockConverse(ItemwiseWire):
     def stream_fields(self) -> Object:
         return {}
 
-    def cache_view(self, head: Head) -> Object:
+    def cache_view(self, head: RequestHead) -> Object:
         head = self._settle(head)
         settings = obj(head.params.get("toolConfig")) | without(head.params, ("toolConfig",))
         return view(self, head, cache.unmarked(list(head.tools)), cache.unmarked(head.system), settings)
 
-    def count_markers(self, head: Head) -> int:
+    def count_markers(self, head: RequestHead) -> int:
         head = self._settle(head)
         return sum(POINT in block for block in objects([*head.tools, *head.system]))
 
@@ -85,7 +85,7 @@ class BedrockConverse(ItemwiseWire):
         own_field = any(key in body for key in ("modelId", "toolConfig", "inferenceConfig"))
         return Evidence.CERTAIN if untyped or own_field else Evidence.NONE
 
-    def inspect_item(self, item: Object) -> Facts:
+    def inspect_item(self, item: Object) -> MessageFacts:
         role, blocks = item.get("role"), objects(item.get("content"))
         require(role in ("user", "assistant", "system"), NAME, "the role must be user, assistant or system")
         require(is_objects(item.get("content")), NAME, "content must be a list of blocks")
@@ -97,7 +97,7 @@ class BedrockConverse(ItemwiseWire):
             require(isinstance(block.get("text", ""), str), NAME, "a text block must hold a string")
             if _is_call(block):
                 use = obj(block["toolUse"])
-                calls.append(Call(string(use.get("toolUseId")), string(use.get("name"))))
+                calls.append(ToolCallRef(string(use.get("toolUseId")), string(use.get("name"))))
                 require(role == "assistant", NAME, "only the assistant calls tools")
                 require(all(calls[-1][:2]) and "input" in use, NAME, "a toolUse needs a toolUseId, a name and an input")
             elif _is_result(block, role):
@@ -110,7 +110,7 @@ class BedrockConverse(ItemwiseWire):
                 )
             markers += POINT in block
             reasoning |= "reasoningContent" in block
-        return Facts(
+        return MessageFacts(
             "tool" if results else item["role"],
             tuple(calls),
             tuple(results),
@@ -157,7 +157,7 @@ class BedrockConverse(ItemwiseWire):
             items = [{"role": "user", "content": [*map(_result_block, results)]}, *between, *items]
         return items, omitted
 
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         own = content and is_objects(content) and all(map(_is_result_block, content))
         block = _result_block(fit_result(call, "" if own else content, is_error, _carries, NAME))
         if own:
@@ -193,7 +193,7 @@ class BedrockConverse(ItemwiseWire):
     def stream_text(self, event: Object) -> str:
         return string(obj(obj(event.get("contentBlockDelta")).get("delta")).get("text"))
 
-    def _settle(self, head: Head) -> Head:
+    def _settle(self, head: RequestHead) -> RequestHead:
         """The head with its tools and system prompt as lists of blocks, and only the choice left in `toolConfig`."""
         head = settle(self, head)
         params = without(head.params, ("modelId", "toolChoice"))
@@ -205,7 +205,7 @@ class BedrockConverse(ItemwiseWire):
         system = [system] if isinstance(system, dict) else system
         require(is_objects(system), NAME, "system must be text, or a list of blocks")
         specs = [{"toolSpec": t} if "inputSchema" in t else t for t in spell_tools(tools, TOOL_NAMES, _tool)]
-        return Head(
+        return RequestHead(
             string(head.params.get("modelId")) or head.model, system, specs, present({"toolConfig": config}) | params
         )
 

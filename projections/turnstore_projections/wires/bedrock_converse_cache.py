@@ -2,9 +2,9 @@
 
 from ..jsonio import Json, Object, dumps
 from .base import Items
+from .json_access import obj, objects
 from .markers import Insert, parse_items, span
 from .models import claude_version
-from .shapes import obj, objects
 
 POINT = "cachePoint"
 LIMIT = 4

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from ..jsonio import MAX_DEPTH, Json, Object
 from .base import Reply
-from .folding import STREAM_ERROR, Joiner, in_order
+from .deltas import STREAM_ERROR, Joiner, in_order
+from .fitting import parse_arguments
+from .json_access import count, is_blank, is_objects, obj, objects, require, require_response, string, without
 from .neutral import Usage
-from .shapes import count, is_blank, is_objects, obj, objects, require, require_response, string, without
-from .writing import parse_arguments
 
 NAME = "bedrock-converse"
 

@@ -6,14 +6,9 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
-from .base import Evidence, Facts, Head, Items, Layout, Reply
-from .folding import STREAM_ERROR, Joiner, in_order, overlay
-from .heads import described, history_of, settle, spell_tools, view
-from .itemwise import ItemwiseWire
-from .media import PDF, Media, read_media
-from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult, Usage
-from .shapes import count, is_blank, is_objects, obj, objects, present, require, require_response, string, without
-from .writing import (
+from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
+from .deltas import STREAM_ERROR, Joiner, in_order, overlay
+from .fitting import (
     FILLERS,
     Piece,
     Result,
@@ -24,6 +19,11 @@ from .writing import (
     json_text,
     merge_text,
 )
+from .heads import described, history_of, settle, spell_tools, view
+from .itemwise import ItemwiseWire
+from .json_access import count, is_blank, is_objects, obj, objects, present, require, require_response, string, without
+from .media import PDF, Media, read_media
+from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult, Usage
 
 NAME = "gemini"
 NO_ID = "no-id"  # the kind of a call that came without an id, whose result must go without one
@@ -44,7 +44,7 @@ class Gemini(ItemwiseWire):
     merging_role = "model"
     neutral_options = frozenset({"labels", "safetySettings"})
 
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """`tools` are entries of the body's `tools`. Tools and bare declarations are gathered into one entry."""
         head = self._settle(head)
         given = spell_tools(head.tools, _NAMES, _declaration)
@@ -55,11 +55,11 @@ class Gemini(ItemwiseWire):
         require(not (opening and head.params.get("cachedContent")), NAME, "cachedContent excludes system and tools")
         return Layout(opening | head.params, [], {})
 
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         if isinstance(obj(body).get("contents"), dict):
             body = {**body, "contents": [body["contents"]]}
         history = history_of(self, body)
-        return self._settle(Head("", None, (), without(body, ("contents",)))), history
+        return self._settle(RequestHead("", None, (), without(body, ("contents",)))), history
 
     def path(self, model: str, stream: bool) -> str:
         resource = quote(model if "/" in model else f"models/{model}")
@@ -68,7 +68,7 @@ class Gemini(ItemwiseWire):
     def stream_fields(self) -> Object:
         return {}
 
-    def cache_view(self, head: Head) -> Object:
+    def cache_view(self, head: RequestHead) -> Object:
         head = self._settle(head)
         fields = self.arrange(head, None).fields
         config = without(_camel(obj(fields.get("generationConfig"))), _SAMPLING)
@@ -78,7 +78,7 @@ class Gemini(ItemwiseWire):
     def recognises(self, body: Object) -> Evidence:
         return Evidence.CERTAIN if any("parts" in item for item in objects(body.get("contents"))) else Evidence.NONE
 
-    def inspect_item(self, item: Object) -> Facts:
+    def inspect_item(self, item: Object) -> MessageFacts:
         role = item.get("role")
         require(role in ("user", "model", "function", None), NAME, "the role must be user or model")
         require(
@@ -98,7 +98,7 @@ class Gemini(ItemwiseWire):
                 results.append(_call(part["functionResponse"])[:2])
                 require(role != "model", NAME, "a functionResponse belongs in a user message")
             reasoning |= bool(part.get("thought")) or _is_signed(part)
-        return Facts(
+        return MessageFacts(
             "tool" if results else "assistant" if role == "model" else "user",
             tuple(calls),
             tuple(results),
@@ -111,8 +111,8 @@ class Gemini(ItemwiseWire):
         parts = _parts(item)
         if not reasoning:
             parts = [_without_signature(part) for part in parts if not part.get("thought") or _pairs(part)]
-        said = not all(map(_is_empty, parts))  # white space may stand beside other content
-        parts = [part for part in parts if said and (part.get("text") or not _is_empty(part))]
+        message = not all(map(_is_empty, parts))  # white space may stand beside other content
+        parts = [part for part in parts if message and (part.get("text") or not _is_empty(part))]
         for index, part in enumerate(parts):
             if _field(part, "functionCall") is not None:  # the first call of a step must be signed
                 if not _field(part, "thoughtSignature"):
@@ -147,7 +147,7 @@ class Gemini(ItemwiseWire):
             items.append({"role": "model" if role == "assistant" else "user", "parts": spelled})
         return items, omitted
 
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         """A dict is the `response` itself, which is how this wire gives results."""
         own = isinstance(content, dict) and fits_in_a_message(content) and b'"$ref":' not in dumps(content)
         part = _result_part(fit_result(call, "" if own else content, is_error, _carries, NAME))
@@ -196,7 +196,7 @@ class Gemini(ItemwiseWire):
         content = next((obj(c.get("content")) for c in objects(event.get("candidates")) if not c.get("index")), {})
         return "".join(string(part.get("text")) for part in objects(content.get("parts")) if not part.get("thought"))
 
-    def _settle(self, head: Head) -> Head:
+    def _settle(self, head: RequestHead) -> RequestHead:
         """Top-level fields go into camelCase, so that an option replaces a param however each is spelled."""
         require(isinstance(head.params, dict), NAME, "params must be an object")
         params = _camel(head.params)
@@ -241,10 +241,10 @@ def _instruction(system: Json) -> Object | None:
     return {"parts": parts}
 
 
-def _call(value: Json) -> Call:
+def _call(value: Json) -> ToolCallRef:
     call_id, name = string(obj(value).get("id")), string(obj(value).get("name"))
     require(name, NAME, "a functionCall or functionResponse needs a name")
-    return Call(call_id, name, "" if call_id else NO_ID)
+    return ToolCallRef(call_id, name, "" if call_id else NO_ID)
 
 
 def _pairs(part: Object) -> bool:
@@ -321,7 +321,7 @@ def _part(piece: Piece) -> Object:
     return {"inlineData": {"mimeType": piece.media_type, "data": piece.base64}}
 
 
-def _naming(call: Call | ToolCall) -> Object:
+def _naming(call: ToolCallRef | ToolCall) -> Object:
     return {"name": call.name} if call.kind == NO_ID or not call.id else {"id": call.id, "name": call.name}
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 from ..errors import InvalidInput
 from ..jsonio import Json, Object
-from .base import Head, Items, Wire
+from .base import Items, RequestHead, Wire
+from .json_access import is_blank, is_objects, require, without
 from .neutral import Tool
-from .shapes import is_blank, is_objects, require, without
 
 TOOL_NAMES = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def settle(wire: Wire, head: Head) -> Head:
+def settle(wire: Wire, head: RequestHead) -> RequestHead:
     """The head, checked. A param named for one of its parts replaces that part, as a request's option may."""
     params = head.params
     require(isinstance(params, dict), wire.name, "params must be an object")
@@ -25,7 +25,7 @@ def settle(wire: Wire, head: Head) -> Head:
     if not system or (isinstance(system, str) and is_blank(system)):
         system = None
     system = list(system) if isinstance(system, tuple) else system
-    return Head(model, system, tools, without(params, ("model", "system", "tools")))
+    return RequestHead(model, system, tools, without(params, ("model", "system", "tools")))
 
 
 def spell_tools(tools: Sequence[Tool | Object], names: re.Pattern[str], spell: Callable[[Tool], Object]) -> Items:
@@ -54,7 +54,7 @@ def history_of(wire: Wire, body: Object) -> Items:
     return history
 
 
-def view(wire: Wire, head: Head, tools: Json, system: Json, settings: Object) -> Object:
+def view(wire: Wire, head: RequestHead, tools: Json, system: Json, settings: Object) -> Object:
     """A cache view. A setting that is null is one that is not there."""
     matter = {key: value for key, value in settings.items() if key not in wire.neutral_options and value is not None}
     return {"model": head.model, "tools": tools or None, "system": system or None, **matter}

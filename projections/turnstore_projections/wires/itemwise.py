@@ -4,9 +4,9 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from ..jsonio import Object
-from .base import Facts, Items, Wire
+from .base import Items, MessageFacts, Wire
+from .json_access import is_objects, obj, require
 from .neutral import Part
-from .shapes import is_objects, obj, require
 
 
 class ItemwiseWire(Wire):
@@ -15,7 +15,7 @@ class ItemwiseWire(Wire):
     merging_role: ClassVar[str | None] = None  # the model's role, where the provider joins a run of its messages
 
     @abstractmethod
-    def inspect_item(self, item: Object) -> Facts: ...
+    def inspect_item(self, item: Object) -> MessageFacts: ...
 
     @abstractmethod
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
@@ -38,7 +38,7 @@ class ItemwiseWire(Wire):
                 follows, joining = models, False
         return messages
 
-    def inspect(self, items: Items) -> Facts:
+    def inspect(self, items: Items) -> MessageFacts:
         require(items and is_objects(items), self.name, "a message must be an object")
         if len(items) == 1:
             return self.inspect_item(items[0])
@@ -48,7 +48,7 @@ class ItemwiseWire(Wire):
         require(
             divided or (each[0].results and not calls), self.name, "these are several messages, where one is expected"
         )
-        return Facts(
+        return MessageFacts(
             each[0].role,
             calls,
             results=tuple(result for facts in each for result in facts.results),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..errors import InvalidInput
 from ..jsonio import Json
+from .json_access import string
 from .neutral import Document, Image, Opaque
-from .shapes import string
 
 PDF = "application/pdf"
 WEB_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})

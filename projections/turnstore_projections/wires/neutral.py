@@ -8,7 +8,7 @@ from ..jsonio import Json, Object
 Role = Literal["user", "assistant", "system", "tool"]  # "tool" is any message that holds tool results
 
 
-class Call(NamedTuple):
+class ToolCallRef(NamedTuple):
     """What pairing needs to know of a tool call. It outlives the call's content, so it holds no arguments."""
 
     id: str

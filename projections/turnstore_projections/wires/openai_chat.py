@@ -4,24 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from ..jsonio import Json, Object
 from . import openai_chat_replies as replies
-from .base import Evidence, Facts, Head, Items, Layout, Reply
+from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
+from .fitting import Piece, Result, arguments_text, draft, fit_result, joined, json_text, only_text, parse_arguments
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
 from .itemwise import ItemwiseWire
+from .json_access import is_blank, is_objects, obj, objects, present, require, string, type_of, without
 from .media import BY_EXTENSION, PDF, Media, read_media
-from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolResult
+from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
 from .openai_common import MARKERS, NEUTRAL, OpenAIWire, flagged, hoist, is_blank_part, read_file, tidy_parts
-from .shapes import (
-    is_blank,
-    is_objects,
-    obj,
-    objects,
-    present,
-    require,
-    string,
-    type_of,
-    without,
-)
-from .writing import Piece, Result, arguments_text, draft, fit_result, joined, json_text, only_text, parse_arguments
 
 NAME = replies.NAME
 CUSTOM, LEGACY = "custom", "function_call"  # the kinds of call
@@ -57,14 +47,14 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
         "presence_penalty",
     }
 
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         head = settle(self, head)
         opening = present({"model": head.model, "tools": spell_tools(head.tools, TOOL_NAMES, _tool)})
         return self.layout(head, opening, self.lead(head.system, "system"), cache_key)
 
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         system, history = hoist(history_of(self, body), "system")
-        return settle(self, Head("", system, (), without(body, ("messages",)))), history
+        return settle(self, RequestHead("", system, (), without(body, ("messages",)))), history
 
     def path(self, model: str, stream: bool) -> str:
         return "/v1/chat/completions"
@@ -84,7 +74,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             return Evidence.CERTAIN
         return Evidence.POSSIBLE
 
-    def inspect_item(self, item: Object) -> Facts:
+    def inspect_item(self, item: Object) -> MessageFacts:
         role, content = _ROLES.get(string(item.get("role"))), item.get("content")
         require(role, NAME, "the role must be user, assistant, system, developer or tool")
         require("parts" not in item, NAME, "a message has content, not parts")
@@ -95,12 +85,12 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             flawed = _has_blank_part(content) or [] in (content, item.get("tool_calls"))
             flawed |= replies.has_output_fields(item)
             flawed |= not (calls or item.get("audio") or _says_something(content))
-            return Facts("assistant", calls, reasoning=_has_reasoning(item), flawed=flawed)
+            return MessageFacts("assistant", calls, reasoning=_has_reasoning(item), flawed=flawed)
         require(not item.get("tool_calls"), NAME, "only the assistant calls tools")
         if role == "tool":
             flawed = content is None or content == [] or _has_blank_part(content)
-            return Facts("tool", results=(_answers(item),), flawed=flawed)
-        return Facts(role or "user", flawed=_has_blank_part(content) or not _says_something(content))
+            return MessageFacts("tool", results=(_answers(item),), flawed=flawed)
+        return MessageFacts(role or "user", flawed=_has_blank_part(content) or not _says_something(content))
 
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
         role = _ROLES[item["role"]]
@@ -139,7 +129,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             items.append({"role": speaker, "content": only_text(content) or [*map(_part, content)]})
         return items, omitted
 
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         own = content and is_objects(content) and all(map(_is_text_part, content))
         if own and (is_error or call.kind == LEGACY):
             own, content = False, [Text(part["text"]) for part in content]
@@ -198,9 +188,9 @@ def _entries(item: Object) -> Items:
     return [*(entries or ()), *legacy]
 
 
-def _call(entry: Object) -> Call:
+def _call(entry: Object) -> ToolCallRef:
     kind = entry["type"] if entry.get("type") in (CUSTOM, LEGACY) else ""
-    call = Call(
+    call = ToolCallRef(
         string(entry.get("id")), string(obj(entry.get(CUSTOM if kind == CUSTOM else "function")).get("name")), kind
     )
     require(call.name and (call.id or kind == LEGACY), NAME, "a tool call needs an id and a name")

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from ..jsonio import Object, dumps
 from .base import Reply
-from .folding import STREAM_ERROR, Joiner, in_order, overlay
+from .deltas import STREAM_ERROR, Joiner, in_order, overlay
+from .json_access import count, is_objects, obj, objects, present, require, require_response, string, type_of, without
 from .openai_common import usage_of
-from .shapes import count, is_objects, obj, objects, present, require, require_response, string, type_of, without
 
 NAME = "openai-chat"
 

@@ -6,14 +6,14 @@ from itertools import takewhile
 from typing import ClassVar
 
 from ..jsonio import Json, Object
-from .base import Head, Items, Layout, Marks, Wire
+from .base import Items, Layout, Marks, RequestHead, Wire
+from .fitting import NO_OUTPUT, Piece, Result
 from .heads import beta_header, settle, view
+from .json_access import count, is_blank, is_objects, obj, objects, require, string, type_of, without
 from .markers import Insert, mark_block, mark_string, may_hold, parse_items
 from .media import read_media
 from .models import gpt_version
 from .neutral import Content, Usage
-from .shapes import count, is_blank, is_objects, obj, objects, require, string, type_of, without
-from .writing import NO_OUTPUT, Piece, Result
 
 BREAKPOINT = "prompt_cache_breakpoint"
 LOOKBACK = 20  # ends of user messages, and of runs of results
@@ -36,7 +36,7 @@ class OpenAIWire(Wire):
     def input_key(self, item: Object) -> str | None:
         """Where an item that is not the model's keeps its content."""
 
-    def layout(self, head: Head, opening: Object, lead: Items, cache_key: str | None) -> Layout:
+    def layout(self, head: RequestHead, opening: Object, lead: Items, cache_key: str | None) -> Layout:
         fields = opening | without(head.params, ("betas",))
         if cache_key:
             fields.setdefault("prompt_cache_key", cache_key)
@@ -55,7 +55,7 @@ class OpenAIWire(Wire):
         require(all(map(_is_system, given)), self.name, "system can hold only system and developer messages")
         return given
 
-    def cache_view(self, head: Head) -> Object:
+    def cache_view(self, head: RequestHead) -> Object:
         head = settle(self, head)
         fields, lead, _ = self.arrange(head, None)
         system = [self._as_text(self.unmarked(message)) for message in lead]

@@ -7,14 +7,11 @@ from itertools import groupby, pairwise
 from ..errors import InvalidInput
 from ..jsonio import Json, Object
 from . import openai_responses_calls as calls
-from .base import Evidence, Facts, Head, Items, Layout, Reply
-from .folding import STREAM_ERROR, Joiner, in_order
+from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
+from .deltas import STREAM_ERROR, Joiner, in_order
+from .fitting import draft, joined, json_text, merge_text, only_text, placeholder
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
-from .media import read_media
-from .models import gpt_version
-from .neutral import Call, Content, Opaque, Part, Role, Text, Tool, ToolResult
-from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts, usage_of
-from .shapes import (
+from .json_access import (
     count,
     is_blank,
     is_objects,
@@ -27,7 +24,10 @@ from .shapes import (
     type_of,
     without,
 )
-from .writing import draft, joined, json_text, merge_text, only_text, placeholder
+from .media import read_media
+from .models import gpt_version
+from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCallRef, ToolResult
+from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts, usage_of
 
 NAME = calls.NAME
 
@@ -61,14 +61,14 @@ class OpenAIResponses(OpenAIWire):
     markable = ("input_text", "input_image", "input_file")
     neutral_options = NEUTRAL | {"max_output_tokens", "max_tool_calls", "include", "background"}
 
-    def arrange(self, head: Head, cache_key: str | None) -> Layout:
+    def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         head = settle(self, head)
         opening = present({"model": head.model, "tools": spell_tools(head.tools, TOOL_NAMES, _tool)})
         if isinstance(head.system, str) and _caches_instructions(head.model):
             return self.layout(head, {**opening, "instructions": head.system}, [], cache_key)
         return self.layout(head, opening, self.lead(head.system, "developer"), cache_key)
 
-    def split(self, body: Object) -> tuple[Head, Items]:
+    def split(self, body: Object) -> tuple[RequestHead, Items]:
         if isinstance(obj(body).get("input"), str):
             body = {**body, "input": [{"role": "user", "content": body["input"]}]}
         history, params = history_of(self, body), without(body, ("input",))
@@ -76,7 +76,7 @@ class OpenAIResponses(OpenAIWire):
         system, history = hoist(history, "" if as_instructions else "developer")
         if system is None and as_instructions and not is_blank(params.get("instructions")):
             system = params.pop("instructions")
-        return settle(self, Head("", system, (), params)), history
+        return settle(self, RequestHead("", system, (), params)), history
 
     def path(self, model: str, stream: bool) -> str:
         return "/v1/responses"
@@ -104,7 +104,7 @@ class OpenAIResponses(OpenAIWire):
             messages += [members] if role == "assistant" else ([item] for item in members)
         return messages
 
-    def inspect(self, items: Items) -> Facts:
+    def inspect(self, items: Items) -> MessageFacts:
         require(items and is_objects(items), NAME, "an item must be an object")
         roles = list(_roles(items))
         made, results = [], []
@@ -130,7 +130,7 @@ class OpenAIResponses(OpenAIWire):
             all(other in (role, beside) for other in roles), NAME, "these are several messages, where one is expected"
         )
         mixed = 0 < len(results) < len(items)
-        return Facts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
+        return MessageFacts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
 
     def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
         items = [_echo(item) if _has_output_fields(item) else item for item in items]
@@ -173,7 +173,7 @@ class OpenAIResponses(OpenAIWire):
             items.append({"role": speaker, "content": only_text(content) or [*map(calls.spell_part, content)]})
         return items + [calls.spell_call(call) for call in made], omitted
 
-    def result(self, call: Call, content: Json, is_error: bool) -> Items:
+    def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         return [calls.result(call, content, is_error)]
 
     def reply(self, response: Object) -> Reply:

@@ -1,11 +1,7 @@
 """The kinds of call on the Responses wire. Each has its own sort of result; a Call's `kind` is its item's type."""
 
 from ..jsonio import Json, Object
-from .media import EXTENSIONS, Media
-from .neutral import Call, Text, ToolCall
-from .openai_common import flagged, tidy_parts
-from .shapes import is_objects, obj, require, string, type_of, without
-from .writing import (
+from .fitting import (
     Piece,
     Result,
     arguments_object,
@@ -16,6 +12,10 @@ from .writing import (
     only_text,
     parse_arguments,
 )
+from .json_access import is_objects, obj, require, string, type_of, without
+from .media import EXTENSIONS, Media
+from .neutral import Text, ToolCall, ToolCallRef
+from .openai_common import flagged, tidy_parts
 
 NAME = "openai-responses"
 APPROVAL = "mcp_approval_request"
@@ -80,10 +80,10 @@ def is_result(item: Object) -> bool:
     return type_of(item) in _KINDS and _on_client(item)
 
 
-def call_of(item: Object) -> Call:
+def call_of(item: Object) -> ToolCallRef:
     kind = "" if item["type"] == "function_call" else item["type"]
     name = string(item.get("name")) or kind.removesuffix("_call")
-    call = Call(string(item.get("id" if kind == APPROVAL else "call_id")), name, kind)
+    call = ToolCallRef(string(item.get("id" if kind == APPROVAL else "call_id")), name, kind)
     require(call.id and call.name, NAME, "a call needs a call_id and a name")
     return call
 
@@ -157,7 +157,7 @@ def spell_result(result: Result) -> Object:
     return {"type": _OUTPUTS[kind], "call_id": result.call.id, **_output_fields(kind, result)}
 
 
-def result(call: Call, content: Json, is_error: bool) -> Object:
+def result(call: ToolCallRef, content: Json, is_error: bool) -> Object:
     """Beside what every wire takes: the whole output item, its `output` or `tools`, or True to approve a request."""
     kind = string(call.kind)
     own = None if isinstance(content, str) else _own_fields(kind, content)

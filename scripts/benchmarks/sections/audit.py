@@ -30,7 +30,7 @@ def _verify(bench, name, place):
     on_disk = place.size()
     with place.open() as store:
         rows = "SELECT state FROM {events}"
-        floor = timed(lambda: [sha256(state).digest() for (state,) in store._log.database.query(rows, {})], 3)
+        floor = timed(lambda: [sha256(state).digest() for (state,) in store._context.database.query(rows, {})], 3)
         taken = timed(store.verify, 3)
         tracemalloc.start()
         report = store.verify()

@@ -46,7 +46,7 @@ def memory(bench, place):
         body = len(chat.payload().body)
         gc.collect()
         warm = tracemalloc.get_traced_memory()[0]
-        store._journal.cache.clear()
+        store._context.journal.cache.clear()
         gc.collect()
         held = warm - tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()

@@ -131,7 +131,7 @@ def compactions(bench, store, number):
         Driver(chat).grow(steps, 20)
         times.append(seconds(lambda: chat.compact("A summary. " * 50, through=through)))  # noqa: B023
     yield "A compaction, after {} of them", sorted(times[-9:])[len(times[-9:]) // 2]
-    yield "Loading after {} compactions", timed(lambda: (store._journal.cache.clear(), chat.payload()))
+    yield "Loading after {} compactions", timed(lambda: (store._context.journal.cache.clear(), chat.payload()))
 
 
 CASES = [

@@ -12,7 +12,7 @@ def run(bench):
         with bench.place(kind).open() as store:
             driver, database, commits, runs = (
                 Driver(store.conversation("chat", PROFILE)),
-                store._log.database,
+                store._context.database,
                 Counter(),
                 [],
             )

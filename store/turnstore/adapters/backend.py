@@ -5,12 +5,12 @@ from functools import cached_property
 from threading import RLock
 from typing import Any, ClassVar, Self
 
+from turnstore_projections.commands.inputs import Input
 from turnstore_projections.errors import BranchBusy, InvalidInput, NotFound
-from turnstore_projections.incoming import Input
+from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Json
-from turnstore_projections.message import Message
-from turnstore_projections.names import check_name
-from turnstore_projections.profile import Profile, cache_key_for
+from turnstore_projections.payloads.profile import Profile, cache_key_for
+from turnstore_projections.validation import check_name
 
 from ..aio.workers import Workers
 from ..branch import Branch
@@ -65,7 +65,7 @@ class SessionBackend:
 
     def recording(self, **options: Any) -> Any:
         """`turnstore.recording` on this branch, for requests only: an async HTTP client, or with `boto3=` that one."""
-        from ..clients.recording import recording
+        from ..recording_client import recording
 
         return recording(self.branch, **{"asynchronous": "boto3" not in options, **options, "messages": False})
 

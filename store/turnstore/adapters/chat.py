@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Iterable
 
-from turnstore_projections.events import Said
+from turnstore_projections.format.events import MessageAdded
 from turnstore_projections.jsonio import Json, Object, loads
 from turnstore_projections.wires.neutral import Document, Image
 
@@ -29,13 +29,13 @@ def spelt(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
 
 
-def content_of(said: Said) -> Json:
-    return loads(said.data)["content"]
+def content_of(message: MessageAdded) -> Json:
+    return loads(message.data)["content"]
 
 
-def own_extra(said: Said, key: str) -> Json:
+def own_extra(message: MessageAdded, key: str) -> Json:
     """What a backend kept with the message under this key, or None if the message is another's, or is redacted."""
-    extra = loads(said.attachment) if said.attachment and said.cuts is None else None
+    extra = loads(message.attachment) if message.attachment and message.cuts is None else None
     return extra.get(key) if isinstance(extra, dict) else None
 
 

@@ -14,17 +14,17 @@ from itertools import dropwhile, takewhile
 from threading import Lock
 from typing import Any, ClassVar, Generic, TypeVar
 
-from turnstore_projections import events as ev
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import Conflict, Erased, NotFound
-from turnstore_projections.events import QUOTING, Said
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.format import events as ev
+from turnstore_projections.format.events import QUOTING, MessageAdded
 from turnstore_projections.jsonio import Json, Object, loads
-from turnstore_projections.names import check_count, check_name
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
+from turnstore_projections.validation import check_count, check_name
 
 from ..branch import Branch
-from ..forking import ForkAware
-from ..reader import not_found
+from ..engine.reader import not_found
+from ..process_fork import ForkAware
 from ..store import Store
 from .backend import profile_in
 from .chat import WIRE
@@ -54,10 +54,10 @@ class Mirror(Generic[H]):
         self.owner: str | None = None
         self.point = self.redacted_at = 0
         self.weight = _BYTES_A_BRANCH
-        self.messages: list[Said] = []  # by number
+        self.messages: list[MessageAdded] = []  # by number
         self._billed = False  # a recording client has stored the usage of the reply that comes next
         self._heads: list[tuple[int, H]] = [(0, start)]
-        self._loose: list[Said] = []  # not yet known to be the backend's or anyone else's
+        self._loose: list[MessageAdded] = []  # not yet known to be the backend's or anyone else's
 
     def recorded(self, record: Object, event: ev.StateSet, quoted: bytes) -> None:
         """Takes in a record. The messages that it added are the last of `messages`."""
@@ -75,15 +75,15 @@ class Mirror(Generic[H]):
         """Notes where a rewind to this point would leave the framework."""
         self._heads.append((point, head))
 
-    def rewound(self, event: ev.Rewound) -> None:
+    def rewound(self, event: ev.BranchRewound) -> None:
         self.move(self._heads[bisect_right(self._heads, event.to, key=lambda pair: pair[0]) - 1][1], event.point)
 
-    def fold(self, events: Sequence[ev.Event]) -> None:
+    def fold(self, events: Sequence[ev.LogEvent]) -> None:
         quoted = b""
         for event in events:
-            if type(event) is Said and event.kind == "observed":
+            if type(event) is MessageAdded and event.kind == "observed":
                 self._billed |= bool(event.usage)
-            elif type(event) is Said:
+            elif type(event) is MessageAdded:
                 self._loose.append(event)
                 self._billed &= event.role != "assistant"
                 self.weight += _BYTES_AN_EVENT + self.COPIES * (len(event.data) + len(event.attachment))
@@ -95,13 +95,13 @@ class Mirror(Generic[H]):
                 self.recorded(record, event, quoted)
                 self.weight += _BYTES_AN_EVENT + len(event.value) + len(quoted)
                 quoted = b""
-            elif type(event) is ev.Rewound:
+            elif type(event) is ev.BranchRewound:
                 self._settle()
                 self._loose.clear()
                 self.rewound(event)
-            elif type(event) is ev.Erasure:
+            elif type(event) is ev.ContentErased:
                 self.redacted_at = event.point
-            elif type(event) is ev.Created:
+            elif type(event) is ev.ConversationCreated:
                 self.owner = event.owner
             self.point = event.point
         self._settle()
@@ -113,11 +113,11 @@ class Mirror(Generic[H]):
         """
         if not (loose := self._loose):
             return
-        spoken = [index for index, said in enumerate(loose) if said.kind != "notice"]
+        spoken = [index for index, message in enumerate(loose) if message.kind != "notice"]
         stop = spoken[-own - 1] + 1 if len(spoken) > own else 0
-        for said in loose[:stop]:
-            self.messages.append(said)
-            if said.kind != "orphan":
+        for message in loose[:stop]:
+            self.messages.append(message)
+            if message.kind != "orphan":
                 self.overheard(len(self.messages) - 1)
         self.messages += [loose[index] for index in spoken[len(spoken) - own :]]
         self._loose = [] if own else loose[stop:]
@@ -147,12 +147,12 @@ class Mirror(Generic[H]):
         if not (answers := self.messages[number].answers):
             return []
         earlier = (self.messages[n] for n in range(number, -1, -1))
-        calls = next((said.calls for said in earlier if said.calls and said.kind != "orphan"), [])
+        calls = next((message.calls for message in earlier if message.calls and message.kind != "orphan"), [])
         return [calls[index][:2] for index in answers if index < len(calls)]
 
 
-def _follows(said: Said, through: int) -> bool:
-    return said.point > through and not said.through and said.kind != "orphan"
+def _follows(message: MessageAdded, through: int) -> bool:
+    return message.point > through and not message.through and message.kind != "orphan"
 
 
 class _Slot(Generic[M]):

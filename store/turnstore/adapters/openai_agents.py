@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from turnstore_projections.edits import FIRST_POINT
+from turnstore_projections.commands.edits import FIRST_POINT
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import BranchBusy, Conflict, InvalidInput
-from turnstore_projections.events import Said
-from turnstore_projections.incoming import Annotated
-from turnstore_projections.message import items_in
-from turnstore_projections.profile import Profile
+from turnstore_projections.format.events import MessageAdded
+from turnstore_projections.history.message import items_in
+from turnstore_projections.payloads.profile import Profile
 
 from ..extras import require
 from ..store import Store
@@ -50,7 +50,7 @@ class TurnstoreSession(SessionBackend, SessionABC):
         super().__init__(session_id, store, owner=owner, profile=profile)
         self.session_settings = coerce_session_settings(session_settings or {})
         self._last_read: View | None = None
-        self._packed: tuple[list[Said], bytes] = ([], marshal.dumps([]))
+        self._packed: tuple[list[MessageAdded], bytes] = ([], marshal.dumps([]))
 
     async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
         count = resolve_session_limit(limit, self.session_settings)
@@ -73,7 +73,7 @@ class TurnstoreSession(SessionBackend, SessionABC):
         if not all(isinstance(item, dict) for item in items):
             raise InvalidInput("A session's items are dicts.", "Pass Responses input items.")
 
-        def add(hold: Hold) -> list[Said]:
+        def add(hold: Hold) -> list[MessageAdded]:
             return self._window.append(hold, cast(Any, items), {})
 
         def write(run: Run | None) -> None:
@@ -119,7 +119,7 @@ class TurnstoreSession(SessionBackend, SessionABC):
                 return False
             if self._window.read().entries[: len(seen.entries)] != seen.entries:
                 raise Conflict(f"Session {self.session_id!r} changed while it was compacted.", "Compact it again.")
-            change = Change([said.point for said in seen.entries], [Annotated(items)] if items else [])
+            change = Change([message.point for message in seen.entries], [Annotated(items)] if items else [])
             self._window.rewrite(seen, [change])
             return True
 
@@ -143,7 +143,7 @@ class TurnstoreSession(SessionBackend, SessionABC):
         finally:
             let_go(hold)
 
-    def _all_items(self, entries: list[Said]) -> list[Any]:
+    def _all_items(self, entries: list[MessageAdded]) -> list[Any]:
         """Fresh objects. Those read before are unpacked from memory, which takes half as long as parsing them."""
         known, packed = self._packed
         if entries[: len(known)] != known:
@@ -158,7 +158,9 @@ class TurnstoreSession(SessionBackend, SessionABC):
         if not view.entries:
             return None
         last = view.entries[-1]
-        *kept, item = (item for said in view.entries if said.point == last.point for item in annotated(said).message)
+        *kept, item = (
+            item for message in view.entries if message.point == last.point for item in annotated(message).message
+        )
         if kept or last.answers or last.point in view.covers:
             self._window.rewrite(view, [Change([last.point], [Annotated(kept)] if kept else [])])
         if not kept and not last.answers:
@@ -168,5 +170,5 @@ class TurnstoreSession(SessionBackend, SessionABC):
         return item
 
 
-def _items(entries: list[Said]) -> list[Any]:
-    return items_in(b",".join([said.data for said in entries]))
+def _items(entries: list[MessageAdded]) -> list[Any]:
+    return items_in(b",".join([message.data for message in entries]))

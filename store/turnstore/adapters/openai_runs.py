@@ -11,7 +11,7 @@ from typing import Any
 from agents.run_internal.agent_tool_configuration import _current_run, _ToolConfigurationRun
 
 from turnstore_projections.errors import Conflict
-from turnstore_projections.events import Said
+from turnstore_projections.format.events import MessageAdded
 
 from ..branch import Branch
 from ..store import Store
@@ -58,10 +58,10 @@ class Run:
                     raise Conflict(f"Another turn came on session {branch.id!r} during this run.", "Run it again.")
         return hold
 
-    def saw(self, messages: list[Said]) -> None:
+    def saw(self, messages: list[MessageAdded]) -> None:
         self._latest = messages[-1].point if messages else 0
 
-    def wrote(self, added: list[Said]) -> None:
+    def wrote(self, added: list[MessageAdded]) -> None:
         """Lets go at the answer, which spares the event loop any wait when the run ends."""
         self.saw(added)
         self._writes += 1

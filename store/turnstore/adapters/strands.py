@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, dumps, loads
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
 
 from ..extras import require
 from ..store import Store

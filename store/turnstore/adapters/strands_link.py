@@ -6,9 +6,9 @@ from uuid import uuid4
 from strands import Agent
 
 from turnstore_projections.errors import Conflict, TurnstoreError
-from turnstore_projections.events import QUOTING, Said
+from turnstore_projections.format.events import QUOTING, MessageAdded
 from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.wires.shapes import obj
+from turnstore_projections.wires.json_access import obj
 
 from ..branch import Branch
 from .backend import Hold
@@ -24,7 +24,7 @@ class Link:
         """A stored history replaces the agent's own, which otherwise becomes the first."""
         self.hold, self._branch, self._window = Hold(branch), branch, Window(branch, WIRE)
         self._state, self._view, status = State(agent), self._window.read(), branch.status
-        self._entries: list[Said] = []
+        self._entries: list[MessageAdded] = []
         self._known: list[Known] = []
         self._objects: list[Any] = []  # the agent's own objects for those
         view = self._view
@@ -111,7 +111,7 @@ class Link:
             raise
         known = decoded(added)
         self._entries, self._known = self._entries + added, self._known + known
-        return all(said.kind == "message" for said in added) and [entry.message for entry in known] == new
+        return all(stored.kind == "message" for stored in added) and [entry.message for entry in known] == new
 
     def _know(self, view: View) -> None:
         self._view, self._entries, self._known = view, view.entries, decoded(view.entries)

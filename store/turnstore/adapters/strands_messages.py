@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from turnstore_projections.events import Said
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.commands.inputs import Annotated
+from turnstore_projections.format.events import MessageAdded
 from turnstore_projections.jsonio import Json, Object, loads
 from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.shapes import obj
+from turnstore_projections.wires.json_access import obj
 
 from .window import Change
 
@@ -32,18 +32,18 @@ def encoded(message: Object, agent: str | None = None) -> Annotated:
     return Annotated([{"role": message["role"], "content": message["content"]}], agent=agent, extra=extra)
 
 
-def decoded(entries: Sequence[Said]) -> list[Known]:
+def decoded(entries: Sequence[MessageAdded]) -> list[Known]:
     """Fresh objects. Results that the store holds apart become the one message that Converse wants."""
-    messages = loads(b"[%s]" % b",".join([said.data for said in entries]))
-    extras = loads(b"[%s]" % b",".join([said.attachment or b"0" for said in entries]))
+    messages = loads(b"[%s]" % b",".join([stored.data for stored in entries]))
+    extras = loads(b"[%s]" % b",".join([stored.attachment or b"0" for stored in entries]))
     known: list[Known] = []
-    for said, message, extra in zip(entries, messages, extras, strict=True):
-        _complete(message, obj(extra), said)
+    for stored, message, extra in zip(entries, messages, extras, strict=True):
+        _complete(message, obj(extra), stored)
         if known and _holds_results(message) and _holds_results(known[-1].message):
             points, first = known.pop()
-            known.append(Known((*points, said.point), {**first, "content": first["content"] + message["content"]}))
+            known.append(Known((*points, stored.point), {**first, "content": first["content"] + message["content"]}))
         else:
-            known.append(Known((said.point,), message))
+            known.append(Known((stored.point,), message))
     return known
 
 
@@ -96,14 +96,14 @@ def _unchanged(known: list[Known], messages: list[Object], places: dict[Any, int
             reached = stop
 
 
-def _complete(message: Object, extra: Object, said: Said) -> None:
+def _complete(message: Object, extra: Object, stored: MessageAdded) -> None:
     """Puts back what `encoded` took out. A message from elsewhere gets what Strands expects of its own."""
     if "tracking_id" in extra:
         paths = extra.pop(_BLOBS, ())
         message.update(extra)
     else:
         paths = list(_sources(message))
-        message["tracking_id"] = f"{said.branch}:{said.point}"
+        message["tracking_id"] = f"{stored.branch}:{stored.point}"
         for block in message["content"]:
             block.get("toolResult", {}).setdefault("status", "success")
     for *path, last in paths:

@@ -7,7 +7,7 @@ from strands import Agent
 from strands.types import Snapshot
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from turnstore_projections.events import QUOTING
+from turnstore_projections.format.events import QUOTING
 from turnstore_projections.jsonio import Json, Object
 
 INTERRUPT, MANAGER = "interrupt_state", "conversation_manager_state"

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import Conflict
-from turnstore_projections.events import QUOTING, Said
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.format.events import QUOTING, MessageAdded
+from turnstore_projections.history.message import items_in
 from turnstore_projections.jsonio import Json, Object, dumps
 from turnstore_projections.ledger.breaks import REWRITE
-from turnstore_projections.message import items_in
-from turnstore_projections.renditions import Variant, render
+from turnstore_projections.payloads.renditions import Variant, render
 from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.neutral import Call
+from turnstore_projections.wires.neutral import ToolCallRef
 
 from ..branch import Branch
 from .backend import Hold
@@ -26,8 +26,10 @@ Ranges = list[list[int]]  # of points, inclusive
 
 
 class View(NamedTuple):
-    entries: list[Said]  # each has `data` in the window's wire, and `attachment`; those of one edit share a point
-    stored: list[Said]  # the messages that they come from
+    entries: list[
+        MessageAdded
+    ]  # each has `data` in the window's wire, and `attachment`; those of one edit share a point
+    stored: list[MessageAdded]  # the messages that they come from
     hidden: Ranges
     covers: dict[int, Ranges]  # what the edit at each point stands for
     state: dict[str, Json]
@@ -52,8 +54,8 @@ class Window:
         edits = {int(name[len(self._edit) :]): edit for name, edit in state.items() if name.startswith(self._edit)}
         entries, wire = stored, self.wire
         if edits:  # one whose first message has since been compacted or excluded stands for nothing
-            edits = {said.point: edits[said.point] for said in stored if said.point in edits}
-        if any(said.erased or said.wire != wire for said in stored):
+            edits = {added.point: edits[added.point] for added in stored if added.point in edits}
+        if any(added.erased or added.wire != wire for added in stored):
             entries = list(self._rendered(stored))
         if hidden or edits:
             entries = list(_arranged(entries, hidden, edits))
@@ -61,12 +63,12 @@ class Window:
 
     def rewrite(self, seen: View, changes: Sequence[Change], state: Mapping[str, Json] | None = None) -> None:
         """Stores changes to a view, with other `state`. Nothing that quotes is stored if a redaction came since."""
-        erased = {said.point for said in seen.stored if said.erased}
+        erased = {message.point for message in seen.stored if message.erased}
         while True:
             head = self.branch.head
             view = self.read(head)
             values = {**self._state_after(view, changes), **(state or {})}
-            if any(said.erased and said.point not in erased for said in view.stored):
+            if any(message.erased and message.point not in erased for message in view.stored):
                 values = {name: value for name, value in values.items() if not name.startswith(QUOTING)}
             try:
                 self.branch.append(state=values, expect=head)
@@ -74,31 +76,33 @@ class Window:
                 continue
             return
 
-    def append(self, hold: Hold, messages: Sequence[Annotated | Object], state: Mapping[str, Json]) -> list[Said]:
+    def append(
+        self, hold: Hold, messages: Sequence[Annotated | Object], state: Mapping[str, Json]
+    ) -> list[MessageAdded]:
         """Adds messages. The log gives a call one result, so one that comes late or again enters as an edit."""
         added = [message.event for message in hold.append(messages, state)]
-        for orphan in (said for said in added if said.kind == "orphan"):
+        for orphan in (stored for stored in added if stored.kind == "orphan"):
             view = self.read()
             if change := self._placed(orphan, view):
                 self.rewrite(view, [change])
         return added
 
-    def _placed(self, result: Said, view: View) -> Change | None:
+    def _placed(self, result: MessageAdded, view: View) -> Change | None:
         """It follows a call that has lost its result, or stands for the notice that the outcome is unknown."""
         wanted = self._ids(result)[1]
         if wanted <= self._unanswered(view):
-            last = [said.point for said in view.entries if said.point < result.point][-1]
+            last = [message.point for message in view.entries if message.point < result.point][-1]
             return Change(
-                [last], [*(annotated(said) for said in view.entries if said.point == last), annotated(result)]
+                [last], [*(annotated(message) for message in view.entries if message.point == last), annotated(result)]
             )
-        notices = (said for said in view.entries if said.kind == "notice" and said.point not in view.covers)
-        closed = {id: said.point for said in notices for id in self._ids(said)[1] & wanted}
+        notices = (message for message in view.entries if message.kind == "notice" and message.point not in view.covers)
+        closed = {id: message.point for message in notices for id in self._ids(message)[1] & wanted}
         return Change(sorted(closed.values()), [annotated(result)]) if closed.keys() == wanted else None
 
-    def _ids(self, said: Said) -> tuple[set[str], set[str]]:
+    def _ids(self, stored: MessageAdded) -> tuple[set[str], set[str]]:
         """Of its calls, and of its results."""
         wire = wire_named(self.wire)
-        facts = [wire.inspect(message) for message in wire.group(items_in(said.data))]
+        facts = [wire.inspect(message) for message in wire.group(items_in(stored.data))]
         return {call.id for fact in facts for call in fact.calls}, {id for fact in facts for id, _ in fact.results}
 
     def _unanswered(self, view: View) -> set[str]:
@@ -107,20 +111,20 @@ class Window:
             waiting = (waiting | calls) - results
         return waiting
 
-    def _rendered(self, stored: list[Said]) -> Iterator[Said]:
+    def _rendered(self, stored: list[MessageAdded]) -> Iterator[MessageAdded]:
         """A redacted message as its placeholder, and another wire's in this one's form."""
         calls: list[list[str]] = []
-        for said in stored:
-            calls = said.calls or calls
-            if said.erased or said.wire != self.wire:
-                answered = [Call(*calls[index]) for index in said.answers or ()]
-                data, _ = render(said, Variant(self.wire, blank=said.erased), answered)
-                said = said._replace(data=data, attachment=b"")
-            if said.data:
-                yield said
+        for message in stored:
+            calls = message.calls or calls
+            if message.erased or message.wire != self.wire:
+                answered = [ToolCallRef(*calls[index]) for index in message.answers or ()]
+                data, _ = render(message, Variant(self.wire, blank=message.erased), answered)
+                message = message._replace(data=data, attachment=b"")
+            if message.data:
+                yield message
 
     def _state_after(self, view: View, changes: Sequence[Change]) -> dict[str, Json]:
-        points = sorted(said.point for said in view.stored)
+        points = sorted(stored.point for stored in view.stored)
         hidden, state = _within(view.hidden, points), dict[str, Json]()
         for change in changes:
             covered = set(change.points)
@@ -136,13 +140,13 @@ class Window:
         return state
 
 
-def annotated(said: Said) -> Annotated:
+def annotated(message: MessageAdded) -> Annotated:
     """An entry as a `Change` takes it."""
-    return Annotated(items_in(said.data), extra=next(iter(items_in(said.attachment)), None))
+    return Annotated(items_in(message.data), extra=next(iter(items_in(message.attachment)), None))
 
 
-def _arranged(entries: list[Said], hidden: Ranges, edits: dict[int, Object]) -> Iterator[Said]:
-    points = sorted([said.point for said in entries])
+def _arranged(entries: list[MessageAdded], hidden: Ranges, edits: dict[int, Object]) -> Iterator[MessageAdded]:
+    points = sorted([message.point for message in entries])
     gone = _within([*hidden, *(span for edit in edits.values() for span in edit["covers"])], points) - edits.keys()
 
     def closes_removed_call(index: int) -> bool:
@@ -150,12 +154,12 @@ def _arranged(entries: list[Said], hidden: Ranges, edits: dict[int, Object]) -> 
         id = (maker.calls or [])[(entries[index].answers or [])[0]][0]
         return maker.point in gone or (maker.point in edits and dumps(id) not in dumps(edits[maker.point]))
 
-    for index, said in [pair for pair in enumerate(entries) if pair[1].point not in gone]:
-        if said.point in edits:
-            for new in edits[said.point]["messages"]:
-                yield said._replace(data=dumps(new["items"])[1:-1], attachment=dumps(new["extra"] or {}))
-        elif not (said.kind == "notice" and said.answers and closes_removed_call(index)):
-            yield said
+    for index, message in [pair for pair in enumerate(entries) if pair[1].point not in gone]:
+        if message.point in edits:
+            for new in edits[message.point]["messages"]:
+                yield message._replace(data=dumps(new["items"])[1:-1], attachment=dumps(new["extra"] or {}))
+        elif not (message.kind == "notice" and message.answers and closes_removed_call(index)):
+            yield message
 
 
 def _within(ranges: Ranges, points: list[int]) -> set[int]:

@@ -9,19 +9,19 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar
 
 from turnstore_projections.errors import BranchBusy, TurnstoreError
+from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Object
-from turnstore_projections.message import Message
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.wires.neutral import ToolCall
 
 from ..branch import Branch
-from ..clients.routes.base import AsyncRoute
-from ..clients.sending import Call, final_reply
-from ..pages import Page
-from ..requests import Request
-from ..store import Store, open
+from ..clients.sdks.base import AsyncSdkTransport
+from ..clients.sending import ModelCall, final_reply
+from ..engine.pages import Page
+from ..engine.requests import Request
+from ..store import Store, context_of, open
 from ..turn import Turn
-from .mirrors import Known, Later, Mirror, Queried, awaited, finished, opening, wrapped
+from .proxies import AsyncProxy, Known, Later, Queried, awaited, finished, opening, wrapped
 from .streams import AsyncStream
 from .workers import Workers, in_own_thread
 
@@ -29,7 +29,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class AsyncTurn(Mirror[Turn]):
+class AsyncTurn(AsyncProxy[Turn]):
     id = Known[int]()
     branch = Known[str]()
     token = Known[str]()
@@ -51,6 +51,7 @@ class AsyncTurn(Mirror[Turn]):
     close = finished(Turn.close)
     detach = finished(Turn.detach)
     renew = awaited(Turn.renew)
+    settle = finished(Turn.settle)
 
     async def request(self, **options: Any) -> Request:
         """As `Turn.request`."""
@@ -65,17 +66,17 @@ class AsyncTurn(Mirror[Turn]):
     async def send(self, client: Any, **options: Any) -> Message:
         """As `Turn.send`, with an async client. A sync one, such as boto3's, runs in a thread of its own."""
 
-        def begin() -> Message | Call:
-            return final_reply(self._sync) or Call(self._sync, client, options, stream=False, awaited=True)
+        def begin() -> Message | ModelCall:
+            return final_reply(self._sync) or ModelCall(self._sync, client, options, stream=False, awaited=True)
 
         call = await self._run(begin, _never_sent)
         if isinstance(call, Message):
             return call
         try:
-            if isinstance(call.route, AsyncRoute) and call.route.asynchronous:
-                body = await call.route.send_async(call.request)
+            if isinstance(call.transport, AsyncSdkTransport) and call.transport.asynchronous:
+                body = await call.transport.send_async(call.request)
             else:
-                body = await in_own_thread(partial(call.route.send, call.request))
+                body = await in_own_thread(partial(call.transport.send, call.request))
         except (Exception, asyncio.CancelledError) as error:
             await self._workers.finish(partial(call.fail, error))
             raise
@@ -92,8 +93,8 @@ class AsyncTurn(Mirror[Turn]):
         await self.close(failed=kind is not None)
 
 
-def _never_sent(call: Message | Call) -> None:
-    if isinstance(call, Call):
+def _never_sent(call: Message | ModelCall) -> None:
+    if isinstance(call, ModelCall):
         call.fail(asyncio.CancelledError())
 
 
@@ -123,7 +124,7 @@ def _branch(branch: Branch, workers: Workers, wait: float) -> "AsyncBranch":
     return AsyncBranch(branch, workers, wait)
 
 
-class AsyncBranch(Mirror[Branch]):
+class AsyncBranch(AsyncProxy[Branch]):
     id = Known[str]()
     conversation = Known[str]()
     forked_at = Known[int | None]()
@@ -172,7 +173,7 @@ class AsyncBranch(Mirror[Branch]):
             pause = min(2 * pause, 0.05)
 
 
-class AsyncStore(Mirror[Store]):
+class AsyncStore(AsyncProxy[Store]):
     tenant_name = Known[str]()
 
     conversation = wrapped(Store.conversation, AsyncBranch)
@@ -210,7 +211,8 @@ def _opener(open_sync: Callable[P, Store]) -> Callable[P, Later[AsyncStore]]:
         """As `open`, for asyncio. Await it, or use it in `async with`."""
         workers = Workers()
         store = await workers.run(partial(open_sync, *args, **kwargs), Store.close)
-        wait, store._leases.wait = store._leases.wait, 0  # AsyncBranch does the waiting
+        leases = context_of(store).leases
+        wait, leases.wait = leases.wait, 0  # AsyncBranch does the waiting
         return AsyncStore(store, workers, wait)
 
     return open_async

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any, Self
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Object
-from turnstore_projections.message import Message
 
-from ..clients.routes.base import AsyncRoute
-from ..clients.streams import Arrival, Reading, checked, pump
-from ..requests import Request
+from ..clients.sdks.base import AsyncSdkTransport
+from ..clients.streams import Arrival, StreamRecorder, checked, pump
+from ..engine.requests import Request
 from ..turn import Turn
 from .workers import Workers, call_soon
 
@@ -23,9 +23,9 @@ class AsyncStream:
     """As `Stream`. Its request is recorded and sent when it is first awaited, entered or iterated."""
 
     def __init__(self, turn: Turn, client: Any, options: Mapping[str, Any], workers: Workers) -> None:
-        self._begin, self._workers = partial(Reading, turn, client, options, awaited=True), workers
+        self._begin, self._workers = partial(StreamRecorder, turn, client, options, awaited=True), workers
         self._arrivals: asyncio.Queue[Arrival] = asyncio.Queue()
-        self._reading: Reading | None = None
+        self._reading: StreamRecorder | None = None
 
     @property
     def reply(self) -> Message:
@@ -61,23 +61,23 @@ class AsyncStream:
         return self
 
     async def __anext__(self) -> Object:
-        reading = self._reading or await self._started()
+        recorder = self._reading or await self._started()
         try:
-            while not reading.ended:
-                if not reading.patience:
-                    await self._workers.run(reading.watch)
+            while not recorder.ended:
+                if not recorder.patience:
+                    await self._workers.run(recorder.watch)
                     continue
                 try:
-                    arrival = await self._arrival(reading.patience)
+                    arrival = await self._arrival(recorder.patience)
                 except TimeoutError:
                     continue
                 if isinstance(arrival, dict):
-                    return reading.take(arrival)
-                await self._workers.finish(partial(reading.end, arrival))
+                    return recorder.take(arrival)
+                await self._workers.finish(partial(recorder.end, arrival))
         except asyncio.CancelledError:
-            await self._workers.finish(reading.close)
+            await self._workers.finish(recorder.close)
             raise
-        reading.check()
+        recorder.check()
         raise StopAsyncIteration
 
     def __del__(self) -> None:
@@ -91,35 +91,35 @@ class AsyncStream:
             return await self._arrivals.get()
 
     async def _text(self) -> AsyncIterator[str]:
-        reading = await self._started()
-        if reading.call is None and reading.reply.text:
-            yield reading.reply.text
+        recorder = await self._started()
+        if recorder.call is None and recorder.reply.text:
+            yield recorder.reply.text
         async for event in self:
-            if text := reading.text_of(event):
+            if text := recorder.text_of(event):
                 yield text
 
-    async def _started(self) -> Reading:
+    async def _started(self) -> StreamRecorder:
         if self._reading:
             return self._reading
         loop = self._loop = asyncio.get_running_loop()
-        reading = self._reading = await self._workers.run(self._begin, Reading.close)
-        if (call := reading.call) is None:
-            return reading
-        if isinstance(call.route, AsyncRoute) and call.route.asynchronous:
-            task = loop.create_task(_pump(call.route, call.request, self._arrivals.put_nowait))
+        recorder = self._reading = await self._workers.run(self._begin, StreamRecorder.close)
+        if (call := recorder.call) is None:
+            return recorder
+        if isinstance(call.transport, AsyncSdkTransport) and call.transport.asynchronous:
+            task = loop.create_task(_pump(call.transport, call.request, self._arrivals.put_nowait))
             _pumps.add(task)
             task.add_done_callback(_pumps.discard)
-            reading.hang_up = partial(call_soon, loop, task.cancel)
-            if call.route.line.hung_up:  # another task closed the turn meanwhile
+            recorder.hang_up = partial(call_soon, loop, task.cancel)
+            if call.transport.line.hung_up:  # another task closed the turn meanwhile
                 task.cancel()
         else:
-            pump(call.route, call.request, partial(call_soon, loop, self._arrivals.put_nowait))
-        return reading
+            pump(call.transport, call.request, partial(call_soon, loop, self._arrivals.put_nowait))
+        return recorder
 
 
-async def _pump(route: AsyncRoute, request: Request, deliver: Callable[[Arrival], None]) -> None:
+async def _pump(transport: AsyncSdkTransport, request: Request, deliver: Callable[[Arrival], None]) -> None:
     try:
-        async with aclosing(route.events_async(request)) as events:
+        async with aclosing(transport.events_async(request)) as events:
             async for event in events:
                 deliver(checked(event))
     except Exception as error:

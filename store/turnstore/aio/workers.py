@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from ..forking import ForkAware
+from ..process_fork import ForkAware
 
 T = TypeVar("T")
 

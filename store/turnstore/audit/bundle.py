@@ -3,19 +3,20 @@
 import codecs
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from hashlib import sha256
 from typing import IO
 
-from turnstore_projections import lines, verifying
+from turnstore_projections.audit import verification
+from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound
-from turnstore_projections.records import Record, Row
-from turnstore_projections.verifying import Problem, Report
+from turnstore_projections.format import bundle_lines
+from turnstore_projections.format.conversation import BranchRecord, Row
 
+from ..engine.context import Context
+from ..engine.reader import not_found
+from ..engine.requests import Request, no_such_request, parse_id, replay
 from ..progress import Progress
-from ..reader import not_found
-from ..requests import Request, no_such_request, parse_id
-from ..store import Store, open as open_store
 from .files import File, reading
 from .merging import merge
 from .scope import Meter
@@ -43,25 +44,26 @@ class Bundle:
 
     def replay(self, request_id: str, *, tenant: str | None = None) -> Request:
         """As `Store.replay`, once the request's conversation is verified."""
-        with self._holding(request_id, tenant) as store:
-            return store.replay(request_id)
+        with loaded_for(self.source, request_id, tenant) as (context, found):
+            return replay(context.log, found, request_id)
 
-    @contextmanager
-    def _holding(self, request_id: str, tenant: str | None) -> Iterator[Store]:
-        """A store in memory, with the request's conversation."""
-        branch, _ = parse_id(request_id)
-        with reading(self.source) as file, open_store(":memory:") as store:
-            scan = Scan(file)
-            found = [c for c in scan.conversations(branch) if tenant in (None, c.tenant)]
-            if not found:
-                refuse_damage(scan.problems)
-                raise no_such_request(request_id)
-            if len(found) > 1:
-                raise InvalidInput(f"Several tenants in the bundle have a branch {branch!r}.", "Name the tenant.")
-            refuse_damage(verifying.verify(found[0]).problems)
-            with store._log.database.transaction() as transaction:
-                merge(transaction, store._log.database.kind, found[0])
-            yield store.tenant(found[0].tenant)
+
+@contextmanager
+def loaded_for(source: File, request_id: str, tenant: str | None) -> Iterator[tuple[Context, str]]:
+    """A database in memory that holds the request's conversation, and that conversation's tenant."""
+    branch, _ = parse_id(request_id)
+    with reading(source) as file, closing(Context(":memory:")) as context:
+        scan = Scan(file)
+        found = [c for c in scan.conversations(branch) if tenant in (None, c.tenant)]
+        if not found:
+            refuse_damage(scan.problems)
+            raise no_such_request(request_id)
+        if len(found) > 1:
+            raise InvalidInput(f"Several tenants in the bundle have a branch {branch!r}.", "Name the tenant.")
+        refuse_damage(verification.verify(found[0]).problems)
+        with context.database.transaction() as transaction:
+            merge(transaction, context.database.kind, found[0])
+        yield context, found[0].tenant
 
 
 def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: SealSource | None) -> Report:
@@ -70,7 +72,7 @@ def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: 
     for conversation in scan.conversations():
         tenants.add(conversation.tenant)
         if tenant in (None, conversation.tenant) and (not named or conversation.id in named):
-            report.add(verifying.verify(conversation, expected.take(conversation)))
+            report.add(verification.verify(conversation, expected.take(conversation)))
             met |= named & {conversation.id}
     report.fail(*scan.problems, *expected.missing())
     report.unsealed = expected.unsealed
@@ -104,18 +106,18 @@ class Bundled:
 
     def __init__(self, file: IO[bytes], line: bytes) -> None:
         self.file, self.kept = file, 0
-        self.tenant, self.id, self.records = lines.conversation_in(line)
+        self.tenant, self.id, self.records = bundle_lines.conversation_in(line)
         self.events: dict[str, list[Row | int]] = {record.id: [] for record in self.records}
 
     def take(self, line: bytes, offset: int) -> None:
-        branch, row = lines.event_in(line)
+        branch, row = bundle_lines.event_in(line)
         self.kept += len(line)
         self.events[branch].append(row if self.kept < _BYTES_KEPT else offset)
 
-    def rows(self, branch: Record) -> Iterator[Row]:
+    def rows(self, branch: BranchRecord) -> Iterator[Row]:
         return map(self._loaded, self.events[branch.id])
 
-    def row(self, branch: Record, point: int) -> Row | None:
+    def row(self, branch: BranchRecord, point: int) -> Row | None:
         events, index = self.events[branch.id], point - branch.forked_at - 1
         row = self._loaded(events[index]) if 0 <= index < len(events) else None
         return row if row and row[0] == point else None
@@ -126,8 +128,8 @@ class Bundled:
         resume = self.file.tell()
         self.file.seek(event)
         try:
-            return lines.event_in(self.file.readline())[1]
-        except lines.UNREADABLE as error:
+            return bundle_lines.event_in(self.file.readline())[1]
+        except bundle_lines.UNREADABLE as error:
             raise CorruptLog("The bundle changed while it was read.", "Try again.") from error
         finally:
             self.file.seek(resume)
@@ -145,7 +147,7 @@ class Scan:
         current: Bundled | None = None
         skipping = False
         for number, offset, line in self._lines():
-            opens = line.startswith(lines.CONVERSATION)
+            opens = line.startswith(bundle_lines.CONVERSATION)
             if opens and current:
                 yield current
             try:
@@ -157,7 +159,7 @@ class Scan:
                     current.take(line, offset)
                 elif not skipping:
                     raise ValueError("it is in no conversation")
-            except lines.UNREADABLE:
+            except bundle_lines.UNREADABLE:
                 skipping = True  # of the lines up to the next conversation's, if they are in none
                 self._fail(f"Line {number} of the bundle cannot be read.")
         if current:
@@ -179,28 +181,28 @@ class Scan:
             if closing is not None:
                 self._fail(f"Line {number} follows the bundle's closing line.")
                 break
-            if opened and line.startswith(lines.CLOSING):
+            if opened and line.startswith(bundle_lines.CLOSING):
                 closing = line
                 continue
             self.checksum.update(line + b"\n")
             if not opened:
                 opened = True
                 self._check_opening(line)
-                if not line.startswith(lines.CONVERSATION):
+                if not line.startswith(bundle_lines.CONVERSATION):
                     continue
             yield number, offset, line
         if closing is None:
             self._fail("The bundle has no closing line: it may be cut short.")
-        elif closing != lines.closing(self.checksum.hexdigest()):
+        elif closing != bundle_lines.closing(self.checksum.hexdigest()):
             self._fail("The bundle's lines do not match its checksum.")
         self.meter.advance(end - told)
         self.file.seek(start)
 
     def _check_opening(self, line: bytes) -> None:
-        if line != lines.OPENING:
-            newer = line[:31] == lines.OPENING[:31]
+        if line != bundle_lines.OPENING:
+            newer = line[:31] == bundle_lines.OPENING[:31]
             hint = "It may need a newer turnstore" if newer else "It may be compressed, or another kind of file"
-            self._fail(f"The file does not open with {lines.OPENING.decode()}. {hint}.")
+            self._fail(f"The file does not open with {bundle_lines.OPENING.decode()}. {hint}.")
 
     def _fail(self, what: str) -> None:
         self.problems.append(Problem(None, None, None, None, what))

@@ -8,21 +8,23 @@ from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from turnstore_projections import chain, events as ev, forgetting
+from turnstore_projections.audit import erasure_plans
+from turnstore_projections.audit.erasure_plans import BranchErasure
 from turnstore_projections.errors import Erased, InvalidInput
-from turnstore_projections.forgetting import Loss
-from turnstore_projections.message import Message, to_datetime, to_microseconds
-from turnstore_projections.names import check_count, check_name
-from turnstore_projections.records import ranges_of
+from turnstore_projections.format import codec, events as ev
+from turnstore_projections.format.conversation import ranges_of
+from turnstore_projections.history.message import Message, to_datetime, to_microseconds
+from turnstore_projections.validation import check_count, check_name
 
-from ..journal import Journal, now
-from ..log import families, rewriting
-from ..log.branches import Ref, Tip
+from ..engine.context import Context
+from ..engine.journal import now
+from ..engine.reader import check_live, not_found
+from ..log import conversations, rewriting
+from ..log.branches import BranchRef, BranchTip
+from ..log.conversations import StoredConversation
 from ..log.database import Transaction
-from ..log.families import Family
-from ..reader import check_live, not_found
 from .scope import named
-from .seals import Head
+from .seals import SealedHead
 
 Action = Literal["redact", "delete", "erase"]
 MAX_REASON = 2000
@@ -41,38 +43,38 @@ class Receipt:
     events: int = 0
     messages: int = 0
     requests: int = 0
-    records: list[Head] = field(default_factory=list)  # the erasure events that it appended
+    records: list[SealedHead] = field(default_factory=list)  # the erasure events that it appended
     summaries: list[Message] = field(default_factory=list)  # those that covered a redacted message
 
 
-def redact(journal: Journal, ref: Ref, point: int, reason: str | None) -> list[Message]:
-    return redaction(journal, ref, point, reason, False).summaries
+def redact(context: Context, ref: BranchRef, point: int, reason: str | None) -> list[Message]:
+    return redaction(context, ref, point, reason, False).summaries
 
 
-def redaction(journal: Journal, ref: Ref, point: int, reason: str | None, dry_run: bool) -> Receipt:
+def redaction(context: Context, ref: BranchRef, point: int, reason: str | None, dry_run: bool) -> Receipt:
     check_count(point, "point")
-    erasure = _Erasure(journal, "redact", reason, dry_run)
+    erasure = _Eraser(context, "redact", reason, dry_run)
 
-    def plan(family: Family) -> list[Loss]:
-        check_live(ref, _tip(family, ref))
-        losses, covering = forgetting.redacting(family, ref.id, point)
-        erasure.receipt.summaries += map(Message, sorted(covering, key=lambda said: (said.point, said.branch)))
+    def plan(conversation: StoredConversation) -> list[BranchErasure]:
+        check_live(ref, _tip(conversation, ref))
+        losses, covering = erasure_plans.redacting(conversation, ref.id, point)
+        erasure.receipt.summaries += map(Message, sorted(covering, key=lambda message: (message.point, message.branch)))
         return losses
 
     return erasure.run([ref.conversation], plan)
 
 
-def delete(journal: Journal, ref: Ref, reason: str | None, dry_run: bool = False) -> Receipt:
-    def plan(family: Family) -> list[Loss]:
-        if _tip(family, ref).status == "erased":
+def delete(context: Context, ref: BranchRef, reason: str | None, dry_run: bool = False) -> Receipt:
+    def plan(conversation: StoredConversation) -> list[BranchErasure]:
+        if _tip(conversation, ref).status == "erased":
             raise Erased(f"Conversation {ref.root!r} was erased.", "Nothing of it is left to delete.")
-        return forgetting.deleting(family, ref.id)
+        return erasure_plans.deleting(conversation, ref.id)
 
-    return _Erasure(journal, "delete", reason, dry_run).run([ref.conversation], plan)
+    return _Eraser(context, "delete", reason, dry_run).run([ref.conversation], plan)
 
 
 def erase(
-    journal: Journal,
+    context: Context,
     tenant: str,
     conversation: str | None,
     owner: str | None,
@@ -83,91 +85,96 @@ def erase(
     """Finds its conversations in the events themselves, so that no state of a derived table can hide one."""
     if [conversation, owner, before].count(None) != 2:
         raise InvalidInput("An erasure takes exactly one selector.", "Name a conversation, an owner or a time.")
-    erasure, database = _Erasure(journal, "erase", reason, dry_run), journal.log.database
+    erasure, database = _Eraser(context, "erase", reason, dry_run), context.database
     if conversation is not None:
-        return erasure.run([named(database, tenant, conversation).key], forgetting.erasing)
+        return erasure.run([named(database, tenant, conversation).key], erasure_plans.erasing)
     if owner is not None:
-        mark = forgetting.owner_mark(check_name(owner, "owner"))
-        return erasure.run(families.marked(database, tenant, mark), forgetting.erasing)
+        mark = erasure_plans.owner_mark(check_name(owner, "owner"))
+        return erasure.run(conversations.marked(database, tenant, mark), erasure_plans.erasing)
     if not isinstance(before, datetime):
         raise InvalidInput(f"`before` is of type {type(before).__name__}.", "Pass a datetime.")
     time = to_microseconds(before)
-    quiet = (key for key, row in families.latest_rows(database, tenant) if not forgetting.active_since(row, time))
+    quiet = (
+        key for key, row in conversations.latest_rows(database, tenant) if not erasure_plans.active_since(row, time)
+    )
     return erasure.run(quiet, partial(_erasing_if_idle, time))
 
 
-def _erasing_if_idle(time: int, family: Family) -> list[Loss]:
+def _erasing_if_idle(time: int, conversation: StoredConversation) -> list[BranchErasure]:
     """Decided under the conversation's lock, so a write that comes first saves it."""
-    rows = (row for branch in family.records for row in family.rows(branch))
-    return [] if any(forgetting.active_since(row, time) for row in rows) else forgetting.erasing(family)
+    rows = (row for branch in conversation.records for row in conversation.rows(branch))
+    return [] if any(erasure_plans.active_since(row, time) for row in rows) else erasure_plans.erasing(conversation)
 
 
-def _tip(family: Family, ref: Ref) -> Tip:
-    record = next((record for record in family.records if record.id == ref.id), None)
+def _tip(conversation: StoredConversation, ref: BranchRef) -> BranchTip:
+    record = next((record for record in conversation.records if record.id == ref.id), None)
     if record is None:
         raise not_found(ref.id)
-    return Tip(record.head, record.hash, family.root.epoch, record.status)  # type: ignore[arg-type]
+    return BranchTip(record.head, record.hash, conversation.root.epoch, record.status)  # type: ignore[arg-type]
 
 
-class _Erasure:
-    def __init__(self, journal: Journal, action: Action, reason: str | None, dry_run: bool) -> None:
-        self.journal, self.database, self.time = journal, journal.log.database, now()
+class _Eraser:
+    def __init__(self, context: Context, action: Action, reason: str | None, dry_run: bool) -> None:
+        self.context, self.database, self.time = context, context.database, now()
         reason = None if reason is None else check_name(reason, "reason", MAX_REASON)
         self.receipt = Receipt(action, to_datetime(self.time), reason, bool(dry_run))
 
-    def run(self, keys: Iterable[int], plan: Callable[[Family], list[Loss]]) -> Receipt:
+    def run(self, keys: Iterable[int], plan: Callable[[StoredConversation], list[BranchErasure]]) -> Receipt:
         """One transaction a conversation, so that a long sweep holds up no writer for long."""
         for key in keys:
             if self.receipt.dry_run:
-                if family := Family.read(self.database.query, key):
-                    self._count(family, plan(family))
+                if conversation := StoredConversation.read(self.database.query, key):
+                    self._count(conversation, plan(conversation))
                 continue
             with self.database.transaction() as transaction:
-                if family := rewriting.lock(transaction, key):
-                    self._apply(transaction, family, plan(family))
-            self.journal.cache.forget(key)
+                if conversation := rewriting.lock(transaction, key):
+                    self._apply(transaction, conversation, plan(conversation))
+            self.context.journal.cache.forget(key)
         if not self.receipt.dry_run:
             self.database.purge()
         self.receipt.conversations.sort()
         return self.receipt
 
-    def _apply(self, transaction: Transaction, family: Family, losses: list[Loss]) -> None:
+    def _apply(self, transaction: Transaction, conversation: StoredConversation, losses: list[BranchErasure]) -> None:
         for loss in losses:
-            doomed = (row for row in family.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
-            blanks = ((point, topic, forgetting.destroyed(state)) for point, topic, state in doomed)
-            rewriting.overwrite(transaction, self.database.kind, family.stream(loss.branch), blanks)
+            doomed = (row for row in conversation.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
+            blanks = ((point, topic, erasure_plans.destroyed(state)) for point, topic, state in doomed)
+            rewriting.overwrite(transaction, self.database.kind, conversation.stream(loss.branch), blanks)
         if losses and self.receipt.action == "erase":
-            self._destroy_strays(transaction, family)
+            self._destroy_strays(transaction, conversation)
         for loss in losses:
-            self._record(transaction, family, loss)
+            self._record(transaction, conversation, loss)
         if losses:
-            rewriting.invalidate(transaction, self.database.kind, family.key)
-        self._count(family, losses)
+            rewriting.invalidate(transaction, self.database.kind, conversation.key)
+        self._count(conversation, losses)
 
-    def _destroy_strays(self, transaction: Transaction, family: Family) -> None:
+    def _destroy_strays(self, transaction: Transaction, conversation: StoredConversation) -> None:
         """Rows that damage has parted from their branch's record hold content too."""
-        for stream in ({"conversation": family.key, "stream": row[0]} for row in family.strays()):
-            rows = families.stream_rows(transaction.execute, stream)
+        for stream in ({"conversation": conversation.key, "stream": row[0]} for row in conversation.strays()):
+            rows = conversations.stream_rows(transaction.execute, stream)
             rewriting.overwrite(
-                transaction, self.database.kind, stream, ((p, topic, forgetting.destroyed(s)) for p, topic, s in rows)
+                transaction,
+                self.database.kind,
+                stream,
+                ((p, topic, erasure_plans.destroyed(s)) for p, topic, s in rows),
             )
 
-    def _record(self, transaction: Transaction, family: Family, loss: Loss) -> None:
-        branch, stream, receipt = loss.branch, family.stream(loss.branch), self.receipt
+    def _record(self, transaction: Transaction, conversation: StoredConversation, loss: BranchErasure) -> None:
+        branch, stream, receipt = loss.branch, conversation.stream(loss.branch), self.receipt
         # The two differ only after damage, which following the later of them does not hide.
         head, link = max((branch.head, branch.hash), rewriting.last_row(transaction, stream), key=lambda end: end[0])
         fields = (receipt.action, loss.message, ranges_of(loss.topics), receipt.reason)
-        event = ev.Erasure(head + 1, branch.id, False, self.time, *fields)
-        topic, state = chain.encode(event, link, os.urandom(chain.SALT_SIZE))
-        moved = branch._replace(head=event.point, hash=state[: chain.HASH_SIZE], status=loss.status)
+        event = ev.ContentErased(head + 1, branch.id, False, self.time, *fields)
+        topic, state = codec.encode(event, link, os.urandom(codec.SALT_SIZE))
+        moved = branch._replace(head=event.point, hash=state[: codec.HASH_SIZE], status=loss.status)
         rewriting.insert(transaction, self.database.kind, stream, [(event.point, topic, state)])
         rewriting.move_branch(transaction, stream, moved)
-        receipt.records.append(Head.of(family, moved))
+        receipt.records.append(SealedHead.of(conversation, moved))
 
-    def _count(self, family: Family, losses: list[Loss]) -> None:
+    def _count(self, conversation: StoredConversation, losses: list[BranchErasure]) -> None:
         receipt, topics = self.receipt, Counter(topic for loss in losses for topic in loss.topics.values())
-        receipt.conversations += [family.id] if losses else []
+        receipt.conversations += [conversation.id] if losses else []
         receipt.branches += sorted(loss.branch.id for loss in losses)
         receipt.events += topics.total()
-        receipt.messages += topics[ev.TOPICS[ev.Said]]
-        receipt.requests += topics[ev.TOPICS[ev.Requested]]
+        receipt.messages += topics[ev.TOPICS[ev.MessageAdded]]
+        receipt.requests += topics[ev.TOPICS[ev.RequestIssued]]

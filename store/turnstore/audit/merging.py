@@ -2,25 +2,28 @@
 
 from typing import Literal
 
-from turnstore_projections import chain, verifying
+from turnstore_projections.audit import verification
+from turnstore_projections.audit.erasure_plans import is_destroyed
 from turnstore_projections.errors import Conflict, CorruptLog
-from turnstore_projections.forgetting import is_destroyed
-from turnstore_projections.records import Conversation, Record, descent, hash_at
+from turnstore_projections.format import codec
+from turnstore_projections.format.conversation import BranchRecord, ConversationRows, descent, hash_at
 
-from ..log import families, rewriting
-from ..log.branches import Ref
+from ..log import conversations, rewriting
+from ..log.branches import BranchRef
+from ..log.conversations import StoredConversation
 from ..log.database import Transaction
-from ..log.families import Family
 
 Outcome = Literal["added", "extended", "unchanged", "erased"]
 
 
-def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[Outcome, int | None]:
+def merge(transaction: Transaction, kind: str, incoming: ConversationRows) -> tuple[Outcome, int | None]:
     """What became of it, and its key if that applied an erasure."""
-    key = families.key_of(transaction.execute, incoming.tenant, incoming.id)
+    key = conversations.key_of(transaction.execute, incoming.tenant, incoming.id)
     stored = None if key is None else rewriting.lock(transaction, key)
     if stored is None:
-        _add_branches(transaction, kind, incoming, {incoming.id: Ref.new_root(incoming.tenant, incoming.id)}, {}, 0)
+        _add_branches(
+            transaction, kind, incoming, {incoming.id: BranchRef.new_root(incoming.tenant, incoming.id)}, {}, 0
+        )
         return "added", None
     if stored.id != incoming.id:
         raise _taken(incoming.id)
@@ -34,7 +37,7 @@ def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[
         if (own := known.get(record.id)) and record.head > own.head:
             _extend(transaction, kind, stored, own, incoming, record, erases)
     refs = {
-        id: Ref.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
+        id: BranchRef.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
         for id, member in stored.members.items()
     }
     _add_branches(transaction, kind, incoming, refs, known, stored.root.epoch)
@@ -43,9 +46,9 @@ def merge(transaction: Transaction, kind: str, incoming: Conversation) -> tuple[
     return "extended", stored.key if erases else None
 
 
-def _compare(stored: Family, incoming: Conversation) -> tuple[bool, bool]:
+def _compare(stored: StoredConversation, incoming: ConversationRows) -> tuple[bool, bool]:
     """Whether the incoming one has events that the stored one lacks, and whether an erasure is among them."""
-    report = verifying.verify(stored)
+    report = verification.verify(stored)
     if not report.ok:
         raise CorruptLog(f"The store's own conversation {stored.id!r} is damaged.", "Restore into a new database.")
     ours, theirs = ({record.id: record for record in side.records} for side in (stored, incoming))
@@ -54,12 +57,12 @@ def _compare(stored: Family, incoming: Conversation) -> tuple[bool, bool]:
         if hash_at(stored, ours[id], point) != hash_at(incoming, theirs[id], point):
             raise _diverged(f"Branch {id!r} has one history in the store, and another in the bundle.")
 
-    def beyond(side: dict[str, Record], id: str, point: int) -> bool:
+    def beyond(side: dict[str, BranchRecord], id: str, point: int) -> bool:
         return id not in side or point > side[id].head
 
     gains = any(beyond(ours, record.id, record.head) for record in incoming.records)
     leads = any(beyond(theirs, record.id, record.head) for record in stored.records)
-    erases = gains and any(beyond(ours, e.branch, e.point) for e in verifying.verify(incoming).erasures)
+    erases = gains and any(beyond(ours, e.branch, e.point) for e in verification.verify(incoming).erasures)
     # An erasure never saw the other side's own events, which may hold what it destroyed.
     if gains and leads and (erases or any(beyond(theirs, e.branch, e.point) for e in report.erasures)):
         raise _diverged(f"Conversation {stored.id!r} had an erasure on one side, and new events on the other.")
@@ -69,17 +72,17 @@ def _compare(stored: Family, incoming: Conversation) -> tuple[bool, bool]:
 def _extend(
     transaction: Transaction,
     kind: str,
-    stored: Family,
-    own: Record,
-    incoming: Conversation,
-    record: Record,
+    stored: StoredConversation,
+    own: BranchRecord,
+    incoming: ConversationRows,
+    record: BranchRecord,
     erases: bool,
 ) -> None:
     stream = stored.stream(own)
     if erases:
         blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
         doomed = (row for row in stored.rows(own) if row[0] in blank)
-        rewriting.overwrite(transaction, kind, stream, ((p, topic, chain.destroy(state)) for p, topic, state in doomed))
+        rewriting.overwrite(transaction, kind, stream, ((p, topic, codec.destroy(state)) for p, topic, state in doomed))
     rewriting.insert(transaction, kind, stream, (row for row in incoming.rows(record) if row[0] > own.head))
     rewriting.move_branch(transaction, stream, record)
 
@@ -87,14 +90,14 @@ def _extend(
 def _add_branches(
     transaction: Transaction,
     kind: str,
-    incoming: Conversation,
-    refs: dict[str, Ref],
-    known: dict[str, Record],
+    incoming: ConversationRows,
+    refs: dict[str, BranchRef],
+    known: dict[str, BranchRecord],
     epoch: int,
 ) -> None:
     for record in (record for record in descent(incoming.records) if record.id not in known):
         if record.parent is not None:
-            if families.key_of(transaction.execute, incoming.tenant, record.id) is not None:
+            if conversations.key_of(transaction.execute, incoming.tenant, record.id) is not None:
                 raise _taken(record.id)
             refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
         rewriting.add_branch(transaction, refs[record.id], record, epoch)

@@ -5,44 +5,44 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.names import check_name
+from turnstore_projections.validation import check_name
 
-from ..log import families
+from ..engine.reader import not_found
+from ..log import conversations
+from ..log.conversations import StoredConversation
 from ..log.database import Database
-from ..log.families import Family
 from ..progress import Progress
-from ..reader import not_found
 
 
 class Scope(NamedTuple):
-    families: Iterable[Family]
+    families: Iterable[StoredConversation]
     events: int
 
 
-def scope(database: Database, tenant: str | None, conversations: Sequence[str] = ()) -> Scope:
-    if conversations:
+def scope(database: Database, tenant: str | None, ids: Sequence[str] = ()) -> Scope:
+    if ids:
         if tenant is None:
             raise InvalidInput("A conversation's id holds within one tenant.", "Name that tenant, not all of them.")
-        ids = dict.fromkeys(check_name(id, "conversation id") for id in conversations)
+        ids = list(dict.fromkeys(check_name(id, "conversation id") for id in ids))
         found = [named(database, tenant, id) for id in ids]
-        return Scope((found.pop(0) for _ in ids), sum(family.size for family in found))
+        return Scope((found.pop(0) for _ in ids), sum(conversation.size for conversation in found))
     tenants = tenants_in(database, tenant)
-    every = (family for name in tenants for family in families.families(database, name))
-    return Scope(every, sum(families.count_events(database, name) for name in tenants))
+    every = (conversation for name in tenants for conversation in conversations.families(database, name))
+    return Scope(every, sum(conversations.count_events(database, name) for name in tenants))
 
 
 def tenants_in(database: Database, tenant: str | None) -> list[str]:
-    return families.tenants(database) if tenant is None else [tenant]
+    return conversations.tenants(database) if tenant is None else [tenant]
 
 
-def named(database: Database, tenant: str, id: str) -> Family:
-    key = families.key_of(database.query, tenant, check_name(id, "conversation id"))
-    family = None if key is None else Family.read(database.query, key)
-    if family is None or family.tenant != tenant:
+def named(database: Database, tenant: str, id: str) -> StoredConversation:
+    key = conversations.key_of(database.query, tenant, check_name(id, "conversation id"))
+    conversation = None if key is None else StoredConversation.read(database.query, key)
+    if conversation is None or conversation.tenant != tenant:
         raise not_found(id)
-    if family.id != id and family.root.stream == 0:
-        raise InvalidInput(f"{id!r} is a fork, not a conversation.", f"Name its conversation, {family.id!r}.")
-    return family
+    if conversation.id != id and conversation.root.stream == 0:
+        raise InvalidInput(f"{id!r} is a fork, not a conversation.", f"Name its conversation, {conversation.id!r}.")
+    return conversation
 
 
 class Meter:

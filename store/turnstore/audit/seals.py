@@ -8,19 +8,20 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from turnstore_projections.chain import FORMAT
+from turnstore_projections.audit.verification import Problem
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.message import to_datetime
-from turnstore_projections.records import Conversation, Record
-from turnstore_projections.verifying import Problem
+from turnstore_projections.format.codec import FORMAT
+from turnstore_projections.format.conversation import BranchRecord, ConversationRows
+from turnstore_projections.history.message import to_datetime
 
-from ..journal import Journal, now
+from ..engine.context import Context
+from ..engine.journal import now
 from .files import File, json_text, reading, writing
 from .scope import scope
 
 
 @dataclass(frozen=True, slots=True)
-class Head:
+class SealedHead:
     """The hash of a branch's event at a point, which vouches for all of its history up to there."""
 
     tenant: str
@@ -30,14 +31,14 @@ class Head:
     hash: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 
     @classmethod
-    def of(cls, conversation: Conversation, branch: Record) -> Self:
+    def of(cls, conversation: ConversationRows, branch: BranchRecord) -> Self:
         return cls(conversation.tenant, conversation.id, branch.id, branch.head, branch.hash.hex())
 
 
 @dataclass(frozen=True, slots=True)
 class Seal:
     time: datetime
-    heads: list[Head] = field(repr=False)
+    heads: list[SealedHead] = field(repr=False)
 
     def dumps(self) -> bytes:
         """As JSON, a head a line."""
@@ -72,12 +73,14 @@ class _SealFile(BaseModel, defer_build=True):
     turnstore: Literal["seal"]
     format: Literal[1]
     time: AwareDatetime
-    heads: list[Head]
+    heads: list[SealedHead]
 
 
-def seal(journal: Journal, tenant: str | None) -> Seal:
-    time, found = to_datetime(now()), scope(journal.log.database, tenant).families
-    return Seal(time, [Head.of(family, record) for family in found for record in sorted(family.records)])
+def seal(context: Context, tenant: str | None) -> Seal:
+    time, found = to_datetime(now()), scope(context.database, tenant).families
+    return Seal(
+        time, [SealedHead.of(conversation, record) for conversation in found for record in sorted(conversation.records)]
+    )
 
 
 class Expected:
@@ -99,7 +102,7 @@ class Expected:
     def names(self, tenant: str | None, id: str) -> bool:
         return (tenant, id) in self._hashes
 
-    def take(self, conversation: Conversation) -> dict[tuple[str, int], bytes]:
+    def take(self, conversation: ConversationRows) -> dict[tuple[str, int], bytes]:
         if self._given and not self.names(conversation.tenant, conversation.id):
             self.unsealed.append(conversation.id)
         return self._hashes.pop((conversation.tenant, conversation.id), {})

@@ -9,13 +9,14 @@ from typing import IO
 
 from eventsourcing.persistence import IntegrityError
 
-from turnstore_projections import lines, verifying
+from turnstore_projections.audit import verification
+from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import Conflict, CorruptLog, InvalidInput
-from turnstore_projections.records import Record, Row, descent
-from turnstore_projections.verifying import Problem, Report
+from turnstore_projections.format import bundle_lines
+from turnstore_projections.format.conversation import BranchRecord, Row, descent
 
-from ..journal import Journal
-from ..log.families import Family
+from ..engine.context import Context
+from ..log.conversations import StoredConversation
 from ..progress import Progress
 from .bundle import Scan, describe, refuse_damage, size_of
 from .files import File, reading, spool, writing
@@ -39,7 +40,7 @@ class Transfer:
 
 
 def export(
-    journal: Journal,
+    context: Context,
     tenant: str | None,
     target: File,
     conversations: Sequence[str],
@@ -47,16 +48,16 @@ def export(
     skip_damaged: bool = False,
 ) -> Transfer:
     """Verifies as it writes, so that a bundle is never found useless only when it is needed."""
-    covered = scope(journal.log.database, tenant, conversations)
-    meter, total, checksum = Meter(progress, covered.events), Report(), sha256(lines.OPENING + b"\n")
+    covered = scope(context.database, tenant, conversations)
+    meter, total, checksum = Meter(progress, covered.events), Report(), sha256(bundle_lines.OPENING + b"\n")
     skipped: list[Problem] = []
     with writing(target, "bundle") as file, spool() as draft:
-        file.write(lines.OPENING + b"\n")
-        for family in covered.families:
-            with meter.over(family.size):
-                report = settled(family, partial(_draft, draft, meter))
+        file.write(bundle_lines.OPENING + b"\n")
+        for conversation in covered.families:
+            with meter.over(conversation.size):
+                report = settled(conversation, partial(_draft, draft, meter))
             if not report.ok and not skip_damaged:
-                cause = f"Conversation {family.id!r} is damaged. {describe(report.problems)}"
+                cause = f"Conversation {conversation.id!r} is damaged. {describe(report.problems)}"
                 raise CorruptLog(
                     cause, "Run `turnstore verify`, or export the rest with --skip-damaged (skip_damaged=True)."
                 )
@@ -67,39 +68,39 @@ def export(
                 while chunk := draft.read(1 << 20):
                     checksum.update(chunk)
                     file.write(chunk)
-        file.write(lines.closing(checksum.hexdigest()) + b"\n")
+        file.write(bundle_lines.closing(checksum.hexdigest()) + b"\n")
     meter.finish()
     return Transfer(total.conversations, total.branches, total.events, problems=skipped)
 
 
-def _draft(draft: IO[bytes], meter: Meter, family: Family) -> Report:
+def _draft(draft: IO[bytes], meter: Meter, conversation: StoredConversation) -> Report:
     draft.seek(0)
     draft.truncate()
-    draft.write(lines.conversation_line(family, descent(family.records)) + b"\n")
-    return verifying.verify(_Copied(family, draft), advance=meter.advance)
+    draft.write(bundle_lines.conversation_line(conversation, descent(conversation.records)) + b"\n")
+    return verification.verify(_Copied(conversation, draft), advance=meter.advance)
 
 
 class _Copied:
     """Writes each row as the verifier reads it, so that what is exported is what was checked."""
 
-    def __init__(self, family: Family, file: IO[bytes]) -> None:
-        self.tenant, self.id, self.records = family.tenant, family.id, family.records
-        self.family, self.file = family, file
+    def __init__(self, conversation: StoredConversation, file: IO[bytes]) -> None:
+        self.tenant, self.id, self.records = conversation.tenant, conversation.id, conversation.records
+        self.conversation, self.file = conversation, file
 
-    def rows(self, branch: Record) -> Iterator[Row]:
-        for row in self.family.rows(branch):
+    def rows(self, branch: BranchRecord) -> Iterator[Row]:
+        for row in self.conversation.rows(branch):
             yield row
             try:
-                self.file.write(lines.event_line(branch.id, row) + b"\n")
+                self.file.write(bundle_lines.event_line(branch.id, row) + b"\n")
             except UnicodeDecodeError as error:
                 raise CorruptLog(f"The event at point {row[0]} of branch {branch.id!r} is damaged.") from error
 
-    def row(self, branch: Record, point: int) -> Row | None:
-        return self.family.row(branch, point)
+    def row(self, branch: BranchRecord, point: int) -> Row | None:
+        return self.conversation.row(branch, point)
 
 
-def restore(journal: Journal, tenant: str | None, source: File, progress: Progress | None) -> Transfer:
-    database, outcomes, erased = journal.log.database, Counter[str](), []
+def restore(context: Context, tenant: str | None, source: File, progress: Progress | None) -> Transfer:
+    database, outcomes, erased = context.database, Counter[str](), []
     with reading(source) as file:
         meter = Meter(progress, 2 * size_of(file))
         report = _vetted(first := Scan(file, meter), tenant)
@@ -114,7 +115,7 @@ def restore(journal: Journal, tenant: str | None, source: File, progress: Progre
         except IntegrityError as error:
             raise Conflict("Another writer took one of the bundle's ids meanwhile.", "Try again.") from error
     for key in erased:
-        journal.cache.forget(key)
+        context.journal.cache.forget(key)
     if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
         database.purge()
     counts = (outcomes[name] for name in ("added", "extended", "unchanged", "erased"))
@@ -124,7 +125,7 @@ def restore(journal: Journal, tenant: str | None, source: File, progress: Progre
 def _vetted(scan: Scan, tenant: str | None) -> Report:
     report, foreign = Report(), None
     for conversation in scan.conversations():
-        report.add(verifying.verify(conversation))
+        report.add(verification.verify(conversation))
         foreign = foreign if tenant in (None, conversation.tenant) else conversation.tenant
     refuse_damage(scan.problems + report.problems)
     if foreign:

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 
+from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.history.message import to_datetime, to_microseconds
 from turnstore_projections.jsonio import Json, Object, loads
-from turnstore_projections.message import to_datetime, to_microseconds
-from turnstore_projections.names import check_count, check_name, check_optional_name
+from turnstore_projections.validation import check_count, check_name, check_optional_name
 from turnstore_projections.wires.neutral import Usage
 
-from ..branch import pack_metadata
-from ..journal import Journal
+from ..engine.context import Context
+from ..engine.pages import Page
 from ..log import catalogue
 from ..log.database import Row, Transaction
 from ..log.intake import Lag
-from ..pages import Page
+from .catching_up import Projection, when_current
 from .cursors import END, read_cursor, tie_of, write_cursor
-from .intake import Projection, when_current
 from .tally import Tally
 
 MAX_FILTERS = 100
@@ -49,7 +49,7 @@ class Listing:
 
 
 def conversations(
-    journal: Journal,
+    context: Context,
     tenant: str,
     *,
     owner: str | None,
@@ -70,9 +70,9 @@ def conversations(
     wanted = END if limit is None else check_count(limit, "limit", 1) + 1
 
     def query() -> list[Row]:
-        return catalogue.latest(journal.log.database, labels or [_label(tenant)], start, before, wanted)
+        return catalogue.latest(context.database, labels or [_label(tenant)], start, before, wanted)
 
-    rows = when_current(journal, tenant, [LISTING], query)
+    rows = when_current(context, tenant, [LISTING], query)
     more = len(rows) == wanted
     return Page([_listing(_unpacked(row[2:])) for row in rows[:limit]], write_cursor(rows[-2][:2]) if more else None)
 
@@ -140,10 +140,12 @@ def add_tallies(transaction: Transaction, kind: str, tallies: list[tuple[Lag, Ta
         catalogue.save(transaction, kind, [_entry(tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
 
 
-def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.Entry:
+def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
     """With no live branch it bears no label, and so is in no list."""
     labels = [_label(tenant), *_labels(tenant, tally.owner, tally.metadata, [*tally.agents], [*tally.models])]
-    return catalogue.Entry(conversation, *tally.pack(), tally.updated, tie_of(tally.id), labels if tally.active else ())
+    return catalogue.CatalogueRow(
+        conversation, *tally.pack(), tally.updated, tie_of(tally.id), labels if tally.active else ()
+    )
 
 
 LISTING = Projection("listed", Tally.of, add_tallies)

@@ -8,23 +8,23 @@ from functools import cache
 from hashlib import sha256
 from itertools import islice
 
-from turnstore_projections import events as ev
+from turnstore_projections.catalogue import words
 from turnstore_projections.errors import CorruptLog, InvalidInput
-from turnstore_projections.message import parts_of, to_datetime
-from turnstore_projections.names import check_count, check_name, check_optional_name
+from turnstore_projections.format import events as ev
+from turnstore_projections.history.message import parts_of, to_datetime
+from turnstore_projections.validation import check_count, check_name, check_optional_name
 from turnstore_projections.wires.neutral import Role
 
-from ..journal import Journal
+from ..engine.context import Context
+from ..engine.pages import Page, standing_ranges
+from ..engine.reader import Reader, StaleRead, check_live, not_found
 from ..log import fulltext
-from ..log.branches import Log, Ref, Tip, branch_in
+from ..log.branches import BranchRef, BranchTip, Log, branch_in
 from ..log.database import Transaction
-from ..log.fulltext import Document, Place
+from ..log.fulltext import IndexedMessage, SearchPosition
 from ..log.intake import Lag
-from ..pages import Page, standing_ranges
-from ..reader import Overtaken, Reader, check_live, not_found
-from . import words
+from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
-from .intake import Projection, Stretch, when_current
 from .listing import LISTING, add_tallies
 from .tally import Tally
 
@@ -48,7 +48,7 @@ class Hit:
 
 
 def search(
-    journal: Journal,
+    context: Context,
     tenant: str,
     query: str,
     owner: str | None,
@@ -58,28 +58,28 @@ def search(
 ) -> Page[Hit, str]:
     if not isinstance(query, str):
         raise InvalidInput(f"The query is of type {type(query).__name__}.", "Pass the words to find, as a str.")
-    log, before, wanted = journal.log, Place(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
+    log, before, wanted = context.log, SearchPosition(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
     scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(tenant, owner)]
     if conversation is not None:
-        scopes.append(_conversation_term(_open(journal, tenant, conversation, owner)))
+        scopes.append(_conversation_term(_open(context, tenant, conversation, owner)))
     if not (sought := words.sought(query)):
         return Page()
     terms = [*sorted(words.terms_of(f" {' '.join(sought)}", tenant).split())[:MAX_ASKED], *scopes]
 
-    def find() -> list[tuple[Place, Hit]]:
+    def find() -> list[tuple[SearchPosition, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))
 
-    found = when_current(journal, tenant, [LISTING, INDEXING], find)
+    found = when_current(context, tenant, [LISTING, INDEXING], find)
     return Page([hit for _, hit in found[:limit]], write_cursor(found[-2][0]) if len(found) == wanted else None)
 
 
-def _open(journal: Journal, tenant: str, id: str, owner: str | None) -> Ref:
-    if (found := journal.log.find(tenant, check_name(id, "conversation id"))) is None:
+def _open(context: Context, tenant: str, id: str, owner: str | None) -> BranchRef:
+    if (found := context.log.find(tenant, check_name(id, "conversation id"))) is None:
         raise not_found(id)
     ref, tip = found
     if tip.status != "deleted":  # its forks may live on
         check_live(ref, tip)
-    if owner is not None and getattr(Reader(journal.log, ref, tip).event(1), "owner", None) != owner:
+    if owner is not None and getattr(Reader(context.log, ref, tip).event(1), "owner", None) != owner:
         raise not_found(id)
     return ref
 
@@ -90,31 +90,31 @@ class _Finder:
         self.standing = cache(lambda ref, tip: standing_ranges(Reader(log, ref, tip)))
         self.forks = cache(self._forks)
 
-    def hits(self, terms: list[str], before: Place, batch: int) -> Iterator[tuple[Place, Hit]]:
+    def hits(self, terms: list[str], before: SearchPosition, batch: int) -> Iterator[tuple[SearchPosition, Hit]]:
         while True:
             rows = fulltext.candidates(self.log.database, terms, before, batch)
             for row in rows:
-                before = Place(*row[:3])
+                before = SearchPosition(*row[:3])
                 if row[3] == self.tenant and (hit := self._check(*branch_in(row[3:]), before)):
                     yield before, hit
             if len(rows) < batch:
                 return
             batch = max(batch, min(4 * batch, 4096))
 
-    def _check(self, ref: Ref, tip: Tip, place: Place) -> Hit | None:
+    def _check(self, ref: BranchRef, tip: BranchTip, place: SearchPosition) -> Hit | None:
         point, time = place.point, to_datetime(place.time)
         try:
-            said = Reader(self.log, ref, tip).event(point)
-            if not isinstance(said, ev.Said) or not (found := words.snippet(_text(said), self.sought)):
+            message = Reader(self.log, ref, tip).event(point)
+            if not isinstance(message, ev.MessageAdded) or not (found := words.snippet(_text(message), self.sought)):
                 return None
             branch = self._showing(ref, tip, point)
-        except Overtaken:
+        except StaleRead:
             return None
         except CorruptLog as error:
             return Hit(ref.root, ref.id, point, time, damage=error.cause)
-        return Hit(ref.root, branch, point, time, said.role, said.kind, said.agent, *found) if branch else None
+        return Hit(ref.root, branch, point, time, message.role, message.kind, message.agent, *found) if branch else None
 
-    def _showing(self, ref: Ref, tip: Tip, point: int) -> str | None:
+    def _showing(self, ref: BranchRef, tip: BranchTip, point: int) -> str | None:
         """The nearest branch whose transcript has the message, which its own may have lost by rewind or deletion."""
         heirs = [(ref, tip)]
         for heir, its_tip in heirs:
@@ -123,14 +123,14 @@ class _Finder:
             heirs += [fork for fork in self.forks(ref)[heir.stream] if fork[0].forked_at >= point]
         return None
 
-    def _forks(self, ref: Ref) -> dict[int | None, list[tuple[Ref, Tip]]]:
+    def _forks(self, ref: BranchRef) -> dict[int | None, list[tuple[BranchRef, BranchTip]]]:
         by_parent = defaultdict(list)
         for member in sorted(self.log.family(ref), key=lambda member: (member[0].forked_at, member[0].id)):
             by_parent[member[0].parent].append(member)
         return by_parent
 
 
-def _text(message: ev.Said) -> str:
+def _text(message: ev.MessageAdded) -> str:
     return "" if message.erased or message.kind == "observed" else words.searchable(parts_of(message))
 
 
@@ -138,23 +138,25 @@ def _owner_term(tenant: str, owner: str | None) -> str:
     return "o" + sha256(f"{tenant}\n{owner}".encode()).hexdigest()[:32]
 
 
-def _conversation_term(ref: Ref) -> str:
+def _conversation_term(ref: BranchRef) -> str:
     return f"s{ref.conversation:x}"
 
 
-def _derive(stretch: Stretch) -> tuple[list[Document], str | None]:
+def _derive(stretch: Stretch) -> tuple[list[IndexedMessage], str | None]:
     ref, owner = stretch.lag.ref, stretch.lag.owner
     scopes = _conversation_term(ref) + ("" if owner is None else f" {_owner_term(ref.tenant, owner)}")
     tie = tie_of(ref.id)
     documents = [
-        Document(ref.conversation, ref.stream, event.point, event.time, tie, terms, scopes)
+        IndexedMessage(ref.conversation, ref.stream, event.point, event.time, tie, terms, scopes)
         for event in stretch.events
-        if type(event) is ev.Said and (terms := words.terms_of(words.fold(_text(event)), ref.tenant))
+        if type(event) is ev.MessageAdded and (terms := words.terms_of(words.fold(_text(event)), ref.tenant))
     ]
     return documents, stretch.damage
 
 
-def _store(transaction: Transaction, kind: str, derived: list[tuple[Lag, tuple[list[Document], str | None]]]) -> None:
+def _store(
+    transaction: Transaction, kind: str, derived: list[tuple[Lag, tuple[list[IndexedMessage], str | None]]]
+) -> None:
     if documents := [document for _, (own, _) in derived for document in own]:
         fulltext.ENGINES[kind].add(transaction, documents)
     if damaged := [(lag, Tally(lag.ref.root, damage=damage)) for lag, (_, damage) in derived if damage]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from turnstore_projections import events as ev
-from turnstore_projections.message import Message
+from turnstore_projections.format import events as ev
+from turnstore_projections.history.message import Message
 
-from .intake import Stretch
+from .catching_up import Stretch
 
 PREVIEW = 160  # characters
 
@@ -33,29 +33,31 @@ class Tally(NamedTuple):
     def of(cls, stretch: Stretch) -> "Tally":
         ref, events = stretch.lag.ref, stretch.events
         live = stretch.lag.tip.status not in ("deleted", "erased")
-        times = [event.time for event in events if type(event) is ev.Said]
+        times = [event.time for event in events if type(event) is ev.MessageAdded]
         kept = [event for event in events if not event.erased]
-        said = [event for event in kept if type(event) is ev.Said]
-        setups = [event for event in kept if type(event) is ev.Setup]
-        logged = [event for event in kept if type(event) is ev.Unanswered]
+        stored = [event for event in kept if type(event) is ev.MessageAdded]
+        setups = [event for event in kept if type(event) is ev.ProfileStored]
+        logged = [event for event in kept if type(event) is ev.RequestEnded]
         # A partial reply repeats the usage of the response that it was cut from.
-        billed = [m.usage for m in said if not (m.kind == "partial" and m.request)] + [e.usage for e in logged]
-        asked = (message for message in said if message.role == "user" and message.kind == "message")
+        billed = [m.usage for m in stored if not (m.kind == "partial" and m.request)] + [e.usage for e in logged]
+        asked = (message for message in stored if message.role == "user" and message.kind == "message")
         openings = ([ref.forked_at, m.point, ref.id, text] for m in asked if (text := _preview(m)))
         tally = cls(
             id=ref.root,
             times=[min(times), max(times)] if times else (),
             branches=int(live and not stretch.lag.done),
-            messages=sum(message.kind != "observed" for message in said),
-            requests=sum(type(event) is ev.Requested for event in events),
+            messages=sum(message.kind != "observed" for message in stored),
+            requests=sum(type(event) is ev.RequestIssued for event in events),
             usage=_summed([usage for usage in billed if usage]),
-            agents=sorted({setup.name for setup in setups} | {message.agent for message in said if message.agent}),
-            models=sorted({setup.model for setup in setups}),
+            agents=sorted(
+                {profile.name for profile in setups} | {message.agent for message in stored if message.agent}
+            ),
+            models=sorted({profile.model for profile in setups}),
             opening=next(openings, ()),
             active=[max(times, default=0), -ref.forked_at, ref.id] if live else (),
             damage=stretch.damage,
         )
-        if events and type(first := events[0]) is ev.Created:
+        if events and type(first := events[0]) is ev.ConversationCreated:
             return tally._replace(created=first.time, owner=first.owner, metadata=first.metadata)
         return tally
 
@@ -94,6 +96,6 @@ def _summed(usages: Sequence[Sequence[int]]) -> list[int]:
     return [min(sum(counts), 2**62) for counts in zip((0, 0, 0, 0), *usages, strict=True)]
 
 
-def _preview(message: ev.Said) -> str:
+def _preview(message: ev.MessageAdded) -> str:
     text = " ".join(Message(message).text.lstrip()[: 8 * PREVIEW].split())
     return text if len(text) <= PREVIEW else f"{text[: PREVIEW - 1]}…"

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from .frame import app, main
+from .app import app, main
 
 for _module in ("demo", "importing", "finding", "reading", "bodies", "ledger", "editing", "audit", "erasure", "serve"):
     import_module(f".{_module}", __name__)

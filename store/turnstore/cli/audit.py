@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .frame import FAILED, AsJson, Database, command
+from .app import FAILED, AsJson, Database, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from turnstore_projections.verifying import Problem, Report
+    from turnstore_projections.audit.verification import Problem, Report
 
     from ..audit.transfer import Transfer
 

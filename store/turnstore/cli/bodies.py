@@ -1,7 +1,7 @@
 """Commands that print and compare request bodies."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from os.path import isfile
 from pathlib import Path
@@ -11,7 +11,7 @@ import typer
 
 from turnstore_projections.errors import Erased, NotFound
 
-from .frame import FAILED, AsJson, BranchId, Database, WireName, command
+from .app import FAILED, AsJson, BranchId, Database, WireName, command
 from .terminal import Styled, note, say_body, say_json, say_lines
 
 if TYPE_CHECKING:
@@ -58,17 +58,21 @@ def replay(
         say_json(found.response)
 
 
-def _holding(request: str, bundle: Path | None, db: Database) -> "AbstractContextManager[Store]":
+@contextmanager
+def _holding(request: str, bundle: Path | None, db: Database) -> "Iterator[Store]":
     if bundle is None:
-        return nullcontext(db.open())
-    from ..audit.bundle import Bundle
+        yield db.open()
+        return
+    from ..audit.bundle import loaded_for
+    from ..store import Store
 
-    return Bundle(bundle)._holding(request, db.named_tenant)
+    with loaded_for(bundle, request, db.named_tenant) as (context, tenant):
+        yield Store(context, tenant)
 
 
 def _recorded(store: "Store", id: str) -> "Request":
     """The request, even where its body was erased: its response may remain."""
-    from ..requests import parse_id
+    from ..engine.requests import parse_id
 
     try:
         return store.replay(id)
@@ -124,7 +128,7 @@ def _named(name: str, store: Callable[[], "Store"]) -> object:
 
 
 def _say_payload(payload: "Payload", as_json: bool) -> None:
-    from ..shapes import shape
+    from ..serialise import shape
 
     if as_json:
         say_json({**shape(payload), "body": payload.body.decode()})

@@ -7,7 +7,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import FAILED, command
+from .app import FAILED, command
 
 
 @command("demo")

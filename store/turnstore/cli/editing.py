@@ -7,7 +7,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import AsJson, BranchId, Database, command, text_of
+from .app import AsJson, BranchId, Database, command, text_of
 from .terminal import say, say_json
 
 

@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import AsJson, BranchId, Database, Yes, command, confirm
+from .app import AsJson, BranchId, Database, Yes, command, confirm
 from .terminal import counted, excerpt, note, say, say_json
 
 if TYPE_CHECKING:
@@ -38,13 +38,14 @@ def redact(
 ) -> None:
     """Destroy one message on every branch that has it, and the requests that held it."""
     from ..audit.erasure import redaction
+    from ..branch import address_of
 
     if point is None:
         if not (named := re.fullmatch("(.+)@([0-9]{1,18})", branch)):
             raise InvalidInput(f"{branch!r} names no message.", "Write BRANCH POINT, or BRANCH@POINT.")
         branch, point = named[1], int(named[2])
-    handle = db.open().branch(branch)
-    _carry_out(lambda dry: redaction(handle._journal, handle._ref, point, reason, dry), dry_run, yes, as_json)
+    context, ref = address_of(db.open().branch(branch))
+    _carry_out(lambda dry: redaction(context, ref, point, reason, dry), dry_run, yes, as_json)
 
 
 @command("delete")

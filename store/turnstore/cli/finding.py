@@ -8,7 +8,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import AsJson, Database, command
+from .app import AsJson, Database, command
 from .terminal import Piece, Styled, columns, excerpt, note, progress, say, say_json, say_lines, say_table, when
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput, NotFound
 
-from .frame import ERROR, AsJson, Database, WireName, command
+from .app import ERROR, AsJson, Database, WireName, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .frame import FAILED, AsJson, Database, command
+from .app import FAILED, AsJson, Database, command
 from .terminal import Cell, Styled, counted, note, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def ledger(
     as_json: AsJson = False,
 ) -> None:
     """Show what each request did with the prompt cache, why, and at what price."""
-    from ..audit.ledger import ledger_named
+    from ..lookup import ledger_named
 
     found = ledger_named(db.open(), branch, forks)
     if as_json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .frame import AsJson, BranchId, Database, command
+from .app import AsJson, BranchId, Database, command
 from .terminal import Piece, Styled, columns, excerpt, say_json, say_lines, say_table, when
 
 if TYPE_CHECKING:

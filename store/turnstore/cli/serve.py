@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .frame import Database, command, text_of
+from .app import Database, command, text_of
 from .terminal import say
 
 

@@ -82,7 +82,7 @@ def say_json(value: object) -> None:
     """Plain JSON, or any of the library's values in its JSON shape. A list has one element a line."""
     from turnstore_projections.jsonio import dumps
 
-    from ..shapes import shape
+    from ..serialise import shape
 
     value = shape(value)
     rows = value if isinstance(value, list) else []

@@ -86,13 +86,13 @@ class Tour:
         self._scene("A compaction", "The summary is asked for on a fork, where the cache is warm, and then stands in.")
         scribe, before = chat.fork(id=f"{chat.id}.summary"), self._latest(chat)
         self._ask(scribe, self.script.summary, earlier=before)
-        said = chat.transcript()
+        message = chat.transcript()
         chat.compact(self.script.summary.answer, through=scribe.forked_at)
         self._ask(chat, self.script.after, earlier=before)
         self._table()
         seen = counted(len(chat.messages()), "message")
-        kept = f"The model now sees {seen}, and the log still has the {len(said):,} from before."
-        self._check(chat.transcript()[: len(said)] == said, kept)
+        kept = f"The model now sees {seen}, and the log still has the {len(message):,} from before."
+        self._check(chat.transcript()[: len(message)] == message, kept)
 
     def _replay(self) -> None:
         self._scene("Replay", "The database is closed and opened again, and each request is rebuilt from the log.")
@@ -124,15 +124,15 @@ class Tour:
         """As an agent's loop would: a turn lasts from an input to a reply that calls no tool."""
         ending = [line(self.wire, "assistant", Text(STAND_IN))] if lines[-1].role != "assistant" else []
         turn, prompt = None, None
-        for said in (*lines, *ending):
+        for stored in (*lines, *ending):
             turn = turn or branch.turn()
-            one_reply = said.role == "assistant" and (len(said.items) == 1 or self.wire == "openai-responses")
+            one_reply = stored.role == "assistant" and (len(stored.items) == 1 or self.wire == "openai-responses")
             if one_reply and prompt is not None:
-                self._step(turn, prompt, said, self._latest(branch))
+                self._step(turn, prompt, stored, self._latest(branch))
                 prompt = None
             else:
-                message = turn.append(said.items)[-1]
-                prompt = None if said.role == "assistant" else ("↳ " * (said.role == "tool") + message.text)
+                message = turn.append(stored.items)[-1]
+                prompt = None if stored.role == "assistant" else ("↳ " * (stored.role == "tool") + message.text)
             if turn.done:
                 turn.close()
                 turn = None

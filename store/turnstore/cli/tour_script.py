@@ -64,13 +64,13 @@ def script_from(file: Path) -> Script:
     with open(":memory:") as store:
         conversations = import_file(store, file).conversations
         branch = store.branch(conversations[0].id) if conversations else None
-        said = [m for m in branch.transcript() if m.kind != "orphan"] if branch else []
-        if not (branch and said):
+        stored = [m for m in branch.transcript() if m.kind != "orphan"] if branch else []
+        if not (branch and stored):
             raise InvalidInput(f"{file} holds no messages.", "Give another file, or none.")
-        cut = f"the first {LONGEST} messages of " if len(said) > LONGEST else ""
+        cut = f"the first {LONGEST} messages of " if len(stored) > LONGEST else ""
         which = f"the first of {len(conversations):,} conversations" if len(conversations) > 1 else "the conversation"
         profile = replace(branch.profile, name="assistant")
-        lines = [Line(message.role, message.items) for message in said[:LONGEST]]
+        lines = [Line(message.role, message.items) for message in stored[:LONGEST]]
         return Script(branch.id, f"{cut}{which} in {file.name}", profile, lines)
 
 

@@ -8,20 +8,18 @@ from contextlib import closing, suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from turnstore_projections.errors import Interrupted, InvalidInput, StoreUnavailable, StreamCut
+from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Object
-from turnstore_projections.message import Message
-from turnstore_projections.wires.folding import STREAM_ERROR
+from turnstore_projections.wires.deltas import STREAM_ERROR
 
-from ..requests import Request
+from ..engine.requests import Request
 from .failures import scrub
-from .routes.base import Route
-from .sending import Call, final_reply
-
-if TYPE_CHECKING:
-    from ..turn import Turn
+from .sdks.base import SdkTransport
+from .sending import ModelCall, final_reply
+from .turn import SendingTurn
 
 POLL = 0.25  # seconds between two looks at whether the turn has been interrupted
 Arrival = Object | BaseException | None  # an event, or what ended the stream: None is the response's end
@@ -29,19 +27,19 @@ Arrival = Object | BaseException | None  # an event, or what ended the stream: N
 _SEND_AGAIN = "Its text is kept as a partial reply. Send again to have the model carry on."
 
 
-class Reading:
+class StreamRecorder:
     """What the caller has been given of one stream, and how that ended. It is recorded once, by whoever ends it."""
 
-    def __init__(self, turn: "Turn", client: Any, options: Mapping[str, Any], awaited: bool = False) -> None:
+    def __init__(self, turn: SendingTurn, client: Any, options: Mapping[str, Any], awaited: bool = False) -> None:
         self.message = final_reply(turn)
-        self.call = None if self.message else Call(turn, client, options, stream=True, awaited=awaited)
+        self.call = None if self.message else ModelCall(turn, client, options, stream=True, awaited=awaited)
         self.ended = self.call is None
-        self.hang_up: Callable[[], object] = self.call.route.line.hang_up if self.call else lambda: None
+        self.hang_up: Callable[[], object] = self.call.transport.line.hang_up if self.call else lambda: None
         self._error: BaseException | None = None
         self._events: list[Object] = []
         self._lock, self._due = Lock(), time.monotonic() + POLL
         if self.call:
-            turn._end_stream = lambda: self.end(StreamCut("The turn went on before its stream was read.", _SEND_AGAIN))
+            turn.end_stream = lambda: self.end(StreamCut("The turn went on before its stream was read.", _SEND_AGAIN))
 
     @property
     def reply(self) -> Message:
@@ -88,20 +86,20 @@ class Reading:
             except Exception as refusal:
                 error = refusal
             self._error = None if quietly and error is cause else error
-            self.ended, self._events, self.call.turn._end_stream = True, [], None
+            self.ended, self._events, self.call.turn.end_stream = True, [], None
 
     def check(self) -> None:
         """Raises what kept the stream from ending well."""
         if self._error:
             raise self._error
 
-    def _record(self, call: Call, cause: BaseException | None) -> BaseException | None:
+    def _record(self, call: ModelCall, cause: BaseException | None) -> BaseException | None:
         response, whole = call.wire.fold_stream(self._events)
         if whole:
             self.message = call.record(response, whole)
             return None
         told = response.get(STREAM_ERROR)
-        why = f": {scrub(str(told), call.route.secrets(None))}" if told else "."
+        why = f": {scrub(str(told), call.transport.secrets(None))}" if told else "."
         cause = cause or StreamCut(f"The stream ended before the reply did{why}", _SEND_AGAIN)
         if not self._events and not isinstance(cause, Interrupted):
             call.fail(cause)
@@ -111,14 +109,14 @@ class Reading:
         return cause
 
 
-def pump(route: Route, request: Request, deliver: Callable[[Arrival], object]) -> None:
+def pump(transport: SdkTransport, request: Request, deliver: Callable[[Arrival], object]) -> None:
     """Reads the stream in a thread of its own. That holds no turn, so a dropped one can still be collected."""
 
     def read() -> None:
         try:
-            with closing(route.events(request)) as events:
+            with closing(transport.events(request)) as events:
                 for event in events:
-                    if route.line.hung_up:
+                    if transport.line.hung_up:
                         return
                     deliver(checked(event))
         except BaseException as error:
@@ -138,11 +136,11 @@ def checked(event: object) -> Object:
 class Stream:
     """Yields the provider's events as dicts. Closing or dropping it early keeps the text so far as a partial reply."""
 
-    def __init__(self, turn: "Turn", client: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, turn: SendingTurn, client: Any, options: Mapping[str, Any]) -> None:
         self._arrivals: SimpleQueue[Arrival] = SimpleQueue()
-        self._reading = Reading(turn, client, options)
+        self._reading = StreamRecorder(turn, client, options)
         if call := self._reading.call:
-            pump(call.route, call.request, self._arrivals.put)
+            pump(call.transport, call.request, self._arrivals.put)
 
     @property
     def reply(self) -> Message:
@@ -165,19 +163,19 @@ class Stream:
         return self
 
     def __next__(self) -> Object:
-        reading = self._reading
-        while not reading.ended:
-            if not (patience := reading.patience):
-                reading.watch()
+        recorder = self._reading
+        while not recorder.ended:
+            if not (patience := recorder.patience):
+                recorder.watch()
                 continue
             try:
                 arrival = self._arrivals.get(timeout=patience)
             except Empty:
                 continue
             if isinstance(arrival, dict):
-                return reading.take(arrival)
-            reading.end(arrival)
-        reading.check()
+                return recorder.take(arrival)
+            recorder.end(arrival)
+        recorder.check()
         raise StopIteration
 
     def __enter__(self) -> Self:
@@ -190,9 +188,9 @@ class Stream:
             self._reading.close()
 
     def __del__(self) -> None:
-        reading = getattr(self, "_reading", None)
-        if reading and not reading.ended and not sys.is_finalizing():
+        recorder = getattr(self, "_reading", None)
+        if recorder and not recorder.ended and not sys.is_finalizing():
             # The collector can run this while the same thread holds one of the store's locks.
-            thread = Thread(target=reading.close, name="turnstore-stream")
+            thread = Thread(target=recorder.close, name="turnstore-stream")
             thread.start()
             thread.join(1)

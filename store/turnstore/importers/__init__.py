@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from turnstore_projections.names import check_optional_name
+from turnstore_projections.validation import check_optional_name
 from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.shapes import obj
+from turnstore_projections.wires.json_access import obj
 
 from .. import Conflict, InvalidInput, NotFound, Store
 from ..progress import Progress

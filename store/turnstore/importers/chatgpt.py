@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, Object, dumps
-from turnstore_projections.wires.shapes import is_blank, obj, present, string
-from turnstore_projections.wires.writing import parse_arguments
+from turnstore_projections.wires.fitting import parse_arguments
+from turnstore_projections.wires.json_access import is_blank, obj, present, string
 
 from .outline import Entry, Outline, Reading, first_profile, time_of
 from .records import Record, at

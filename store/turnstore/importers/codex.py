@@ -6,8 +6,8 @@ from itertools import chain
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, Object
 from turnstore_projections.wires import openai_responses_calls as calls
+from turnstore_projections.wires.json_access import count, is_blank, obj, present, string, type_of
 from turnstore_projections.wires.neutral import Usage
-from turnstore_projections.wires.shapes import count, is_blank, obj, present, string, type_of
 
 from .outline import Entry, Outline, Reading, first_profile, time_of
 from .records import Record, at

@@ -7,7 +7,7 @@ messages were made of. A summary is a write of its own, so the marker before it 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from turnstore_projections.edits import FIRST_POINT
+from turnstore_projections.commands.edits import FIRST_POINT
 from turnstore_projections.jsonio import loads
 
 from .. import Branch, Event, Store

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.wires.neutral import Usage
 
 UNKNOWN_MODEL = "unknown"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from turnstore_projections.compare import detect_wire
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.compare import detect_wire
+from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.base import Wire
-from turnstore_projections.wires.shapes import obj, string, without
+from turnstore_projections.wires.json_access import obj, string, without
 
 from .outline import UNKNOWN_MODEL, Entry, Outline, Reading
 from .records import Record, at

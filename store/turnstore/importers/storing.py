@@ -5,12 +5,12 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
 
-from turnstore_projections.edits import FIRST_POINT
-from turnstore_projections.incoming import admit
+from turnstore_projections.commands.edits import FIRST_POINT
+from turnstore_projections.commands.inputs import admit
+from turnstore_projections.history.message import items_in
 from turnstore_projections.jsonio import dumps, loads
-from turnstore_projections.message import items_in
-from turnstore_projections.names import MAX_NAME, check_name
-from turnstore_projections.profile import cache_key_for, setup_for
+from turnstore_projections.payloads.profile import cache_key_for, stored_profile_for
+from turnstore_projections.validation import MAX_NAME, check_name
 from turnstore_projections.wires import wire_named
 
 from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
@@ -63,7 +63,7 @@ class Storing:
         first = root.events(limit=FIRST_POINT)[-1]
         if (
             first.data["prefix"]
-            != setup_for(self.outline.profile, cache_key_for(self.store.tenant_name, self.id)).prefix
+            != stored_profile_for(self.outline.profile, cache_key_for(self.store.tenant_name, self.id)).prefix
         ):
             raise self._taken("it has another model, system prompt, tools or settings")
         for entry in self.outline.entries:

@@ -12,7 +12,7 @@ from .database import Database, Guard, Params, Row, stream_id
 SNAPSHOTS_KEPT = 8  # a conversation
 
 
-class Ref(NamedTuple):
+class BranchRef(NamedTuple):
     """What never changes about a branch. `conversation` and `stream` are its keys in this database alone."""
 
     tenant: str
@@ -27,14 +27,14 @@ class Ref(NamedTuple):
     @classmethod
     def of(
         cls, tenant: str, id: str, root: str, conversation: int, stream: int, parent: int | None, forked_at: int
-    ) -> "Ref":
+    ) -> "BranchRef":
         return cls(tenant, id, root, conversation, stream, parent, forked_at, stream_id(conversation, stream))
 
     @classmethod
-    def new_root(cls, tenant: str, id: str) -> "Ref":
+    def new_root(cls, tenant: str, id: str) -> "BranchRef":
         return cls.of(tenant, id, id, secrets.randbits(63), 0, None, 0)
 
-    def new_fork(self, id: str, at: int) -> "Ref":
+    def new_fork(self, id: str, at: int) -> "BranchRef":
         return self.of(self.tenant, id, self.root, self.conversation, secrets.randbits(62) + 1, self.stream, at)
 
     @property
@@ -42,7 +42,7 @@ class Ref(NamedTuple):
         return {"conversation": self.conversation, "stream": self.stream}
 
 
-class Tip(NamedTuple):
+class BranchTip(NamedTuple):
     """Where a branch stands. Each erasure in the conversation raises the epoch of all its branches."""
 
     head: int
@@ -108,9 +108,9 @@ _SPARSE = """SELECT e.point,
     FROM {events} e WHERE e.conversation = :conversation AND e.topic = '%s'"""
 
 
-def branch_in(row: Row) -> tuple[Ref, Tip]:
+def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
     """Reads a row of SELECT_BRANCHES."""
-    return Ref.of(*row[:7]), Tip(*row[7:])
+    return BranchRef.of(*row[:7]), BranchTip(*row[7:])
 
 
 class Log:
@@ -118,27 +118,27 @@ class Log:
         self.database = database
         self.lease = 0.0  # the seconds that each sign of life from this process asks for
 
-    def find(self, tenant: str, id: str) -> tuple[Ref, Tip] | None:
+    def find(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
         rows = self.database.query(
             f"{SELECT_BRANCHES} WHERE b.tenant = :tenant AND b.id = :id", {"tenant": tenant, "id": id}
         )
         return branch_in(rows[0]) if rows else None
 
-    def family(self, ref: Ref) -> list[tuple[Ref, Tip]]:
+    def family(self, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
         """Every branch of the conversation, parents first."""
         sql = f"{SELECT_BRANCHES} WHERE b.conversation = :conversation ORDER BY b.forked_at, b.id"
         return [branch_in(row) for row in self.database.query(sql, ref.key)]
 
-    def tip(self, ref: Ref) -> Tip | None:
+    def tip(self, ref: BranchRef) -> BranchTip | None:
         rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
-        return Tip(*rows[0]) if rows else None
+        return BranchTip(*rows[0]) if rows else None
 
-    def holds(self, ref: Ref, tip: Tip) -> bool:
+    def holds(self, ref: BranchRef, tip: BranchTip) -> bool:
         """Whether the event that a tip named is still stored."""
         return self.database.is_stored(ref.conversation, ref.stream, tip.head, tip.hash)
 
     def append(
-        self, ref: Ref, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
+        self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
     ) -> bool:
         """Stores the events if the branch still ends with `previous` in this epoch. A holder's renew its lease."""
         last = events[-1]
@@ -153,7 +153,7 @@ class Log:
         }
         return self._insert(events, Guard(_ADVANCE_BY[holder], params), durable)
 
-    def start(self, ref: Ref, events: Sequence[StoredEvent], previous: bytes, epoch: int) -> bool:
+    def start(self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int) -> bool:
         """Stores a new branch if its id is free and, for a fork, its parent's point is still there in this epoch."""
         last = events[-1]
         params = {**ref.key, "tenant": ref.tenant, "id": ref.id, "parent": ref.parent, "forked_at": ref.forked_at}
@@ -167,7 +167,7 @@ class Log:
             return False
         return True
 
-    def rows(self, ref: Ref, first: int, through: int) -> list[Row]:
+    def rows(self, ref: BranchRef, first: int, through: int) -> list[Row]:
         """Point, branch id, topic and state of each row in the range, inherited ones too, in order, in one query."""
         if first > ref.forked_at:
             own = self.database.select_rows(ref.conversation, ref.stream, first - 1, through)
@@ -176,29 +176,29 @@ class Log:
         rows.sort(key=lambda row: row[0])
         return rows
 
-    def lineage(self, ref: Ref, through: int) -> dict[str, int]:
+    def lineage(self, ref: BranchRef, through: int) -> dict[str, int]:
         """The last point that each ancestor, and the branch itself, gives to the branch's history."""
         sql = f"{_LINEAGE % 'TRUE'} SELECT id, last FROM line"
         return {row[0]: row[1] for row in self.database.query(sql, {**ref.key, "through": through})}
 
-    def sparse(self, ref: Ref, topic: Literal["rewind", "outcome", "erasure"]) -> list[Row]:
+    def sparse(self, ref: BranchRef, topic: Literal["rewind", "outcome", "erasure"]) -> list[Row]:
         """The whole conversation's rows of one rare topic, as `rows` gives them, each with the hash before it."""
         return self.database.query(_SPARSE % topic, ref.key)
 
-    def lapsed(self, ref: Ref) -> bool:
+    def lapsed(self, ref: BranchRef) -> bool:
         """Whether the turn's holder has been silent for its lease. A clock that was set back counts as time gone by."""
         sql = f"SELECT 1 FROM {{branches}} WHERE {_THIS_BRANCH} AND abs({{now}} - beat) > lease"
         return bool(self.database.query(sql, ref.key))
 
-    def beat(self, ref: Ref) -> None:
+    def beat(self, ref: BranchRef) -> None:
         self.database.write(f"UPDATE {{branches}} SET {_BEAT} WHERE {_THIS_BRANCH}", {**ref.key, "lease": self.lease})
 
-    def snapshot(self, ref: Ref, through: int, epoch: int) -> bytes | None:
+    def snapshot(self, ref: BranchRef, through: int, epoch: int) -> bytes | None:
         sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # planning the walk costs more than the read
         rows = self.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
         return rows[0][0] if rows else None
 
-    def save_snapshot(self, ref: Ref, point: int, epoch: int, data: bytes) -> None:
+    def save_snapshot(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
         params = {**ref.key, "point": point, "epoch": epoch, "data": data}
         with self.database.transaction(durable=False) as transaction:
             transaction.execute(

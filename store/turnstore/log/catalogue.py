@@ -7,7 +7,7 @@ from .bulk import AMONG, among, insert
 from .database import Database, Row, Transaction
 
 
-class Entry(NamedTuple):
+class CatalogueRow(NamedTuple):
     conversation: int
     owner: str  # "" for none
     tally: bytes
@@ -23,7 +23,7 @@ def entries(transaction: Transaction, kind: str, conversations: Iterable[int]) -
     return {row[0]: row[1:] for row in transaction.execute(sql, among(kind, conversations))}
 
 
-def save(transaction: Transaction, kind: str, changed: Sequence[Entry]) -> None:
+def save(transaction: Transaction, kind: str, changed: Sequence[CatalogueRow]) -> None:
     conversations = among(kind, (entry.conversation for entry in changed))
     for table in ("{catalogue}", "{labels}"):
         transaction.execute(f"DELETE FROM {table} WHERE conversation {AMONG[kind]}", conversations)

@@ -1,6 +1,6 @@
 """Tables that are derived from the log: dropping and rebuilding them changes no result."""
 
-from . import fulltext, retries
+from . import fulltext, idempotency
 from .database import Transaction
 
 _SHARED = (
@@ -26,8 +26,8 @@ _UNSAMPLED = """ALTER TABLE {catalogue}
     ALTER owner SET STATISTICS 0, ALTER tally SET STATISTICS 0, ALTER metadata SET STATISTICS 0"""
 
 TABLES: dict[str, tuple[str, ...]] = {
-    "sqlite": (*_SHARED, *retries.TABLES, *fulltext.Fts5.tables),
-    "postgres": (*_SHARED, _UNSAMPLED, *retries.TABLES, retries.UNSAMPLED, *fulltext.Tsvector.tables),
+    "sqlite": (*_SHARED, *idempotency.TABLES, *fulltext.Fts5.tables),
+    "postgres": (*_SHARED, _UNSAMPLED, *idempotency.TABLES, idempotency.UNSAMPLED, *fulltext.Tsvector.tables),
 }
 
 _LOCK = "SELECT pg_advisory_xact_lock%s(hashtextextended('turnstore derived ' || %s, 0))"
@@ -43,7 +43,7 @@ def lock(transaction: Transaction, kind: str, tenant: str) -> None:
 def forget(transaction: Transaction, kind: str, conversation: int) -> None:
     """For an erasure: leaves none of the conversation's content outside the log."""
     clear(transaction, kind, conversation)
-    retries.forget(transaction, conversation)
+    idempotency.forget(transaction, conversation)
 
 
 def clear(transaction: Transaction, kind: str, conversation: int) -> None:

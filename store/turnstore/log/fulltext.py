@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from .database import Database, Row, Transaction
 
 
-class Document(NamedTuple):
+class IndexedMessage(NamedTuple):
     """A message. `terms` are distinct, of eight characters each and parted by spaces; `scopes` are further terms."""
 
     conversation: int
@@ -22,7 +22,7 @@ class Document(NamedTuple):
     scopes: str
 
 
-class Place(NamedTuple):
+class SearchPosition(NamedTuple):
     """A document's place in the order of results."""
 
     time: int
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class Engine(Protocol):
-    def add(self, transaction: Transaction, documents: Sequence[Document]) -> None: ...
+    def add(self, transaction: Transaction, documents: Sequence[IndexedMessage]) -> None: ...
 
     def forget(self, transaction: Transaction, conversation: int) -> bool:
         """True if other conversations' documents had to go too."""
@@ -61,7 +61,7 @@ class Fts5:
     _MADE = "SELECT 1 FROM sqlite_master WHERE name = '{terms_0}'"
     _MATCHES = " UNION ALL ".join(f"SELECT rowid FROM {name} WHERE {name} MATCH :terms" for name in _NAMES)
 
-    def add(self, transaction: Transaction, documents: Sequence[Document]) -> None:
+    def add(self, transaction: Transaction, documents: Sequence[IndexedMessage]) -> None:
         if not transaction.execute(self._MADE):
             for name in self._NAMES:
                 options = "content = '', columnsize = 0, detail = none, tokenize = ascii"
@@ -109,7 +109,7 @@ class Tsvector:
     _MATCHES = f"""SELECT {_COLUMNS} FROM {{documents}} WHERE terms @@ CAST(:either AS TSQUERY) GROUP BY {_COLUMNS}
         HAVING sum(length(terms) - length(ts_delete(terms, string_to_array(:terms, ' ')))) = :count"""
 
-    def add(self, transaction: Transaction, documents: Sequence[Document]) -> None:
+    def add(self, transaction: Transaction, documents: Sequence[IndexedMessage]) -> None:
         rows = []
         for document in documents:
             terms, *more = (document.terms[at : at + self.ROW] for at in range(0, len(document.terms), self.ROW))
@@ -118,7 +118,7 @@ class Tsvector:
         transaction.execute(
             """INSERT INTO {documents} SELECT * FROM unnest(
                 :conversation, :stream, :point, :time, :tie, CAST(:terms AS TSVECTOR[]))""",
-            dict(zip(Document._fields, map(list, zip(*rows, strict=True)), strict=False)),
+            dict(zip(IndexedMessage._fields, map(list, zip(*rows, strict=True)), strict=False)),
         )
 
     def forget(self, transaction: Transaction, conversation: int) -> bool:
@@ -134,7 +134,7 @@ class Tsvector:
 ENGINES: dict[str, Engine] = {"sqlite": Fts5(), "postgres": Tsvector()}
 
 
-def candidates(database: Database, terms: Sequence[str], before: Place, limit: int) -> list[Row]:
+def candidates(database: Database, terms: Sequence[str], before: SearchPosition, limit: int) -> list[Row]:
     """The newest documents that hold every term: each one's place, then its branch as in SELECT_BRANCHES."""
     if (matching := ENGINES[database.kind].matching(database, terms)) is None:
         return []

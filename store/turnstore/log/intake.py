@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from . import derived
-from .branches import Ref, Tip, branch_in
+from .branches import BranchRef, BranchTip, branch_in
 from .bulk import AMONG, among, insert
 from .database import Database, Row, Transaction
 
@@ -30,8 +30,8 @@ _UNLESS_LOCKED = {"sqlite": "", "postgres": " FOR NO KEY UPDATE OF b SKIP LOCKED
 class Lag(NamedTuple):
     """A branch that a stage has taken in through `done`, and is to take in through `through`."""
 
-    ref: Ref
-    tip: Tip
+    ref: BranchRef
+    tip: BranchTip
     done: int
     through: int
     owner: str | None

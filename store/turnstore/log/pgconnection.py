@@ -87,7 +87,7 @@ def _dumped(value: Any) -> tuple[int, bytes | None]:
     return _ARRAY_OF[oid], b"".join(parts)
 
 
-class Connection(psycopg.Connection[Any]):
+class PostgresConnection(psycopg.Connection[Any]):
     def set_up(self, schema_prefix: str, timeout: float) -> None:
         self._schema_prefix, self._timeout = schema_prefix, timeout
         self._transformer = Transformer(self)

@@ -15,8 +15,8 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from turnstore_projections.errors import StoreUnavailable
 
-from ..forking import ForkAware
-from .pgconnection import Connection
+from ..process_fork import ForkAware
+from .pgconnection import PostgresConnection
 
 SIZE = 10  # connections at most; they are made as threads need them
 OUTAGE = 5  # seconds that a call waits for a server that is down, which is enough for a restart
@@ -45,15 +45,15 @@ class _Connector:
 
     def __init__(self, url: str, schema_prefix: str, timeout: float) -> None:
         self.url, self.schema_prefix, self.timeout = url, schema_prefix, timeout
-        self.made: WeakSet[Connection] = WeakSet()
-        self.ready: list[Connection] = []
+        self.made: WeakSet[PostgresConnection] = WeakSet()
+        self.ready: list[PostgresConnection] = []
         self.failure: str | None = None
 
-    def connect(self, *_: object, **__: object) -> Connection:
+    def connect(self, *_: object, **__: object) -> PostgresConnection:
         if self.ready:
             return self.ready.pop()
         try:
-            connection = Connection.connect(autocommit=True, **self._options())
+            connection = PostgresConnection.connect(autocommit=True, **self._options())
             self.made.add(connection)
             connection.set_up(self.schema_prefix, self.timeout)
         except (psycopg.Error, UnicodeError) as error:
@@ -74,7 +74,7 @@ class _Connector:
         return {**defaults, **conninfo_to_dict(self.url), "client_encoding": "UTF8"}
 
 
-class _QuietPool(ConnectionPool[Connection]):
+class _QuietPool(ConnectionPool[PostgresConnection]):
     def __del__(self) -> None:
         """Its owner closes it. At exit the base class would wait ten seconds for threads that no longer run."""
 
@@ -85,16 +85,16 @@ class Pool(ForkAware):
         self._connector.ready.append(self._connector.connect())  # a wrong URL fails here and now
         self._timeout, self._closed = timeout, False
         self._lock = Lock()
-        self._pool: ConnectionPool[Connection] | None = None
+        self._pool: ConnectionPool[PostgresConnection] | None = None
         self.watch_forks()
 
-    def _open(self) -> ConnectionPool[Connection]:
+    def _open(self) -> ConnectionPool[PostgresConnection]:
         with self._lock:
             if self._closed:
                 raise PoolClosed
             if self._pool is None:
                 self._pool = _QuietPool(
-                    connection_class=cast(type[Connection], self._connector),
+                    connection_class=cast(type[PostgresConnection], self._connector),
                     name="turnstore",
                     min_size=0,
                     max_size=SIZE,
@@ -106,7 +106,7 @@ class Pool(ForkAware):
                 self._finalizer.atexit = False  # a program's own exit handlers may still write
             return self._pool
 
-    def take(self) -> Connection:
+    def take(self) -> PostgresConnection:
         started = time.monotonic()
         while True:
             try:
@@ -122,7 +122,7 @@ class Pool(ForkAware):
                     f"No connection to PostgreSQL came free within {self._timeout:g} s.", "Check the server's load."
                 )
 
-    def give_back(self, connection: Connection) -> None:
+    def give_back(self, connection: PostgresConnection) -> None:
         assert self._pool is not None
         self._pool.putconn(connection)
 

@@ -11,10 +11,10 @@ from eventsourcing.persistence import IntegrityError, StoredEvent
 from psycopg import errors, pq
 
 from turnstore_projections.errors import CorruptLog, InvalidInput, StoreUnavailable
-from turnstore_projections.names import check_name
+from turnstore_projections.validation import check_name
 
 from .database import Database, Guard, Params, Row, Transaction, stream_columns
-from .pgconnection import Connection, Silence
+from .pgconnection import PostgresConnection, Silence
 from .pgpool import Pool, Unreachable
 from .schema import READ_FORMAT, check_format, create_tables
 
@@ -62,8 +62,8 @@ def _translated(error: psycopg.Error) -> Exception:
     return StoreUnavailable(f"PostgreSQL cannot be used: {cause}.", remedy)
 
 
-class _Transaction:
-    def __init__(self, connection: Connection) -> None:
+class _PostgresTransaction:
+    def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
@@ -151,7 +151,7 @@ class PostgresDatabase(Database):
     def transaction(self, *, durable: bool = True) -> Iterator[Transaction]:
         connection = self._begin(durable)
         try:
-            yield _Transaction(connection)
+            yield _PostgresTransaction(connection)
             if connection.info.transaction_status == pq.TransactionStatus.INERROR:
                 raise errors.InFailedSqlTransaction("a statement of the transaction failed")
             connection.run_script("COMMIT")
@@ -164,7 +164,7 @@ class PostgresDatabase(Database):
         finally:
             self._pool.give_back(connection)
 
-    def _begin(self, durable: bool) -> Connection:
+    def _begin(self, durable: bool) -> PostgresConnection:
         """The server ends a transaction whose client stalls, so that a paused process cannot keep its locks."""
         limit = int(min(1000 * self.timeout, 2**31 - 1))
         script = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit};
@@ -210,7 +210,7 @@ def _create(transaction: Transaction, schema: str | None) -> None:
         transaction.execute("ALTER TABLE {snapshots} ALTER data SET STORAGE EXTERNAL")
 
 
-def _passing(error: psycopg.Error, connection: Connection) -> bool:
+def _passing(error: psycopg.Error, connection: PostgresConnection) -> bool:
     """Whether another try may well succeed."""
     lost = connection.closed and not isinstance(error, Silence)
     return lost or isinstance(error, errors.SerializationFailure | errors.DeadlockDetected)

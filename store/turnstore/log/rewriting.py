@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from turnstore_projections import records
-from turnstore_projections.records import Record
+from turnstore_projections.format import conversation
+from turnstore_projections.format.conversation import BranchRecord
 
 from . import derived
-from .branches import Ref
+from .branches import BranchRef
+from .conversations import PAGE, StoredConversation
 from .database import Params, Transaction
-from .families import PAGE, Family
 
 _BYTES_A_BATCH = 4 * 1024 * 1024
 _THIS_STREAM = "conversation = :conversation AND stream = :stream"
@@ -21,7 +21,7 @@ _INSERT = {
 _IN_PLACE = "ON CONFLICT (conversation, stream, point) DO UPDATE SET state = excluded.state"
 
 
-def lock(transaction: Transaction, key: int) -> Family | None:
+def lock(transaction: Transaction, key: int) -> StoredConversation | None:
     """The conversation, which from now on nobody else can extend or fork.
 
     A fork that was under way holds its parent's row, and its own row shows only to a later statement. Hence the loop.
@@ -29,20 +29,20 @@ def lock(transaction: Transaction, key: int) -> Family | None:
     sql = "SELECT stream FROM {branches} WHERE conversation = :conversation ORDER BY stream {for_update}"
     while True:
         locked = transaction.execute(sql, {"conversation": key})
-        family = Family.read(transaction.execute, key)
-        if family is None or len(family.records) == len(locked):
-            return family
+        conversation = StoredConversation.read(transaction.execute, key)
+        if conversation is None or len(conversation.records) == len(locked):
+            return conversation
 
 
-def insert(transaction: Transaction, kind: str, stream: Params, rows: Iterable[records.Row]) -> None:
+def insert(transaction: Transaction, kind: str, stream: Params, rows: Iterable[conversation.Row]) -> None:
     _write(transaction, kind, _INSERT[kind], stream, rows)
 
 
-def overwrite(transaction: Transaction, kind: str, stream: Params, rows: Iterable[records.Row]) -> None:
+def overwrite(transaction: Transaction, kind: str, stream: Params, rows: Iterable[conversation.Row]) -> None:
     _write(transaction, kind, f"{_INSERT[kind]} {_IN_PLACE}", stream, rows)
 
 
-def _write(transaction: Transaction, kind: str, sql: str, stream: Params, rows: Iterable[records.Row]) -> None:
+def _write(transaction: Transaction, kind: str, sql: str, stream: Params, rows: Iterable[conversation.Row]) -> None:
     for batch in _batches(rows):
         if kind == "postgres":  # as arrays, or each row would cost a round trip
             points, topics, states = map(list, zip(*batch, strict=True))
@@ -59,7 +59,7 @@ def last_row(transaction: Transaction, stream: Params) -> tuple[int, bytes]:
     return (rows[0][0], rows[0][1] or b"") if rows else (0, b"")
 
 
-def add_branch(transaction: Transaction, ref: Ref, record: Record, epoch: int) -> None:
+def add_branch(transaction: Transaction, ref: BranchRef, record: BranchRecord, epoch: int) -> None:
     transaction.execute(
         """INSERT INTO {branches} (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
         VALUES (:conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, :status)""",
@@ -67,7 +67,7 @@ def add_branch(transaction: Transaction, ref: Ref, record: Record, epoch: int) -
     )
 
 
-def move_branch(transaction: Transaction, stream: Params, record: Record) -> None:
+def move_branch(transaction: Transaction, stream: Params, record: BranchRecord) -> None:
     transaction.execute(
         f"UPDATE {{branches}} SET head = :head, hash = :hash, status = :status, stale = TRUE WHERE {_THIS_STREAM}",
         {**stream, "head": record.head, "hash": record.hash, "status": record.status},
@@ -82,7 +82,7 @@ def invalidate(transaction: Transaction, kind: str, key: int) -> None:
     derived.forget(transaction, kind, key)
 
 
-def _batches(rows: Iterable[records.Row]) -> Iterator[list[records.Row]]:
+def _batches(rows: Iterable[conversation.Row]) -> Iterator[list[conversation.Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)

@@ -1,7 +1,7 @@
 """The tables of the log, and the check of its format version."""
 
-from turnstore_projections.chain import FORMAT
 from turnstore_projections.errors import CorruptLog, StoreUnavailable
+from turnstore_projections.format.codec import FORMAT
 
 from . import derived
 from .database import Row, Transaction

@@ -15,7 +15,7 @@ from eventsourcing.persistence import IntegrityError, StoredEvent
 
 from turnstore_projections.errors import CorruptLog, InvalidInput, StoreUnavailable
 
-from ..forking import ForkAware
+from ..process_fork import ForkAware
 from .database import Database, Dialect, Guard, Params, Row, Transaction, stream_columns
 from .schema import READ_FORMAT, check_format, create_tables
 
@@ -54,7 +54,7 @@ def _is_frozen(file: Path) -> bool:
     return not file.stat().st_mode & 0o222 or bool(os.statvfs(file).f_flag & os.ST_RDONLY)
 
 
-class _Connection:
+class _SQLiteConnection:
     """A connection that is made on first use, for one thread at a time."""
 
     def __init__(self, database: "SQLiteDatabase") -> None:
@@ -117,9 +117,9 @@ class SQLiteDatabase(Database, ForkAware):
     def __init__(self, path: str, *, create: bool = True, timeout: float = 30) -> None:
         self.path, self.timeout, self.in_memory = path, timeout, path == ":memory:"
         self.uri = "file::memory:" if self.in_memory else self._prepare_file(create)
-        self._writer = _Connection(self)
+        self._writer = _SQLiteConnection(self)
         # A reader of its own never waits behind a writer. In memory, a second connection would be a second database.
-        self._reader = self._writer if self.in_memory else _Connection(self)
+        self._reader = self._writer if self.in_memory else _SQLiteConnection(self)
         self.watch_forks()
         try:
             self._set_up(create)

@@ -8,7 +8,7 @@ from hashlib import sha256
 from fastapi import Request
 
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.names import check_name
+from turnstore_projections.validation import check_name
 
 _TOKEN = re.compile("[!-~]{16,}")
 

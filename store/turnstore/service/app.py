@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnstore_projections.names import check_count
+from turnstore_projections.validation import check_count
 
 from .. import InvalidInput, Store, TurnstoreError
 from . import auditing, following, reading, turns, writing

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from .. import CorruptLog, InvalidInput
 from ..audit.files import spool
 from . import schemas
-from .once import Once
+from .idempotency import Idempotent
 from .replies import as_json, reply
 from .routing import BranchId, Raw, Reads, Tenant, Writes, gives, raw_body, router
 
@@ -19,7 +19,7 @@ reads, writes = router(Reads, "audit"), router(Writes, "audit")
 Conversations = Annotated[tuple[str, ...], Query(description="May be repeated. Default: all the tenant's.")]
 
 
-class Bundle(StreamingResponse):
+class BundleResponse(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
@@ -44,8 +44,8 @@ def seal(store: Tenant) -> Response:
     return as_json(store.seal().dumps())
 
 
-@reads.get("/export", response_class=Bundle)
-def export(store: Tenant, conversation: Conversations = ()) -> Bundle:
+@reads.get("/export", response_class=BundleResponse)
+def export(store: Tenant, conversation: Conversations = ()) -> BundleResponse:
     """A JSON Lines bundle. It is whole before its first byte is sent, so a failure has a status."""
     file = spool()
     try:
@@ -53,7 +53,7 @@ def export(store: Tenant, conversation: Conversations = ()) -> Bundle:
     except BaseException:
         file.close()
         raise
-    return Bundle(_chunks(file), headers={"Content-Length": str(file.tell())})
+    return BundleResponse(_chunks(file), headers={"Content-Length": str(file.tell())})
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -64,7 +64,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 @writes.post("/restore", openapi_extra=raw_body("application/octet-stream", "The bytes of an export."))
-def restore(write: Once) -> Response:
+def restore(write: Idempotent) -> Response:
     """Loads a bundle, all or nothing."""
     try:
         return write.reply(lambda: write.store.restore(BytesIO(write.body)), repeatable=True)
@@ -73,19 +73,19 @@ def restore(write: Once) -> Response:
 
 
 @writes.post("/erase", responses=gives(schemas.Receipt))
-def erase(write: Once, body: schemas.EraseIn) -> Response:
+def erase(write: Idempotent, body: schemas.EraseIn) -> Response:
     """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
     return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
 
 
 @writes.post("/branch/delete", responses=gives(schemas.Receipt))
-def delete(write: Once, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
+def delete(write: Idempotent, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
     """Removes a branch, and destroys all of it that no surviving fork inherits."""
     return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)
 
 
 @writes.post("/branch/redact")
-def redact(write: Once, branch: BranchId, body: schemas.RedactIn) -> Response:
+def redact(write: Idempotent, branch: BranchId, body: schemas.RedactIn) -> Response:
     """Destroys one message on every branch. The answer says where the summaries that covered it are."""
 
     def act() -> object:
@@ -96,6 +96,6 @@ def redact(write: Once, branch: BranchId, body: schemas.RedactIn) -> Response:
 
 
 @writes.post("/rebuild")
-def rebuild(write: Once) -> Response:
+def rebuild(write: Idempotent) -> Response:
     """Makes the tenant's catalogue and search index again from the log."""
     return write.reply(write.store.rebuild, repeatable=True)

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from .. import Branch, TurnstoreError
-from ..shapes import shape
+from ..serialise import shape
 from .replies import described, encoded
 from .routing import BranchId, Reads, Tenant, router
 
@@ -59,10 +59,10 @@ async def _stream(branch: Branch, point: int, deadline: float) -> AsyncIterator[
 def _frames(branch: Branch, after: int) -> tuple[int, list[bytes]]:
     events = branch.events(limit=PAGE, cursor=after, inherited=True)
     count = sum(event.topic == "message" for event in events)
-    said = {message.point: message for message in branch.transcript(limit=count, cursor=after)} if count else {}
+    stored = {message.point: message for message in branch.transcript(limit=count, cursor=after)} if count else {}
     frames = [
         b"id: %d\nevent: %s\ndata: %s\n\n"
-        % (event.point, event.topic.encode(), encoded({**shape(event), "message": shape(said.get(event.point))}))
+        % (event.point, event.topic.encode(), encoded({**shape(event), "message": shape(stored.get(event.point))}))
         for event in events
     ]
     return events[-1].point if events else after, frames

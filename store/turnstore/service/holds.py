@@ -5,13 +5,14 @@ from contextlib import suppress
 from threading import Lock
 
 from .. import Store, Turn, TurnstoreError
+from ..store import context_of
 
 
 class Holds:
     """A turn's lease is renewed for as long as it is in here. Any worker can still carry the turn on."""
 
     def __init__(self, store: Store) -> None:
-        self._leases, self._lock = store._leases, Lock()
+        self._leases, self._lock = context_of(store).leases, Lock()
         self._turns: dict[str, tuple[Turn, float]] = {}
 
     def keep(self, turn: Turn, seconds: float) -> None:

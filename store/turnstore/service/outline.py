@@ -13,7 +13,7 @@ from turnstore_projections.wires.base import Items, Wire
 from turnstore_projections.wires.neutral import Part, Text, ToolCall, ToolResult
 
 from .. import InvalidInput, Message, Request
-from ..shapes import part_shape, shape
+from ..serialise import part_shape, shape
 
 _TEXTS = 8  # a message gives at most so many times `clip` characters in all
 _PART = 50  # what a part counts for besides its text, so that a million empty ones are cut too

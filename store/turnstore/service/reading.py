@@ -8,9 +8,9 @@ from fastapi import Query, Request, Response
 from turnstore_projections.jsonio import parse
 
 from .. import Comparison, Node, Page, compare
-from ..audit.ledger import ledger_named
 from ..catalogue import Hit
-from ..shapes import shape
+from ..lookup import ledger_named
+from ..serialise import shape
 from . import schemas
 from .outline import clipped, outline
 from .replies import exact_bytes, reply

@@ -16,7 +16,7 @@ from turnstore_projections import errors
 from turnstore_projections.jsonio import Json
 
 from .. import Page, Payload, Request
-from ..shapes import shape
+from ..serialise import shape
 
 _STATUS: dict[type[Exception], int] = {
     errors.NotFound: 404,

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
-from turnstore_projections import ledger, verifying
+from turnstore_projections import ledger
+from turnstore_projections.audit import verification
 
 from .. import WIRES, Profile, Tool
 from ..audit import erasure
@@ -275,7 +276,7 @@ Ledger = _model(ledger.Ledger, **_ACCOUNTS)
 LedgerPage = _model(ledger.Ledger, "LedgerPage", **_ACCOUNTS, cursor=int | None)
 Receipt = _model(erasure.Receipt, summaries=list[Message])
 Report = _model(
-    verifying.Report,
-    problems=GenericAlias(list, _model(verifying.Problem, "Damage")),
-    erasures=GenericAlias(list, _model(verifying.Erasure)),
+    verification.Report,
+    problems=GenericAlias(list, _model(verification.Problem, "Damage")),
+    erasures=GenericAlias(list, _model(verification.ReportedErasure)),
 )

@@ -11,10 +11,10 @@ from turnstore_projections.wires import wire_named
 
 from .. import Branch, Conflict, Interrupted, Request as Sent, Turn
 from ..clients.decoding import decode
-from ..requests import no_such_request, parse_id
+from ..engine.requests import no_such_request, parse_id
 from . import schemas
 from .holds import Holds
-from .once import Once, Write
+from .idempotency import Idempotent, WriteCall
 from .replies import exact_bytes
 from .routing import BranchId, Writes, gives, raw_body, router
 from .schemas import Object, profile_from
@@ -34,8 +34,8 @@ Hold = Annotated[
 
 
 @dataclass(frozen=True)
-class Step:
-    write: Write
+class TurnStep:
+    write: WriteCall
     branch: str
     holds: Holds
     hold: float | None
@@ -65,11 +65,11 @@ class Step:
         self.holds.drop(token)
 
 
-async def _step(request: Request, write: Once, branch: BranchId, hold: Hold = None) -> Step:
-    return Step(write, branch, request.app.state.service.holds, hold)
+async def _step(request: Request, write: Idempotent, branch: BranchId, hold: Hold = None) -> TurnStep:
+    return TurnStep(write, branch, request.app.state.service.holds, hold)
 
 
-Stepping = Annotated[Step, Depends(_step)]
+Stepping = Annotated[TurnStep, Depends(_step)]
 
 
 def _standing(turn: Turn) -> Object:

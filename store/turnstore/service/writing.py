@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from . import schemas
-from .once import Once
+from .idempotency import Idempotent
 from .replies import reply
 from .routing import BranchId, Writes, gives, router
 from .schemas import profile_from
@@ -12,14 +12,14 @@ routes = router(Writes, "writing")
 
 
 @routes.post("/conversations", responses=gives(schemas.Branch))
-def open_conversation(write: Once, body: schemas.ConversationIn) -> Response:
+def open_conversation(write: Idempotent, body: schemas.ConversationIn) -> Response:
     """Creates a conversation, or opens the one with this id and writes nothing."""
     id = write.name if body.id is None else body.id
     return reply(write.store.conversation(id, profile_from(body.profile), owner=body.owner, metadata=body.metadata))
 
 
 @routes.post("/branch/append", responses=gives(list[schemas.Message]))
-def append(write: Once, branch: BranchId, body: schemas.AppendIn) -> Response:
+def append(write: Idempotent, branch: BranchId, body: schemas.AppendIn) -> Response:
     """Adds messages without a model call, and sets named state: all or nothing."""
     key = write.name if body.key is None and body.messages else body.key
     return write.reply(
@@ -32,31 +32,31 @@ def append(write: Once, branch: BranchId, body: schemas.AppendIn) -> Response:
 
 
 @routes.post("/branch/fork", responses=gives(schemas.Branch))
-def fork(write: Once, branch: BranchId, body: schemas.ForkIn) -> Response:
+def fork(write: Idempotent, branch: BranchId, body: schemas.ForkIn) -> Response:
     """A new branch with this one's history through `at`, up to `before`, or as it is now."""
     fields = {**dict(body), "id": write.name if body.id is None else body.id, "profile": profile_from(body.profile)}
     return write.reply(lambda: write.store.branch(branch).fork(**fields), branch, repeatable=True)
 
 
 @routes.post("/branch/compact", responses=gives(schemas.Message))
-def compact(write: Once, branch: BranchId, body: schemas.CompactIn) -> Response:
+def compact(write: Idempotent, branch: BranchId, body: schemas.CompactIn) -> Response:
     """Replaces the history through a point with a summary. It may be called during a turn."""
     return write.reply(lambda: write.store.branch(branch).compact(body.summary, body.through, as_of=body.as_of), branch)
 
 
 @routes.post("/branch/rewind")
-def rewind(write: Once, branch: BranchId, body: schemas.PointIn) -> Response:
+def rewind(write: Idempotent, branch: BranchId, body: schemas.PointIn) -> Response:
     """Returns the branch to its state at a point."""
     return write.reply(lambda: write.store.branch(branch).rewind(body.point))
 
 
 @routes.post("/branch/exclude")
-def exclude(write: Once, branch: BranchId, body: schemas.PointIn) -> Response:
+def exclude(write: Idempotent, branch: BranchId, body: schemas.PointIn) -> Response:
     """Keeps one message out of later requests."""
     return write.reply(lambda: write.store.branch(branch).exclude(body.point))
 
 
 @routes.post("/branch/interrupt")
-def interrupt(write: Once, branch: BranchId) -> Response:
+def interrupt(write: Idempotent, branch: BranchId) -> Response:
     """Ends the running or suspended turn, and says whether there was one."""
     return write.reply(lambda: {"interrupted": write.store.branch(branch).interrupt()})

@@ -15,10 +15,10 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
-from turnstore_projections.events import MIXED, Said
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.commands.inputs import Annotated
+from turnstore_projections.format.events import MIXED, MessageAdded
+from turnstore_projections.history.message import REMOVED, parts_of, text_of
 from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.message import REMOVED, parts_of, text_of
 from turnstore_projections.wires.neutral import Document, Image, Part, Text, ToolCall, ToolResult, Usage
 
 from .. import chat
@@ -122,9 +122,9 @@ def _usage(counts: Any) -> Usage | None:
     return Usage(max(counts["input_tokens"] - read - written, 0), read, written, counts["output_tokens"])
 
 
-def restored(said: Said, types: Types) -> BaseMessage | None:
+def restored(stored: MessageAdded, types: Types) -> BaseMessage | None:
     """The message as `annotated` got it. None for a redacted one, or one that somebody else wrote."""
-    if (extra := chat.own_extra(said, _KEY)) is None:
+    if (extra := chat.own_extra(stored, _KEY)) is None:
         return None
     message = Unpacker(types).unpack(extra[0])
     if not isinstance(message, BaseMessage):  # its class is not loaded
@@ -132,19 +132,19 @@ def restored(said: Said, types: Types) -> BaseMessage | None:
             [{"type": message["type"], "data": {**message, "content": message["content"] or ""}}]
         )[0]
     if extra[1]:
-        message.__dict__["content"] = chat.content_of(said)
+        message.__dict__["content"] = chat.content_of(stored)
     return message
 
 
-def pieces_in(said: Said) -> int:
+def pieces_in(message: MessageAdded) -> int:
     """Other wires put several results, and text too, in one message, where LangChain has one for each."""
-    return len(said.answers) + bool(said.traits & MIXED) if said.answers else 1
+    return len(message.answers) + bool(message.traits & MIXED) if message.answers else 1
 
 
-def translated(said: Said, id: str | None, call_id: str | None = None, nth: int = 0) -> BaseMessage:
+def translated(message: MessageAdded, id: str | None, call_id: str | None = None, nth: int = 0) -> BaseMessage:
     """Any stored message in LangChain's form, or its `nth` result, and for a redacted one a placeholder."""
-    parts = parts_of(said)
-    if said.role == "assistant":
+    parts = parts_of(message)
+    if message.role == "assistant":
         calls = [_call(part) for part in parts if isinstance(part, ToolCall)]
         return AIMessage(text_of(parts), id=id, tool_calls=calls)
     if call_id is not None:
@@ -154,7 +154,7 @@ def translated(said: Said, id: str | None, call_id: str | None = None, nth: int 
     parts = [part for part in parts if not isinstance(part, ToolResult)]
     media = any(isinstance(part, Image | Document) for part in parts)
     content: Any = [block for part in parts if (block := _block(part))] if media else text_of(parts)
-    return (SystemMessage if said.role == "system" else HumanMessage)(content, id=id)
+    return (SystemMessage if message.role == "system" else HumanMessage)(content, id=id)
 
 
 def _call(call: ToolCall) -> Object:

@@ -21,13 +21,13 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from turnstore_projections.draft import UNKNOWN_OUTCOME
+from turnstore_projections.commands.draft import UNKNOWN_OUTCOME
 from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFound
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
 
 from ...branch import Branch
-from ...clients.recording import recording_to
-from ...reader import not_found
+from ...engine.reader import not_found
+from ...recording_client import recording_to
 from ...store import Store
 from ..backend import WORKERS
 from ..mirror import CACHE_BYTES, Mirrors

@@ -16,9 +16,9 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _Tra
 from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from turnstore_projections import events as ev
+from turnstore_projections.format import events as ev
+from turnstore_projections.history.message import REMOVED
 from turnstore_projections.jsonio import Json, Object, loads
-from turnstore_projections.message import REMOVED
 
 from ...branch import Branch
 from ..mirror import Mirror
@@ -111,15 +111,15 @@ class Thread(Mirror[Head]):
                     self._ahead = self._ahead._replace(id=id) if START in record["values"] else self.head
 
     def overheard(self, number: int) -> None:
-        said, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
-        own = messages.restored(said, self.types)  # a fork may part a message from its record
-        self.messages += [said] * (messages.pieces_in(said) - 1)
-        for nth in range(messages.pieces_in(said)):
-            id = own.id if own else f"turnstore-{said.point}-{nth}"
+        message, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
+        own = messages.restored(message, self.types)  # a fork may part a message from its record
+        self.messages += [message] * (messages.pieces_in(message) - 1)
+        for nth in range(messages.pieces_in(message)):
+            id = own.id if own else f"turnstore-{message.point}-{nth}"
             self._index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
-            self.move(self._extend(number + nth), said.point)
+            self.move(self._extend(number + nth), message.point)
 
-    def rewound(self, event: ev.Rewound) -> None:
+    def rewound(self, event: ev.BranchRewound) -> None:
         super().rewound(event)
         self._ahead = self.head
 
@@ -138,8 +138,8 @@ class Thread(Mirror[Head]):
     def message(self, number: int) -> BaseMessage:
         if frozen := self._frozen.get(number):
             return messages.thaw(frozen, self.types)
-        said = self.messages[number]
-        message = messages.restored(said, self.types) or messages.translated(said, *self._stubs[number])
+        stored = self.messages[number]
+        message = messages.restored(stored, self.types) or messages.translated(stored, *self._stubs[number])
         frozen = self._frozen[number] = messages.freeze(message, self.types)
         self.known.setdefault(frozen, []).append(number)
         return message
@@ -190,7 +190,7 @@ class Thread(Mirror[Head]):
             frozen = (messages.freeze(item, self.types) for item in value if isinstance(item, BaseMessage))
             return [self.known[key][0] for key in frozen if key in self.known]
         points = {m.point for m in self.branch.messages() if saved and m.point < saved.point}
-        return [number for number, said in enumerate(self.messages) if said.point in points]
+        return [number for number, message in enumerate(self.messages) if message.point in points]
 
     # Checkpoints
 

@@ -9,8 +9,8 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoin
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS, _TranscriptRef, _TranscriptWrite
 from langgraph.constants import START
 
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import Conflict, InvalidInput
-from turnstore_projections.incoming import Annotated
 from turnstore_projections.jsonio import Json, Object
 
 from . import messages

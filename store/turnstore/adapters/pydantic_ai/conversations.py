@@ -17,10 +17,10 @@ from pydantic_ai.conversation_store import (
 )
 
 from turnstore_projections.errors import Conflict, Erased, NotFound
-from turnstore_projections.profile import Profile
+from turnstore_projections.payloads.profile import Profile
 
 from ...branch import Branch
-from ...clients.recording import recording_to
+from ...recording_client import recording_to
 from ...store import Store
 from ..backend import WORKERS
 from ..mirror import CACHE_BYTES, Mirrors

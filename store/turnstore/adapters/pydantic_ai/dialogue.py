@@ -14,12 +14,12 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage
 from pydantic_core import PydanticSerializationError
 
-from turnstore_projections import events as ev
-from turnstore_projections.edits import FIRST_POINT
+from turnstore_projections.commands.edits import FIRST_POINT
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.format import events as ev
+from turnstore_projections.history.message import parts_of, to_datetime
 from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.message import parts_of, to_datetime
 from turnstore_projections.wires.neutral import ToolCall
 
 from ...branch import Branch
@@ -67,7 +67,7 @@ class Dialogue(Mirror[str | None]):
             if isinstance(own, int):
                 numbers: Sequence[int] = range(number, number := number + own)
             else:
-                numbers = [bisect_left(self.messages, point, key=lambda said: said.point) for point in own]
+                numbers = [bisect_left(self.messages, point, key=lambda message: message.point) for point in own]
             if envelope and isinstance(envelope.get("instructions"), int):
                 envelope["instructions"] = self._instructions[envelope["instructions"]]
             point = self.messages[numbers[-1]].point if numbers else event.point
@@ -81,13 +81,13 @@ class Dialogue(Mirror[str | None]):
             self._saved_at, self._saved_head, self._quoted = event.point, record["head"], quoted
 
     def overheard(self, number: int) -> None:
-        said = self.messages[number]
-        id = f"{said.branch}@{said.point}"
-        if said.through:
+        message = self.messages[number]
+        id = f"{message.branch}@{message.point}"
+        if message.through:
             self._summarise(id, number)
         else:
-            self._follow(id, self._entry_of([number], said.point))
-        self._changed = (said.point, said.time)
+            self._follow(id, self._entry_of([number], message.point))
+        self._changed = (message.point, message.time)
 
     def _summarise(self, id: str, summary: int) -> None:
         """Starts another chain of entries: opening system prompts and the summary, then what it does not cover."""
@@ -109,7 +109,7 @@ class Dialogue(Mirror[str | None]):
         self.entries[id] = entry._replace(parent=self.head)
         self.move(id, entry.point)
 
-    def rewound(self, event: ev.Rewound) -> None:
+    def rewound(self, event: ev.BranchRewound) -> None:
         super().rewound(event)
         self._changed = (event.point, event.time)
 
@@ -136,7 +136,7 @@ class Dialogue(Mirror[str | None]):
         """The calls that wait, once a redaction has destroyed the copy of them: their messages have the arguments."""
         if not self._fields.get(_WAITING) and not self._fields.get(_LEFT_WAITING):
             return {}
-        parts = (part for said in self.messages if said.calls for part in parts_of(said))
+        parts = (part for message in self.messages if message.calls for part in parts_of(message))
         arguments = {part.id: part.arguments for part in parts if isinstance(part, ToolCall)}
         return _with_arguments(self._fields, lambda call: arguments.get(call["tool_call_id"]))
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 from pydantic_core import PydanticSerializationError, to_json
 
+from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.events import Said
-from turnstore_projections.incoming import Annotated
+from turnstore_projections.format.events import MessageAdded
+from turnstore_projections.history.message import REMOVED, parts_of, text_of, to_datetime
 from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.message import REMOVED, parts_of, text_of, to_datetime
 from turnstore_projections.wires.neutral import Document, Image, Part, Text, ToolCall, ToolResult, Usage
 
 from .. import chat
@@ -103,7 +103,7 @@ def _response(fields: Object) -> Annotated:
     return Annotated(chat.assistant(text, calls), usage=usage, stop_reason=reason, extra={_KEY: [fields, shared]})
 
 
-def joined(envelope: Object | None, stored: Sequence[tuple[Said, list[list[str]]]]) -> Object:
+def joined(envelope: Object | None, stored: Sequence[tuple[MessageAdded, list[list[str]]]]) -> Object:
     """What `split` took apart. Each message comes with the calls that it answers."""
     if envelope is None:
         return _as_response(stored[0][0])
@@ -116,13 +116,13 @@ def parsed(messages: list[Object]) -> list[ModelMessage]:
     return ModelMessagesTypeAdapter.validate_json(to_json(messages))
 
 
-def _as_response(said: Said) -> Object:
-    if extra := chat.own_extra(said, _KEY):
+def _as_response(message: MessageAdded) -> Object:
+    if extra := chat.own_extra(message, _KEY):
         fields, shared = extra
         if shared is not None:
-            fields["parts"][shared]["content"] = chat.content_of(said)
+            fields["parts"][shared]["content"] = chat.content_of(message)
         return fields  # type: ignore[no-any-return]
-    neutral = parts_of(said)
+    neutral = parts_of(message)
     parts: list[Object] = [{"part_kind": "text", "content": text}] if (text := text_of(neutral)) else []
     for call in (part for part in neutral if isinstance(part, ToolCall)):
         parts.append(
@@ -133,20 +133,20 @@ def _as_response(said: Said) -> Object:
                 "args": chat.spelt(call.arguments),
             }
         )
-    return {"kind": "response", "parts": parts, "timestamp": to_datetime(said.time).isoformat()}
+    return {"kind": "response", "parts": parts, "timestamp": to_datetime(message.time).isoformat()}
 
 
-def _as_parts(said: Said, calls: list[list[str]]) -> list[Object]:
-    if extra := chat.own_extra(said, _KEY):
-        return [extra[0] if extra[1] is None else {**extra[0], "content": chat.content_of(said)}]
-    neutral, time = parts_of(said), {"timestamp": to_datetime(said.time).isoformat()}
+def _as_parts(message: MessageAdded, calls: list[list[str]]) -> list[Object]:
+    if extra := chat.own_extra(message, _KEY):
+        return [extra[0] if extra[1] is None else {**extra[0], "content": chat.content_of(message)}]
+    neutral, time = parts_of(message), {"timestamp": to_datetime(message.time).isoformat()}
     texts = [text_of([part]) for part in neutral if isinstance(part, ToolResult)] or [REMOVED] * len(calls)
     parts = [
         {"part_kind": "tool-return", "tool_call_id": id, "tool_name": name, "content": text, **time}
         for (id, name), text in zip(calls, texts, strict=False)
     ]
-    rest = [] if calls and said.erased else [part for part in neutral if isinstance(part, Text | Image | Document)]
-    if said.role == "system":
+    rest = [] if calls and message.erased else [part for part in neutral if isinstance(part, Text | Image | Document)]
+    if message.role == "system":
         return [{"part_kind": "system-prompt", "content": text_of(rest), **time}]
     content = text_of(rest) if all(isinstance(part, Text) for part in rest) else list(map(_as_content, rest))
     return [*parts, {"part_kind": "user-prompt", "content": content, **time}] if rest else parts

@@ -1,0 +1,1 @@
+"""What the list of conversations and the search index derive from events."""

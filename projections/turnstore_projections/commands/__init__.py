@@ -1,0 +1,1 @@
+"""The rules: which events each command may add to a branch."""

@@ -1,0 +1,210 @@
+"""The events of one write, gathered against the history that they follow. Nothing changes until they are stored."""
+
+import re
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from typing import Concatenate, ParamSpec, TypeVar
+
+from ..errors import InvalidInput
+from ..format import events as ev
+from ..format.events import LogEvent, MessageAdded, ProfileStored
+from ..history.fold import History, OpenCalls
+from ..history.views import HistoryViews
+from ..jsonio import Json
+from ..wires import wire_named
+from ..wires.neutral import ToolCallRef
+from .inputs import IncomingMessage, built
+
+UNKNOWN_OUTCOME = "This call was interrupted, and its outcome is unknown: it may or may not have taken effect."
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
+_IDS_SEARCHED = 32
+
+P = ParamSpec("P")
+E = TypeVar("E", bound=LogEvent)
+
+
+def is_paused(message: MessageAdded) -> bool:
+    return bool(message.request) and message.kind == "message" and not (message.calls or message.traits & ev.FINAL)
+
+
+class Draft:
+    def __init__(self, history: History, views: HistoryViews, branch: str, time: int) -> None:
+        self.history, self.views, self.branch, self.time = history, views, branch, time
+        self.events: list[LogEvent] = []
+        self.open = history.open
+        self._profiles: dict[str, ProfileStored] = {}
+        self._call_ids: set[str] = set()
+        self._searching, self._paused_dropped = True, False
+
+    @property
+    def next_point(self) -> int:
+        return self.history.point + len(self.events) + 1
+
+    def add(self, event_type: Callable[Concatenate[int, str, bool, int, P], E], *_: P.args, **fields: P.kwargs) -> E:
+        """Adds an event at the next point. Its fields are given by keyword, so that mypy checks each."""
+        event = event_type(self.next_point, self.branch, False, self.time, *_, **fields)
+        self.events.append(event)
+        return event
+
+    def store(self, profile: ProfileStored) -> ProfileStored:
+        """The setup with its point, stored now unless this ancestry already has it."""
+        if point := self.history.profiles.get(profile.digest):
+            return self.history.profile(point)
+        if profile.digest not in self._profiles:
+            placed = profile._replace(point=self.next_point, branch=self.branch, time=self.time)
+            self._profiles[profile.digest] = placed
+            self.events.append(placed)
+        return self._profiles[profile.digest]
+
+    def stand(self, profile: ProfileStored | None) -> ProfileStored:
+        """Makes a setup the standing one, and returns the standing one."""
+        if profile is None:
+            return self.history.profile(self.history.standing)
+        profile = self.store(profile)
+        # On a new fork, a profile that the guard will refuse must not replace the one that it would accept.
+        inherited = self.history.inherited
+        if profile.point != self.history.standing and (
+            not inherited or self.history.profile(inherited).prefix == profile.prefix
+        ):
+            self.add(ev.ProfileAdopted, profile=profile.point)
+        return profile
+
+    def say(
+        self,
+        message: IncomingMessage,
+        profile: ProfileStored,
+        turn: int = 0,
+        kind: ev.Kind = "message",
+        request: int = 0,
+        through: int = 0,
+    ) -> MessageAdded:
+        """Adds a message, if it may come next: results for the open calls, and anything else once there are none."""
+        facts = message.facts
+        answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
+        if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
+            self._drop_paused_replies()
+        signed = facts.reasoning and not message.foreign
+        calls = self._named(facts.calls) if facts.calls else None
+        origin = f"{profile.signer}/{profile.binding}" if signed else None
+        stored = MessageAdded(
+            point=self.next_point,
+            branch=self.branch,
+            erased=False,
+            time=message.time or self.time,
+            wire=message.wire,
+            role=facts.role,
+            kind=kind,
+            traits=message.traits,
+            turn=turn,
+            request=request,
+            through=through,
+            calls=calls,
+            answers=answers,
+            agent=message.agent or profile.name,
+            origin=origin,
+            markers=facts.markers,
+            usage=message.usage,
+            stop_reason=message.stop_reason,
+            cuts=message.cuts,
+            attachment=message.attachment,
+            data=message.data,
+        )
+        self.events.append(stored)
+        if (calls or answers) and kind not in ("orphan", "observed"):
+            still = OpenCalls.after(self.open, stored)
+            self.open = still if still and still.waiting else None
+        return stored
+
+    def answer(self, call_id: str, content: Json, is_error: bool, profile: ProfileStored, turn: int) -> MessageAdded:
+        return self.say(self._result(call_id, content, is_error), profile, turn)
+
+    def close_calls(
+        self,
+        profile: ProfileStored,
+        turn: int = 0,
+        note: str = UNKNOWN_OUTCOME,
+        results: Mapping[str, Json] | None = None,
+    ) -> None:
+        for call_id, content in (results or {}).items():
+            self.answer(call_id, content, False, profile, turn)
+        for call in self.waiting():
+            self.close_call(call.id, profile, turn, note)
+
+    def close_call(
+        self, call_id: str, profile: ProfileStored, turn: int, note: str = UNKNOWN_OUTCOME, time: int | None = None
+    ) -> None:
+        self.say(self._result(call_id, note, note is UNKNOWN_OUTCOME)._replace(time=time), profile, turn, "notice")
+
+    def _result(self, call_id: str, content: Json, is_error: bool) -> IncomingMessage:
+        """A result, in the wire of its call."""
+        open = self.open
+        found = open and next((open.calls[index] for index in open.waiting if open.calls[index][0] == call_id), None)
+        if not (open and found):
+            raise self._no_such_call(call_id)
+        call, wire = ToolCallRef(*found), wire_named(open.wire)
+        result = built(wire, wire.result(call, content, is_error))
+        facts = result.facts._replace(results=((call.id, call.name),))
+        return IncomingMessage(result.wire, result.data, facts, result.traits | ev.BUILT)
+
+    def waiting(self) -> list[ToolCallRef]:
+        return [ToolCallRef(*self.open.calls[index]) for index in self.open.waiting] if self.open else []
+
+    def match(self, message: IncomingMessage) -> list[int] | None:
+        """The positions of the open calls that the message answers, or None if any of its results has no call."""
+        if self.open is None or self.open.wire != message.wire:
+            return None
+        waiting, answers = self.open.waiting[:], []
+        for call_id, name in message.facts.results:
+            field, wanted = (0, call_id) if call_id else (1, name)
+            index = next((index for index in waiting if self.open.calls[index][field] == wanted), None)
+            if index is None:
+                return None
+            waiting.remove(index)
+            answers.append(index)
+        return answers
+
+    def _drop_paused_replies(self) -> None:
+        """A paused reply holds an unfinished server-side call, which providers refuse ahead of anything new."""
+        for point in reversed(self.history.entries):
+            if not is_paused(self.history.message(point)):
+                break
+            self.add(ev.MessageExcluded, message=point)
+        self._paused_dropped = True
+
+    def _pair(self, message: IncomingMessage) -> list[int] | None:
+        answers = self.match(message) if message.facts.results else None
+        if message.facts.results and answers is None:
+            raise self._no_such_call(", ".join(call_id or name for call_id, name in message.facts.results))
+        if self.open and (not answers or (message.facts.mixed and len(answers) < len(self.open.waiting))):
+            raise self.calls_open()
+        return answers
+
+    def _named(self, calls: tuple[ToolCallRef, ...]) -> list[list[str]]:
+        """Gives each call an id, and an alias where other wires would refuse that id or have seen it before."""
+        named = []
+        for index, call in enumerate(calls):
+            if self._reused(call.id) or not _PORTABLE_ID.fullmatch(call.id):
+                fresh = "call_" + sha256(f"{self.next_point} {index} {call.id}".encode()).hexdigest()[:24]
+                call = call._replace(alias=fresh) if call.id else call._replace(id=fresh)
+            named.append(list(call if call.alias else call[:3] if call.kind else call[:2]))
+        return named
+
+    def _reused(self, call_id: str) -> bool:
+        """Searching the history's ids is quick for a few calls. A bulk append reads them into its set instead."""
+        if len(self._call_ids) >= _IDS_SEARCHED and self._searching:
+            self._call_ids.update(self.history.call_ids.decode().split("\n"))
+            self._searching = False
+        reused = call_id in self._call_ids or (self._searching and f"\n{call_id}\n".encode() in self.history.call_ids)
+        self._call_ids.add(call_id)
+        return reused
+
+    def calls_open(self) -> InvalidInput:
+        return InvalidInput(f"Tool calls are still open: {self._listed()}.", "Give each one its tool result first.")
+
+    def _no_such_call(self, call_id: object) -> InvalidInput:
+        remedy = f"The open calls are: {self._listed()}." if self.open else "Each call takes one result, after it."
+        return InvalidInput(f"No tool call {call_id!r:.200} is open.", remedy)
+
+    def _listed(self) -> str:
+        return ", ".join(repr(call.id) for call in self.waiting())

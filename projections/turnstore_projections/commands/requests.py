@@ -1,0 +1,122 @@
+"""The rules of a request: its recipe, and the check that a fork extends its parent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import InvalidInput, PrefixBroken
+from ..format import events as ev
+from ..format.events import Item, ProfileStored
+from ..format.recipes import Payload, condense
+from ..history.fold import History, LastRequest
+from ..history.views import HistoryView
+from ..payloads.build import assemble_body, extended_request
+from ..payloads.compare import compare
+from ..payloads.profile import with_options
+from ..payloads.render import current_view, repointed
+from ..wires import wire_named
+from .draft import Draft
+
+
+def issue(
+    draft: Draft, turn: int, own: ProfileStored, options: Mapping[str, Any], path: str | None = None
+) -> tuple[ev.RequestIssued, ProfileStored, Payload]:
+    """Records the next request of a turn. `path` is for a client that posts somewhere other than the wire's own."""
+    history = draft.history
+    if draft.open:
+        raise draft.calls_open()
+    profile, tail, changed, own_path = _with(own, options)
+    view = current_view(draft.views, history, profile)
+    if not view.buffer:
+        raise InvalidInput("The history holds nothing to send.", "Give the turn an input.")
+    if view.role == "assistant" and history.message(history.entries[-1]).role != "assistant":
+        raise InvalidInput("All that follows the model's last reply is blank.", "Give the turn an input.")
+    previous = extended_request(history, view, profile)
+    if history.inherited:
+        _guard_fork(history, view, own, profile, previous)
+    payload, marks, tail = assemble_body(view, profile, previous, tail, path or own_path)
+    stored = draft.store(profile)
+    base, parts = _recipe(draft, view, profile, previous)
+    extra = None
+    if marks or changed or payload.path != profile.path:
+        given = {"marks": marks, "options": changed, "path": payload.path != profile.path and payload.path}
+        extra = {name: value for name, value in given.items() if value}
+    size = len(view.buffer)
+    request = draft.add(
+        ev.RequestIssued,
+        turn=turn,
+        profile=stored.point,
+        base=base,
+        parts=parts,
+        size=size,
+        last=view.last,
+        extra=extra,
+        digest=bytes.fromhex(view.digest(size)),
+        tail=b"" if tail == profile.tail else tail,
+    )
+    return request, stored, payload
+
+
+def _with(profile: ProfileStored, options: Mapping[str, Any]) -> tuple[ProfileStored, bytes, list[str], str]:
+    if not options:
+        return profile, profile.tail, [], profile.path
+    wire, fields = wire_named(profile.wire), dict(options)
+    stream = fields.pop("stream", None)
+    if stream:
+        fields = {**wire.stream_fields(), **fields}
+    elif "stream" in options:
+        fields = {**dict.fromkeys(wire.stream_fields()), **fields}
+    profile, tail, changed = with_options(profile, fields)
+    return profile, tail, changed, wire.path(profile.model, True) if stream else profile.path
+
+
+def _guard_fork(
+    history: History, view: HistoryView, own: ProfileStored, profile: ProfileStored, previous: LastRequest | None
+) -> None:
+    """A view only grows, so under the parent's head a fork extends the parent's payload. Its requests need proof."""
+    parent = history.profile(history.inherited)
+    remedy = "Put what is new in fork(boundary=...), or choose the change on purpose with fork(profile=...)."
+    if own.prefix != parent.prefix:
+        raise PrefixBroken(f"This fork's first request differs from its parent's in {_change(parent, own)}.", remedy)
+    sent = history.sent.get(profile.prefix)
+    if previous or not sent or sent.observed or not sent.digest:
+        return
+    # A redaction can void reasoning that the request held, even where it is recorded after the fork's point.
+    edited = history.voided or (history.edits and history.edits[-1].point > sent.point)
+    if not edited and view.restarted_at < sent.point:
+        raise PrefixBroken(
+            f"This fork's first request does not extend the messages of the request at point {sent.point}.", remedy
+        )
+
+
+def _change(parent: ProfileStored, own: ProfileStored) -> str:
+    if parent.account != own.account:
+        return "account"
+    earlier, later = (Payload(profile.empty_body, profile.wire, profile.model, "", {}, ()) for profile in (parent, own))
+    return compare(earlier, later).cause or "cache"
+
+
+def _recipe(
+    draft: Draft, view: HistoryView, profile: ProfileStored, previous: LastRequest | None
+) -> tuple[int, list[Item]]:
+    """The base request and the parts, after storing the renditions that they are the first to use."""
+    latest = next(reversed(draft.history.sent.values()), None)
+    base = previous or (latest if latest and view.extends(latest) else None)
+    # Equal bytes may come from other events, and erasure finds a message's requests by their items.
+    if base and view.items[base.length - 1 : base.length] != base.items[base.length - 1 : base.length]:
+        base = None
+    shared = base.length if base else 0
+    items = view.items[shared:]
+    for rendition in view.unstored:
+        point = draft.add(
+            ev.RenditionStored,
+            source=rendition.source,
+            variant=rendition.variant,
+            omitted=rendition.omitted,
+            data=rendition.data,
+        ).point
+        if rendition.position >= shared:
+            items[rendition.position - shared] = repointed(items[rendition.position - shared], point)
+    if base and shared:
+        return base.point, [[0, shared], *items]
+    base = draft.history.sent.get(profile.prefix, latest)
+    return (base.point, condense(items, base.items[: base.length])) if base else (0, items)

@@ -1,0 +1,1 @@
+"""The stored bytes: events, their rows, recipes and bundles. No other code knows them."""

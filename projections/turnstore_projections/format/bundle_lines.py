@@ -1,0 +1,81 @@
+"""The lines of a bundle, as docs/format.md specifies them. Each holds a row's exact bytes, as text where it can."""
+
+from base64 import b64decode, b64encode
+
+import orjson
+
+from ..errors import InvalidInput
+from ..jsonio import Object
+from ..validation import check_count, check_name
+from . import codec
+from .conversation import BranchRecord, ConversationRows, Row
+
+OPENING = b'{"turnstore":"bundle","format":%d}' % codec.FORMAT
+CONVERSATION, CLOSING = b'{"conversation":', b'{"sha256":'  # how those lines start
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, InvalidInput)
+
+_BODY = 1 + codec.SALT_SIZE
+
+
+def closing(checksum: str) -> bytes:
+    return b'%s"%s"}' % (CLOSING, checksum.encode())
+
+
+def conversation_line(conversation: ConversationRows, records: list[BranchRecord]) -> bytes:
+    branches = [{**record._asdict(), "hash": record.hash.hex()} for record in records]
+    return orjson.dumps({"conversation": conversation.id, "tenant": conversation.tenant, "branches": branches})
+
+
+def conversation_in(line: bytes) -> tuple[str, str, list[BranchRecord]]:
+    """The tenant, the id and the branches."""
+    fields = orjson.loads(line)
+    records = [_record(branch) for branch in fields["branches"]]
+    if len({record.id for record in records}) != len(records):
+        raise ValueError("a branch is listed twice")
+    return check_name(fields["tenant"], "tenant"), check_name(fields["conversation"], "id"), records
+
+
+def _record(branch: Object) -> BranchRecord:
+    parent = None if branch["parent"] is None else check_name(branch["parent"], "id")
+    points = check_count(branch["forked_at"], "point"), check_count(branch["head"], "point")
+    return BranchRecord(
+        check_name(branch["id"], "id"), parent, *points, bytes.fromhex(branch["hash"]), branch["status"]
+    )
+
+
+def event_line(branch: str, row: Row) -> bytes:
+    point, topic, state = row
+    envelope, _, content = state[codec.HASH_SIZE :].partition(b"\n")
+    line: Object = {"branch": branch, "point": point, "topic": topic, "envelope": envelope.decode()}
+    if content[:1] == codec.DESTROYED:
+        line["erased"] = content[1:].hex()
+    else:
+        line.update(_body(content), salt=content[1:_BODY].hex())
+    line["hash"] = state[: codec.HASH_SIZE].hex()
+    return orjson.dumps(line)
+
+
+def _body(content: bytes) -> Object:
+    if content[:1] == codec.COMPRESSED:
+        return {"zlib": b64encode(content[_BODY:]).decode()}
+    fields, _, blobs = content[_BODY:].partition(b"\n")
+    try:
+        return {"fields": fields.decode(), "text": blobs.decode()}
+    except UnicodeDecodeError:
+        return {"fields": fields.decode(), "base64": b64encode(blobs).decode()}
+
+
+def event_in(text: bytes) -> tuple[str, Row]:
+    line = orjson.loads(text)
+    content: tuple[bytes, ...]
+    if "erased" in line:
+        content = (codec.DESTROYED, bytes.fromhex(line["erased"]))
+    elif "zlib" in line:
+        content = (codec.COMPRESSED, bytes.fromhex(line["salt"]), b64decode(line["zlib"]))
+    else:
+        blobs = line["text"].encode() if "text" in line else b64decode(line["base64"])
+        content = (codec.PLAIN, bytes.fromhex(line["salt"]), line["fields"].encode(), b"\n", blobs)
+    if (type(line["branch"]), type(line["point"]), type(line["topic"])) != (str, int, str):
+        raise TypeError("a field has the wrong type")
+    state = b"".join((bytes.fromhex(line["hash"]), line["envelope"].encode(), b"\n", *content))
+    return line["branch"], (line["point"], line["topic"], state)

@@ -1,0 +1,77 @@
+"""A whole conversation as stored rows, wherever they are kept: what audits and erasures work on."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from ..errors import CorruptLog
+from . import codec
+from .events import LogEvent
+
+Row = tuple[int, str, bytes]  # point, topic, state
+
+
+class BranchRecord(NamedTuple):
+    """What is noted about a branch beside its events. All of it can be checked against them."""
+
+    id: str
+    parent: str | None
+    forked_at: int  # 0 on a root
+    head: int
+    hash: bytes
+    status: str
+
+
+class ConversationRows(Protocol):
+    tenant: str
+    id: str
+    records: list[BranchRecord]
+
+    def rows(self, branch: BranchRecord) -> Iterable[Row]:
+        """The branch's own rows, through its head."""
+
+    def row(self, branch: BranchRecord, point: int) -> Row | None: ...
+
+
+def descent(records: list[BranchRecord]) -> list[BranchRecord]:
+    """Each branch, then its forks from the latest to the earliest. Those that no root leads to come last.
+
+    In this order a branch overwrites only points that no later one inherits, so one table by point serves them all.
+    """
+    forks: dict[str | None, list[BranchRecord]] = {}
+    for record in sorted(records, key=lambda record: (record.forked_at, record.id)):
+        forks.setdefault(record.parent, []).append(record)
+    ordered, pending = [], forks.pop(None, [])
+    while pending:
+        ordered.append(record := pending.pop())
+        pending += forks.pop(record.id, ())
+    return ordered + [record for rest in forks.values() for record in rest]
+
+
+def hash_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> bytes | None:
+    row = conversation.row(branch, point)
+    return row[2][: codec.HASH_SIZE] if row else None
+
+
+def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> LogEvent | None:
+    """One of the branch's own events, checked. None for its first, which only ever opens it."""
+    if point == branch.forked_at + 1:
+        return None
+    row, previous = conversation.row(branch, point), hash_at(conversation, branch, point - 1)
+    if row is None or previous is None:
+        raise CorruptLog(f"The event at point {point - (row is not None)} of branch {branch.id!r} is missing.")
+    return codec.decode(point, branch.id, row[1], row[2], previous)
+
+
+def ranges_of(points: Iterable[int]) -> list[list[int]]:
+    """Ascending points as inclusive ranges."""
+    ranges: list[list[int]] = []
+    for point in points:
+        if ranges and ranges[-1][1] == point - 1:
+            ranges[-1][1] = point
+        else:
+            ranges.append([point, point])
+    return ranges
+
+
+def points_in(ranges: Iterable[list[int]]) -> Iterator[int]:
+    return (point for first, last in ranges for point in range(first, last + 1))

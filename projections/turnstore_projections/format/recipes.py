@@ -1,0 +1,131 @@
+"""A request's bytes from its recipe. No wire code runs here, so no later change to a wire can alter the past."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import NamedTuple
+
+from ..errors import CorruptLog, Erased
+from .events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
+
+
+class Omission(NamedTuple):
+    """Something in the message at `point` that a request leaves out, or carries only as a placeholder."""
+
+    point: int
+    what: str
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """A request body, and where to post it. `headers` holds betas, never credentials."""
+
+    body: bytes = field(repr=False)
+    wire: str
+    model: str
+    path: str
+    headers: dict[str, str]
+    omitted: tuple[Omission, ...]
+
+
+def assemble(head: bytes, history: bytes | bytearray, marks: Iterable[Sequence[object]], tail: bytes) -> bytes:
+    """A body, with each mark's text inserted at its offset in the history. The history is copied once."""
+    pieces: list[bytes | memoryview] = [head]
+    rest, done = memoryview(history), 0
+    for offset, text in marks:
+        assert isinstance(offset, int)
+        pieces += (rest[done:offset], str(text).encode())
+        done = offset
+    return b"".join((*pieces, rest[done:], tail))
+
+
+def expand(parts: Iterable[Item], base: Sequence[Item]) -> list[Item]:
+    items: list[Item] = []
+    for part in parts:
+        if isinstance(part, list) and len(part) == 2:
+            items += base[part[0] : part[1]]
+        else:
+            items.append(part)
+    return items
+
+
+def condense(items: Iterable[Item], base: Sequence[Item]) -> list[Item]:
+    """The parts that `expand` to these items, with runs of the base's items named by position."""
+    position = {item if isinstance(item, int) else repr(item): index for index, item in enumerate(base)}
+    parts: list[Item] = []
+    run: list[int] | None = None
+    for item in items:
+        if run and run[1] < len(base) and base[run[1]] == item:
+            run[1] += 1
+        elif (index := position.get(item if isinstance(item, int) else repr(item))) is not None:
+            parts.append(run := [index, index + 1])
+        else:
+            parts.append(item)
+            run = None
+    return parts
+
+
+def source_of(item: Item) -> int:
+    """The point whose bytes an item takes, or 0 for literal text."""
+    return item if isinstance(item, int) else 0 if isinstance(item, str) else item[0]
+
+
+class Replayer:
+    """Rebuilds requests from the events of one ancestry, by point."""
+
+    def __init__(self, events: Mapping[int, LogEvent]) -> None:
+        self.events = events
+
+    def payload(self, request: RequestIssued) -> Payload:
+        profile = self.events.get(request.profile)
+        if request.erased:
+            raise Erased(
+                f"Request {request_id(request)!r} held content that was erased.", "It can no longer be replayed."
+            )
+        if not isinstance(profile, ProfileStored) or profile.erased:
+            raise self._broken(request)
+        extra, items = request.extra or {}, self.items(request)
+        history = self.join(request, items)
+        if sha256(history).digest() != request.digest:
+            raise self._broken(request)
+        body = assemble(profile.head, history, extra.get("marks", ()), request.tail or profile.tail)
+        sources = (self.events.get(source_of(item)) for item in items)
+        omitted = [Omission(s.source, what) for s in sources if isinstance(s, RenditionStored) for what in s.omitted]
+        headers = extra.get("headers", profile.headers or {})
+        return Payload(
+            body, profile.wire, profile.model, extra.get("path", profile.path), dict(headers), tuple(omitted)
+        )
+
+    def items(self, request: RequestIssued) -> list[Item]:
+        lineage = [request]
+        while base := lineage[-1].base:
+            earlier = self.events.get(base)
+            if not isinstance(earlier, RequestIssued) or base >= lineage[-1].point:
+                raise self._broken(request)
+            lineage.append(earlier)
+        items: list[Item] = []
+        for step in reversed(lineage):
+            if step.parts[:1] == [[0, len(items)]]:
+                items += expand(step.parts[1:], items)
+            else:
+                items = expand(step.parts, items)
+        return items
+
+    def join(self, request: RequestIssued, items: Iterable[Item]) -> bytes:
+        separator: str = (request.extra or {}).get("separator", ",")
+        return separator.encode().join(filter(None, [self._bytes(request, item) for item in items]))
+
+    def _bytes(self, request: RequestIssued, item: Item) -> bytes:
+        if isinstance(item, str):
+            return item.encode()
+        source = self.events.get(source_of(item))
+        if not isinstance(source, MessageAdded | RenditionStored):
+            raise self._broken(request)
+        return source.data if isinstance(item, int) else source.data[item[1] : len(source.data) - item[2]]
+
+    def _broken(self, request: RequestIssued) -> CorruptLog:
+        return CorruptLog(f"Request {request_id(request)!r} does not rebuild to the bytes that were recorded.")
+
+
+def request_id(request: RequestIssued) -> str:
+    return f"{request.branch}@{request.point}"

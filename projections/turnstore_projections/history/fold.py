@@ -1,0 +1,308 @@
+"""The fold: a branch's events, in order, become the state from which its next request and next write follow."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, assert_never, cast
+
+from ..format import events as ev
+from ..format.events import Item, LogEvent, MessageAdded, ProfileStored
+from ..format.recipes import expand
+
+PREFIXES_TRACKED = 16
+
+
+@dataclass(slots=True)
+class TurnState:
+    id: int
+    hold: str
+    profile: int
+    key: str | None
+    status: str = "open"
+    request: int = 0  # the request that awaits its reply
+    sent_under: int = 0  # that request's profile
+    reply: int = 0  # the final reply
+
+    @property
+    def holds_branch(self) -> bool:
+        return self.status in ("open", "suspended")
+
+
+class OpenCalls(NamedTuple):
+    """A message's tool calls, while any is unanswered. Its results enter the history together."""
+
+    point: int
+    wire: str
+    calls: list[list[str]]
+    waiting: list[int]  # positions in `calls`
+    results: list[list[int]]  # in order of arrival: a call's position, the result's point, its traits
+
+    @classmethod
+    def after(cls, before: "OpenCalls | None", message: MessageAdded) -> "OpenCalls | None":
+        if message.calls:
+            return cls(message.point, message.wire, message.calls, list(range(len(message.calls))), [])
+        if before and message.answers:
+            waiting = [index for index in before.waiting if index not in message.answers]
+            result = [message.answers[0], message.point, message.traits]
+            return cls(before.point, before.wire, before.calls, waiting, [*before.results, result])
+        return before
+
+    def result_points(self) -> list[int]:
+        movable = all(traits & ev.BUILT for _, _, traits in self.results)
+        return [point for _, point, _ in (sorted(self.results) if movable else self.results)]
+
+
+class LastRequest(NamedTuple):
+    """The latest request under one prefix. Requests that extend each other share one list of items."""
+
+    point: int
+    items: list[Item]
+    length: int  # how many of `items` are this request's
+    size: int
+    last: int
+    digest: str  # "" once erased
+    earlier: Sequence[int]  # where the last message of the request that it extended starts and ends
+    observed: bool  # another program built it
+
+
+class Edit(NamedTuple):
+    """At `point`, the history changed from `touches` onwards."""
+
+    point: int
+    touches: int
+    cause: str
+
+
+@dataclass(slots=True)
+class History:
+    stored: dict[int, LogEvent] = field(default_factory=dict)  # by point; a store may fetch what is missing on demand
+    point: int = 0
+    branch: str = ""  # whose stream holds `point`
+    owner: str | None = None
+    standing: int = 0
+    turn: TurnState | None = None  # the latest
+    entries: list[int] = field(default_factory=list)  # the messages that the model sees, in order
+    open: OpenCalls | None = None
+    call_ids: bytearray = field(default_factory=lambda: bytearray(b"\n"))  # a line each: far smaller than a set
+    blanked: set[int] = field(default_factory=set)  # excluded, but a placeholder must keep their calls paired
+    voided: set[int] = field(default_factory=set)  # their reasoning was made over content since erased
+    holds_erased: bool = False
+    compacted_through: int = 0
+    edits: list[Edit] = field(default_factory=list)
+    revision: int = 0  # the last point at which `entries` changed other than by growing
+    profiles: dict[str, int] = field(default_factory=dict)  # by digest
+    renditions: dict[str, int] = field(default_factory=dict)  # by `rendition_key`
+    sent: dict[str, LastRequest] = field(default_factory=dict)  # by prefix, oldest first
+    keys: dict[str, Sequence[int]] = field(default_factory=dict)  # where each was used, and its final reply
+    state: dict[str, int] = field(default_factory=dict)
+    inherited: int = 0  # on a fork that has sent nothing yet, the profile that its first request must extend
+
+    def message(self, point: int) -> MessageAdded:
+        return cast(MessageAdded, self.stored[point])
+
+    def profile(self, point: int) -> ProfileStored:
+        return cast(ProfileStored, self.stored[point])
+
+    @property
+    def active(self) -> ProfileStored:
+        """The open turn's profile, or else the standing one."""
+        return self.profile(self.turn.profile if self.turn and self.turn.holds_branch else self.standing)
+
+    def visible(self) -> list[int]:
+        """The entries, then any results that wait for the rest of their batch."""
+        return self.entries + self.open.result_points() if self.open else self.entries[:]
+
+    def prefix_changed(self, message: MessageAdded) -> bool:
+        """Whether what precedes the message is no longer what the model saw when it wrote it."""
+        made = message.request or message.point
+        for edit in reversed(self.edits):
+            if edit.point < made:
+                break
+            if edit.cause in ("compaction", "exclusion") and edit.touches < message.point:
+                return True
+        return message.point in self.voided
+
+    def copy(self) -> "History":
+        lists = {id(sent.items): sent.items for sent in self.sent.values()}
+        copies = {key: items[:] for key, items in lists.items()}
+        twin = replace(self, sent={key: s._replace(items=copies[id(s.items)]) for key, s in self.sent.items()})
+        for name in _CONTAINERS:
+            setattr(twin, name, copy(getattr(self, name)))
+        return twin
+
+    def fold(self, events: Iterable[LogEvent]) -> None:
+        """Takes in the events that follow `point`. Pass any that may hold a rewind through `surviving` first."""
+        for event in events:
+            self._apply(event)
+            self.point, self.branch = event.point, event.branch
+
+    def _apply(self, event: LogEvent) -> None:
+        match event:
+            case MessageAdded():
+                self._said(event)
+            case ev.RequestIssued():
+                self._requested(event)
+            case ev.TurnStarted():
+                self.turn = TurnState(event.point, event.hold, event.profile, event.key)
+                self._note_key(event.key, event.point)
+            case ev.TurnLeft():
+                cast(TurnState, self.turn).status = event.status
+            case ev.TurnResumed():
+                self.turn = replace(cast(TurnState, self.turn), hold=event.hold, status="open", request=0)
+            case ev.RenditionStored():
+                if not event.erased:
+                    self.stored[event.point] = event
+                    self.renditions[rendition_key(event.source, event.variant)] = event.point
+            case ProfileStored():
+                self.stored[event.point] = event
+                self.profiles[event.digest] = event.point
+                self.standing = self.standing or event.point
+            case ev.ProfileAdopted():
+                self.standing = event.profile
+            case ev.RequestEnded():
+                if self.turn and self.turn.request == event.request:
+                    self.turn.request = 0
+            case ev.RetryKeyUsed():
+                self._note_key(event.key, event.point)
+            case ev.StateSet():
+                self.stored.pop(self.state.pop(event.name, 0), None)
+                if event.value:
+                    self.stored[event.point] = event
+                    self.state[event.name] = event.point
+            case ev.ConversationCreated():
+                self.owner = event.owner
+            case ev.BranchForked():
+                self.standing, self.turn, self.keys = event.profile, None, {}
+                self.inherited = 0 if event.deliberate else event.profile
+            case ev.BranchRewound():
+                self.turn, self.inherited = None, 0
+                self.edits.append(Edit(event.point, event.to + 1, "rewind"))
+            case ev.MessageExcluded():
+                self._excluded(event)
+            case ev.ContentErased():
+                if event.message:
+                    self.edits.append(Edit(event.point, event.message, "redaction"))
+            case _:
+                assert_never(event)
+
+    def _note_key(self, key: str | None, point: int, reply: int = 0) -> None:
+        if key is not None:
+            self.keys[key] = (point, reply)
+
+    def _said(self, message: MessageAdded) -> None:
+        point = message.point
+        self.stored[point] = message
+        if message.kind in ("orphan", "observed"):
+            return
+        if message.erased:
+            self.holds_erased = True
+        elif self.holds_erased and message.traits & ev.REASONING and not self._request_survives(message):
+            self.voided.add(point)
+        if message.through:
+            self._compacted(message)
+            return
+        if turn := self.turn:
+            turn.request = 0
+            if message.turn == turn.id:
+                turn.reply = point if message.traits & ev.FINAL else 0
+                self._note_key(turn.key, turn.id, turn.reply)
+        calls = OpenCalls.after(self.open, message)
+        if not message.answers:
+            self.entries.append(point)
+            for call in message.calls or ():
+                self.call_ids += f"{call[0]}\n".encode()
+        elif calls and not calls.waiting:
+            self.entries += calls.result_points()
+            calls = None
+        self.open = calls
+
+    def _request_survives(self, reply: MessageAdded) -> bool:
+        return any(sent.point == reply.request and sent.digest for sent in self.sent.values())
+
+    def _requested(self, request: ev.RequestIssued) -> None:
+        prefix = self.profile(request.profile).prefix
+        previous = self.sent.get(prefix)
+        base = next((sent for sent in reversed(self.sent.values()) if sent.point == request.base), None)
+        earlier: Sequence[int] = ()
+        if base and request.parts[:1] == [[0, base.length]]:
+            items = base.items if len(base.items) == base.length else base.items[: base.length]
+            items += expand(request.parts[1:], items)
+            if base is previous:
+                earlier = base.earlier if base.size == request.size else (base.last, base.size)
+        else:
+            items = expand(request.parts, base.items if base else ())
+        observed = bool(request.extra and request.extra.get("observed"))
+        self.sent.pop(prefix, None)
+        self.sent[prefix] = LastRequest(
+            request.point, items, len(items), request.size, request.last, request.digest.hex(), earlier, observed
+        )
+        if len(self.sent) > PREFIXES_TRACKED:
+            del self.sent[next(iter(self.sent))]
+        self.inherited = 0
+        if self.turn and self.turn.id == request.turn:
+            self.turn.request, self.turn.sent_under = request.point, request.profile
+
+    def _compacted(self, summary: MessageAdded) -> None:
+        start, stop = self.covered_by(summary.through)
+        self._drop(self.entries[start:stop])
+        self.entries[start:stop] = [summary.point]
+        self.compacted_through, self.revision = summary.through, summary.point
+        self.edits.append(Edit(summary.point, 0, "compaction"))
+
+    def covered_by(self, through: int) -> tuple[int, int]:
+        """The slice of `entries` that a summary through this point replaces. Opening system messages stay."""
+        start = 0
+        while start < len(self.entries) and self.message(self.entries[start]).role == "system":
+            start += 1
+        stop = start
+        if stop < len(self.entries) and self.message(self.entries[stop]).through:
+            stop += 1  # an earlier summary, whose own point may be the later one
+        while stop < len(self.entries) and self.entries[stop] <= through:
+            stop += 1
+        return start, stop
+
+    def _excluded(self, event: ev.MessageExcluded) -> None:
+        start = self.entries.index(event.message)
+        target, stop = self.message(event.message), start + 1
+        while target.calls and stop < len(self.entries) and self.message(self.entries[stop]).answers:
+            stop += 1
+        leaving = self.entries[start:stop]
+        if target.answers or any(self.message(point).traits & ev.MIXED for point in leaving):
+            self.blanked.add(event.message)
+        else:
+            self._drop(leaving)
+            del self.entries[start:stop]
+        self.revision = event.point
+        self.edits.append(Edit(event.point, 0 if target.through else event.message, "exclusion"))
+
+    def _drop(self, points: list[int]) -> None:
+        """Forgets messages that no later request can hold, with their renditions."""
+        gone = set(points)
+        stale = [key for key in self.renditions if int(key.partition(" ")[0]) in gone]
+        for point in points + [self.renditions.pop(key) for key in stale]:
+            self.stored.pop(point, None)
+
+
+_CONTAINERS = (
+    *("stored", "turn", "entries", "call_ids", "blanked", "voided"),
+    *("edits", "profiles", "renditions", "keys", "state"),
+)
+
+
+def rendition_key(source: int, variant: str) -> str:
+    return f"{source} {variant}"
+
+
+def surviving(events: Sequence[LogEvent]) -> tuple[list[LogEvent], int | None]:
+    """The events that no rewind has undone, and the earliest point that a surviving rewind returns to."""
+    kept: list[LogEvent] = []
+    floor: int | None = None
+    for event in reversed(events):
+        if floor is None or event.point <= floor:
+            kept.append(event)
+            if isinstance(event, ev.BranchRewound):
+                floor = event.to
+        elif isinstance(event, ev.ContentErased):
+            kept.append(event)
+    kept.reverse()
+    return kept, floor

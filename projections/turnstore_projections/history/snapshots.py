@@ -1,0 +1,120 @@
+"""A history and its views as one blob, so that a cold load need not fold every event. Derived, and safe to lose.
+
+It holds messages by point alone, and their bytes only within the views.
+"""
+
+from dataclasses import fields
+from hashlib import sha256
+
+import orjson
+
+from ..errors import CorruptLog
+from ..format import codec
+from ..format.events import Item, LogEvent
+from ..format.recipes import Omission
+from ..jsonio import Object
+from .fold import Edit, History, LastRequest, OpenCalls, TurnState
+from .views import HistoryView, HistoryViews, RenderKey
+
+_LAYOUT = b"1"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_SIZE_AT = len(_LAYOUT) + codec.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
+_HEADER = _SIZE_AT + 8
+_VIEWS_SAVED = 2
+_LARGEST_VIEW = 64 * 1024 * 1024  # providers take no request so large, so nobody waits for its first body
+_VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
+
+
+def can_hold(view: HistoryView) -> bool:
+    return not view.unstored and len(view.buffer) <= _LARGEST_VIEW
+
+
+def pack(history: History, views: HistoryViews, link: bytes) -> bytes:
+    """`link` is the hash of the event at the history's point."""
+    saved = [view for view in views if view.revision == history.revision and can_hold(view)][-_VIEWS_SAVED:]
+    digests = [view.digest(len(view.buffer)) for view in saved]
+    lists = list({id(sent.items): sent.items for sent in history.sent.values()}.values())
+    position = {id(items): index for index, items in enumerate(lists)}
+    in_use = {history.standing, history.inherited, history.turn.profile if history.turn else 0} - {0}
+    in_use |= {point for point in history.entries[-1:] if not history.stored[point].erased}  # a new turn reads it
+    events = {
+        point: codec.encode(history.stored[point], b"", bytes(codec.SALT_SIZE), compress=False)
+        for point in sorted(in_use)
+    }
+    state = {field.name: getattr(history, field.name) for field in fields(History) if field.name != "stored"}
+    state["call_ids"] = history.call_ids.decode()
+    state["sent"] = {key: sent._replace(items=position[id(sent.items)]) for key, sent in history.sent.items()}  # type: ignore[arg-type]
+    index = {
+        "link": link.hex(),
+        "history": state,
+        "lists": lists,
+        "events": [[point, history.stored[point].branch, topic, len(row)] for point, (topic, row) in events.items()],
+        "views": [_describe(view) for view in saved],
+    }
+    front = orjson.dumps(index, default=list)
+    rows = b"".join(row for _, row in events.values())
+    checksum = _checksum(front, digests)
+    return b"".join([_LAYOUT, checksum, len(front).to_bytes(8), front, rows, *(view.buffer for view in saved)])
+
+
+def is_current(blob: bytes) -> bool:
+    return blob.startswith(_LAYOUT)
+
+
+def unpack(blob: bytes) -> tuple[History, HistoryViews, bytes] | None:
+    """None for a snapshot that is damaged or of another layout."""
+    try:
+        return _unpack(blob) if is_current(blob) else None
+    except (ValueError, LookupError, TypeError, AttributeError, CorruptLog):
+        return None
+
+
+def _unpack(blob: bytes) -> tuple[History, HistoryViews, bytes]:
+    done = _HEADER + int.from_bytes(blob[_SIZE_AT:_HEADER])
+    front = blob[_HEADER:done]
+    index = orjson.loads(front)
+    stored: dict[int, LogEvent] = {}
+    for point, branch, topic, size in index["events"]:
+        stored[point] = codec.decode(point, branch, topic, blob[done : done + size], b"")
+        done += size
+    views, digests = HistoryViews(), []
+    for described in index["views"]:
+        views.append(view := _view(described, bytearray(memoryview(blob)[done : done + described["size"]])))
+        digests.append(view.digest(len(view.buffer)))
+        view.digests = dict(described["digests"])
+        done += described["size"]
+    if _checksum(front, digests) != blob[len(_LAYOUT) : _SIZE_AT] or done != len(blob):
+        raise ValueError("the checksum does not match")
+    return _history(index["history"], index["lists"], stored), views, bytes.fromhex(index["link"])
+
+
+def _checksum(front: bytes, digests: list[str]) -> bytes:
+    """Covers each buffer through its digest, which the next request needs anyway."""
+    return sha256(front + "".join(digests).encode()).digest()
+
+
+def _describe(view: HistoryView) -> Object:
+    described = {name: getattr(view, name) for name in (*_VIEW_FIELDS, "lane", "items", "omitted")}
+    return {**described, "digests": list(view.digests.items()), "size": len(view.buffer)}
+
+
+def _view(described: Object, buffer: bytearray) -> HistoryView:
+    return HistoryView(
+        RenderKey(*described["lane"]),
+        items=described["items"],
+        omitted=tuple(Omission(*omission) for omission in described["omitted"]),
+        buffer=buffer,
+        **{name: described[name] for name in _VIEW_FIELDS},
+    )
+
+
+def _history(state: Object, lists: list[list[Item]], stored: dict[int, LogEvent]) -> History:
+    state.update(
+        turn=state["turn"] and TurnState(**state["turn"]),
+        open=state["open"] and OpenCalls(*state["open"]),
+        call_ids=bytearray(state["call_ids"], "utf-8"),
+        blanked=set(state["blanked"]),
+        voided=set(state["voided"]),
+        edits=[Edit(*edit) for edit in state["edits"]],
+        sent={key: LastRequest(sent[0], lists[sent[1]], *sent[2:]) for key, sent in state["sent"].items()},
+    )
+    return History(stored, **state)

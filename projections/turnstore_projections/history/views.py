@@ -1,0 +1,98 @@
+"""A history as the bytes that one kind of request carries. A view only grows: a warm turn renders what is new."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ..format.events import Item, ProfileStored
+from ..format.recipes import Omission
+from ..wires.neutral import Role
+from .fold import LastRequest
+
+VIEWS_KEPT = 4
+_DIGESTS_KEPT = 32
+
+
+class RenderKey(NamedTuple):
+    """All of a profile that bears on how messages are rendered, but for its binding."""
+
+    wire: str
+    signer: str
+    toolless: bool
+    markers: int  # how many of the user's own the history may keep
+
+    @classmethod
+    def of(cls, profile: ProfileStored) -> "RenderKey":
+        return cls(
+            profile.wire, profile.signer, profile.toolless, profile.marker_room - (profile.cache_key is not None)
+        )
+
+
+class UnstoredRendition(NamedTuple):
+    """A rendition in a view that no request has stored yet. Until one does, its item names the source."""
+
+    position: int
+    source: int
+    variant: str
+    omitted: Sequence[str]
+    data: bytes
+
+
+@dataclass(slots=True)
+class HistoryView:
+    lane: RenderKey
+    revision: int
+    binding: str | None = None  # None until it meets reasoning that depends on the system prompt and tools
+    taken: int = 0  # entries rendered
+    items: list[Item] = field(default_factory=list)
+    omitted: tuple[Omission, ...] = ()
+    role: Role | None = None  # of its last message
+    last: int = 0  # where that message starts
+    markers: int = 0
+    restarted_at: int = 0  # the provider's compaction that it starts from
+    digests: dict[int, str] = field(default_factory=dict)  # of the buffer's first so many bytes
+    unstored: list[UnstoredRendition] = field(default_factory=list)
+    buffer: bytearray = field(default_factory=bytearray)
+    hashed: int = 0
+    hasher: Any = field(default_factory=sha256)
+
+    def digest(self, size: int) -> str:
+        """SHA-256 of the first `size` bytes. Each byte is hashed once, as long as sizes are asked for in order."""
+        if size not in self.digests:
+            if size < self.hashed:
+                return sha256(memoryview(self.buffer)[:size]).hexdigest()
+            self.hasher.update(memoryview(self.buffer)[self.hashed : size])
+            self.hashed, self.digests[size] = size, self.hasher.hexdigest()
+            if len(self.digests) > _DIGESTS_KEPT:
+                del self.digests[next(iter(self.digests))]
+        return self.digests[size]
+
+    def extends(self, sent: LastRequest) -> bool:
+        return sent.size <= len(self.buffer) and self.digest(sent.size) == sent.digest
+
+    def copy(self) -> "HistoryView":
+        return replace(
+            self,
+            items=self.items[:],
+            digests=dict(self.digests),
+            unstored=self.unstored[:],
+            buffer=self.buffer[:],
+            hasher=self.hasher.copy(),
+        )
+
+
+class HistoryViews(list[HistoryView]):
+    """A history's views, the latest used last."""
+
+    memo: Any = None  # what a recorder keeps of its last body: here, so that erasure and eviction drop it too
+
+    def take(self, lane: RenderKey, binding: str, revision: int) -> HistoryView:
+        """A view is out of the list while it changes, so that an error leaves no half-rendered one behind."""
+        if self and self[-1].revision != revision:  # then all are out of date
+            self.clear()
+        for index in range(len(self) - 1, -1, -1):
+            if self[index].lane == lane and self[index].binding in (None, binding):
+                return self.pop(index)
+        del self[: max(0, len(self) + 1 - VIEWS_KEPT)]
+        return HistoryView(lane, revision)

@@ -1,0 +1,220 @@
+"""A conversation's requests, each with hashes of its prefixes, so that which extends which needs no body."""
+
+import json
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+from ..errors import InvalidInput
+from ..format import events as ev
+from ..format.events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
+from ..format.recipes import request_id, source_of
+from ..jsonio import Object, dumps
+from ..recording.profiles import SERVER_STATE
+from ..recording.similarity import plainly
+from ..wires import wire_named
+from ..wires.json_access import without
+from ..wires.neutral import Usage
+from .caches import Rules, lives_in, rules_for
+from .report import Break
+
+
+class BranchEvents(NamedTuple):
+    """One branch's own events."""
+
+    id: str
+    parent: str | None
+    events: Sequence[LogEvent]
+    deleted: bool = False
+
+
+class Piece(NamedTuple):
+    identity: int  # equal for pieces that a provider's cache takes for the same
+    point: int  # of its message, or 0
+    data: bytes
+
+
+class CacheScope(NamedTuple):
+    """A setup as the provider's cache sees it."""
+
+    profile: ProfileStored
+    view: dict[str, bytes]  # in the order that causes are looked for
+    key: int
+    continues: bool  # the provider holds the earlier messages
+    lives: list[int]
+
+
+@dataclass(slots=True, eq=False)
+class Seen:
+    """A request. Those that extend one another share `pieces` and `hashes`, of which `length` are this one's."""
+
+    event: RequestIssued
+    head: CacheScope
+    previous: "Seen | None"  # on its branch, or before its fork
+    borrowed: bool  # it ran under a profile for that turn only
+    pieces: list[Piece]
+    hashes: "array[int]"  # of the first so many pieces, from none on
+    length: int
+    own: int  # where its own recipe's pieces start, which is 0 unless the provider holds earlier ones
+    order: int  # its time, or its predecessor's if the clock went back
+    answers: list[MessageAdded | ev.RequestEnded] = field(default_factory=list)
+    broke: Break | None = None
+
+    @property
+    def id(self) -> str:
+        return request_id(self.event)
+
+    @property
+    def profile(self) -> ProfileStored:
+        return self.head.profile
+
+    @property
+    def rules(self) -> Rules:
+        return rules_for(self.profile.wire, self.profile.model)
+
+    @property
+    def extra(self) -> Object:
+        return self.event.extra or {}
+
+    @property
+    def usage(self) -> Usage | None:
+        return next((Usage(*answer.usage) for answer in self.answers if answer.usage), None)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.answers) and all(getattr(answer, "outcome", "") == "failed" for answer in self.answers)
+
+    @property
+    def response(self) -> bytes:
+        """All of the response that is not its message."""
+        return b"".join(
+            answer.attachment if isinstance(answer, MessageAdded) else answer.response for answer in self.answers
+        )
+
+    @property
+    def life(self) -> int:
+        """How long the provider keeps its whole prefix. Short lives come last, so the shortest is the end's."""
+        marks = "".join(text for _, text in self.extra.get("marks", ())).encode()
+        last = self.pieces[self.length - 1].data if self.length and self.rules.marked else b""
+        own = lives_in(self.rules, self.event.tail + marks + last)
+        return min(own or self.head.lives, default=self.rules.life)
+
+    def holds(self, other: "Seen") -> bool:
+        """Whether the other's messages open this one's."""
+        return other.length <= self.length and self.hashes[other.length] == other.hashes[other.length]
+
+    def extends(self, other: "Seen") -> bool:
+        return self.head.key == other.head.key and self.holds(other)
+
+
+class Walk:
+    """Goes through a tree of streams. While a request is being yielded, `line` is its ancestry, by point."""
+
+    def __init__(self, streams: Sequence[BranchEvents]) -> None:
+        self.streams = streams
+        self.line: dict[int, LogEvent] = {}
+        self._states: dict[int, tuple[Seen | None, int]] = {0: (None, 0)}  # the last request; the standing profile
+        self._heads: dict[str, CacheScope] = {}
+        self._pieces: dict[tuple[object, ...], Piece] = {}
+        self._respelt = any(_is_observed(event) for stream in streams for event in stream.events)
+
+    def __iter__(self) -> Iterator[Seen]:
+        forks: dict[str | None, list[BranchEvents]] = {}
+        for stream in sorted((s for s in self.streams if s.events), key=lambda stream: stream.events[0].point):
+            forks.setdefault(stream.parent, []).append(stream)
+        # The latest fork goes first, so that none overwrites a point that another still needs.
+        pending = forks.get(None, [])
+        while pending:
+            stream = pending.pop()
+            yield from self._stream(stream)
+            pending += forks.get(stream.id, ())
+
+    def _stream(self, stream: BranchEvents) -> Iterator[Seen]:
+        last, standing = self._states[stream.events[0].point - 1]
+        for event in stream.events:
+            self.line[event.point] = event
+            if isinstance(event, MessageAdded | ev.RequestEnded):
+                asked = self._states[event.request][0] if event.request else None
+                if asked and asked.event.branch == event.branch:
+                    asked.answers.append(event)
+            elif isinstance(event, RequestIssued):
+                yield (last := self._seen(event, last, standing))
+            elif isinstance(event, ProfileStored):
+                standing = standing or event.point
+            elif isinstance(event, ev.ProfileAdopted | ev.BranchForked):
+                standing = event.profile
+            elif isinstance(event, ev.BranchRewound):
+                standing = self._states[event.to][1]
+            self._states[event.point] = (last, standing)
+
+    def _seen(self, request: RequestIssued, previous: Seen | None, standing: int) -> Seen:
+        head = self._head(request.profile)
+        base = self._states[request.base][0] if request.base else None
+        start, parts = (previous if head.continues else None), request.parts
+        own = kept = start.length if start else 0
+        if base and not start and not base.own and parts and isinstance(run := parts[0], list) and run[0] == 0:
+            start, kept, parts = base, run[1], parts[1:]
+        added: list[Piece] = []
+        for part in parts:
+            if base and isinstance(part, list) and len(part) == 2:
+                added += base.pieces[base.own + part[0] : base.own + part[1]]
+            else:
+                added.append(self._piece(part, head.profile.wire))
+        pieces, hashes = _grown(start, kept, added)
+        borrowed = isinstance(turn := self.line.get(request.turn), ev.TurnStarted) and turn.profile != standing
+        order = max(request.time, previous.order + 1 if previous else 0)
+        return Seen(request, head, previous, borrowed, pieces, hashes, len(pieces), own, order)
+
+    def _head(self, point: int) -> CacheScope:
+        profile = self.line[point]
+        assert isinstance(profile, ProfileStored)
+        if profile.digest not in self._heads:
+            self._heads[profile.digest] = _head_of(profile)
+        return self._heads[profile.digest]
+
+    def _piece(self, item: Item, wire: str) -> Piece:
+        if isinstance(item, str):
+            return Piece(hash(item), 0, item.encode())
+        event = self.line[source_of(item)]
+        assert isinstance(event, MessageAdded | RenditionStored)
+        front, back = (0, 0) if isinstance(item, int) else item[1:]
+        key = (event.branch, event.point, front, back)
+        if key not in self._pieces:
+            data = event.data[front : len(event.data) - back]
+            data = plainly(wire, data) if self._respelt else data
+            point = event.source if isinstance(event, RenditionStored) else event.point
+            self._pieces[key] = Piece(hash(key if event.erased else data), point, data)
+        return self._pieces[key]
+
+
+def _grown(start: Seen | None, kept: int, added: list[Piece]) -> tuple[list[Piece], "array[int]"]:
+    if start is None:
+        pieces, hashes = [], array("q", [0])
+    elif len(start.pieces) == kept:
+        pieces, hashes = start.pieces, start.hashes
+    else:
+        pieces, hashes = start.pieces[:kept], start.hashes[: kept + 1]
+    pieces += added
+    identities = [piece.identity for piece in added]
+    hashes.extend(accumulate(identities, lambda before, identity: hash((before, identity)), initial=hashes.pop()))
+    return pieces, hashes
+
+
+def _is_observed(event: LogEvent) -> bool:
+    return isinstance(event, RequestIssued) and bool(event.extra and event.extra.get("observed"))
+
+
+def _head_of(profile: ProfileStored) -> CacheScope:
+    view, continues = {"wire": profile.wire.encode(), "account": profile.account.encode()}, False
+    around = profile.empty_body
+    try:
+        wire = wire_named(profile.wire)
+        head = wire.split(json.loads(around))[0]._replace(model=profile.model)
+        continues = any(head.params.get(name) for name in SERVER_STATE)
+        view |= {name: dumps(value) for name, value in without(wire.cache_view(head), SERVER_STATE).items()}
+    except (InvalidInput, ValueError):  # erased, or a body that was never valid
+        view["settings"] = around
+    lives = lives_in(rules_for(profile.wire, profile.model), around)
+    return CacheScope(profile, view, hash(frozenset(view.items())), continues, lives)

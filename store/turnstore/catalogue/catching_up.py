@@ -1,0 +1,128 @@
+"""Brings a derived table up to date with the log, in short transactions that any number of processes may attempt."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby, islice
+from typing import Any, NamedTuple, TypeVar
+
+from turnstore_projections.errors import Conflict, CorruptLog
+from turnstore_projections.format.events import LogEvent
+
+from ..engine.context import Context
+from ..engine.reader import Reader, StaleRead
+from ..log import intake
+from ..log.branches import Log
+from ..log.database import Transaction
+from ..log.intake import Lag
+from ..progress import Progress
+
+T = TypeVar("T")
+
+CONVERSATIONS = 200  # looked at together
+WINDOW = 256  # events read together
+BATCH = 4_000_000  # bytes of the log behind one transaction
+
+logger = logging.getLogger("turnstore")
+
+
+class Stretch(NamedTuple):
+    """The events of `lag` that could be read, and what is wrong with the first that could not."""
+
+    lag: Lag
+    events: list[LogEvent]
+    size: int = 0
+    damage: str | None = None
+
+
+class Projection(NamedTuple):
+    """`derive` runs outside the transaction, and `store` is given what it made of each stretch that still counts."""
+
+    stage: intake.Stage
+    derive: Callable[[Stretch], Any]
+    store: Callable[[Transaction, str, list[tuple[Lag, Any]]], None]
+
+
+def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
+    """Runs a query that sees all written before this call; again, if its tables were cleared meanwhile."""
+    clearings = partial(intake.clearings, context.database, projections[-1].stage, tenant)
+    deadline = None
+    while deadline is None or time.monotonic() < deadline:
+        before = clearings()
+        for projection in projections:
+            catch_up(context.log, tenant, projection)
+        result = query()
+        if clearings() == before:
+            return result
+        deadline = deadline or time.monotonic() + context.timeout
+    raise Conflict("Erasures or a rebuild kept clearing the tables under this query.", "Try again once they end.")
+
+
+def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress | None = None) -> int:
+    """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
+    backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=tuple), 0
+    families = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
+    while goals := {(row[0], row[1]): row[2] for rows in islice(families, CONVERSATIONS) for row in rows}:
+        finished += len(goals)
+        while goals:
+            lags = intake.lags(log.database, projection.stage, (conversation for conversation, _ in goals))
+            lags = [lag for lag in lags if lag.key in goals]
+            reached = {lag.key: lag.through for batch in _batches(log, lags, projection) for lag in batch}
+            goals = {lag.key: goals[lag.key] for lag in lags if reached.get(lag.key, lag.done) < _goal(lag, goals)}
+        if progress:
+            progress(finished, len(backlog))
+    return finished
+
+
+def _goal(lag: Lag, goals: dict[tuple[int, int], int]) -> int:
+    return min(goals[lag.key], lag.through)  # later writes are not chased
+
+
+def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list[Lag]]:
+    """Stores a stretch of each branch, and yields those that were not overtaken."""
+    batch, size = [], 0
+    for lag in lags:
+        with suppress(StaleRead):
+            stretch = _read(log, lag)
+            batch.append((stretch.lag, projection.derive(stretch)))
+            size += stretch.size
+        if batch and (size >= BATCH or lag is lags[-1]):
+            kind = log.database.kind
+            with log.database.transaction(durable=False) as transaction:
+                won = intake.claim(transaction, kind, projection.stage, [read for read, _ in batch])
+                if kept := [(read, derived) for read, derived in batch if read.key in won]:
+                    projection.store(transaction, kind, kept)
+            yield [read for read, _ in kept]
+            batch, size = [], 0
+
+
+def _read(log: Log, lag: Lag) -> Stretch:
+    if lag.tip.status == "erased":
+        return Stretch(lag, [])
+    reader, point = Reader(log, lag.ref, lag.tip), max(lag.done, lag.ref.forked_at)
+    events: list[LogEvent] = []
+    size, damage = 0, None
+    while point < lag.through and size < BATCH:
+        first, point = point + 1, min(point + WINDOW, lag.through)
+        window, read, fault = _salvage(reader, first, point)
+        events, size, damage = events + window, size + read, damage or fault
+        if not window:  # nothing here can be read, so the head itself may be what is damaged
+            point = lag.through
+    if damage:
+        logger.warning("%s Lists and searches of conversation %r leave it out.", damage, lag.ref.root)
+    return Stretch(lag._replace(through=min(point, lag.through)), events, size, damage)
+
+
+def _salvage(reader: Reader, first: int, through: int) -> tuple[list[LogEvent], int, str | None]:
+    """The range's whole events, their size, and the first damage among the rest."""
+    try:
+        run = reader.read(first, through)
+    except CorruptLog as error:
+        if first == through:
+            return [], 0, error.cause
+        middle = (first + through) // 2
+        early, late = _salvage(reader, first, middle), _salvage(reader, middle + 1, through)
+        return early[0] + late[0], early[1] + late[1], early[2] or late[2] or error.cause
+    return run.events, run.size, None

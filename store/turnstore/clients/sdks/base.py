@@ -1,0 +1,89 @@
+"""What a route must do, and how another thread hangs up on a stream."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
+from threading import RLock
+from typing import Any, ClassVar
+
+from turnstore_projections.jsonio import Object
+
+from ...engine.requests import Request
+from ..turn import SendingTurn
+
+
+class Line:
+    """A stream's connection. Closing a response does not wake a thread that is reading it; shutting its socket does."""
+
+    def __init__(self) -> None:
+        self.hung_up = False
+        self._lock = RLock()
+        self._shut: Callable[[], None] | None = None
+
+    def connect(self, response: Any, release: str, shut: Callable[[], None]) -> None:
+        """`release` names the method that returns the connection to its pool, after which it is somebody else's."""
+        original = getattr(response, release)
+
+        def disconnect() -> None:
+            with self._lock:
+                self._shut = None
+            vars(response).pop(release, None)
+            original()
+
+        with self._lock:
+            setattr(response, release, disconnect)
+            self._shut = shut
+            if self.hung_up:
+                self.hang_up()
+
+    def connect_httpx(self, response: Any) -> None:
+        network = response.extensions.get("network_stream")
+        # An HTTP/2 connection carries other calls too. There the reader stops at the next event.
+        if response.http_version == "HTTP/1.1" and network and (raw := network.get_extra_info("socket")):
+            # The base class's method leaves the TLS state alone, which the reader is still using.
+            self.connect(response, "close", lambda: socket.socket.shutdown(raw, socket.SHUT_RDWR))
+
+    def hang_up(self) -> None:
+        with self._lock, suppress(OSError, ValueError, RuntimeError):  # it has closed already
+            self.hung_up = True
+            if self._shut:
+                self._shut()
+
+
+class SdkTransport(ABC):
+    """One call through one client, which is never changed: other threads may be using it."""
+
+    wires: ClassVar[tuple[str, ...]]
+    asynchronous = False
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.line = client, Line()
+
+    @staticmethod
+    def takes(client: Any) -> bool:
+        return True
+
+    def prepare(self, turn: SendingTurn, options: Object) -> str | None:
+        """Adapts the options to the client's platform, or refuses it. Returns the path, if not the wire's own."""
+        return None
+
+    @abstractmethod
+    def secrets(self, error: BaseException | None) -> list[str]:
+        """What an error's text must not quote."""
+
+    @abstractmethod
+    def send(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def events(self, request: Request) -> Generator[Object, None, None]: ...
+
+
+class AsyncSdkTransport(SdkTransport):
+    """For an SDK that has async clients too. Where `asynchronous` is true, only these methods work."""
+
+    @abstractmethod
+    async def send_async(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def events_async(self, request: Request) -> AsyncGenerator[Object, None]: ...

@@ -1,0 +1,34 @@
+"""What all parts of one open store share."""
+
+from ..log import connect
+from ..log.branches import Log
+from .journal import Journal
+from .leases import Leases
+
+
+class Context:
+    """One open database, with its cache and its leases. Every tenant's store and every handle shares it.
+
+    Features such as audits and the catalogue take a context, so that none of them depends on the public API.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        create: bool = True,
+        schema: str | None = None,
+        wait: float = 2,
+        lease: float = 20,
+        timeout: float = 30,
+        cache_bytes: int = 0,
+    ) -> None:
+        self.timeout = timeout
+        self.database = connect(url, create=create, schema=schema, timeout=timeout)
+        self.log = Log(self.database)
+        self.journal = Journal(self.log, cache_bytes, timeout)
+        self.leases = Leases(self.journal, wait, lease)
+
+    def close(self) -> None:
+        self.leases.close()
+        self.journal.close()

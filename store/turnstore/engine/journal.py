@@ -1,0 +1,189 @@
+"""Reads and writes against a branch's current state. A cached state is proved current on each use."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from eventsourcing.persistence import StoredEvent
+
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.edits import no_such_point
+from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable, TurnstoreError
+from turnstore_projections.format import codec, events as ev
+
+from ..log.branches import BranchRef, BranchTip, Log
+from .cache import BranchCache, CacheSlot
+from .loading import LoadedBranch, load
+from .reader import Reader, StaleRead
+
+T = TypeVar("T")
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def sealed(ref: BranchRef, events: list[ev.LogEvent], link: bytes) -> list[StoredEvent]:
+    """The events as rows, chained on from the hash `link`."""
+    rows, salts = [], os.urandom(codec.SALT_SIZE * len(events))
+    for index, event in enumerate(events):
+        topic, state = codec.encode(event, link, salts[index * codec.SALT_SIZE : (index + 1) * codec.SALT_SIZE])
+        rows.append(StoredEvent(ref.uuid, event.point, topic, state))
+        link = state[: codec.HASH_SIZE]
+    return rows
+
+
+def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredEvent]) -> None:
+    loaded.take_in(events, rows[-1].state[: codec.HASH_SIZE], sum([len(row.state) for row in rows]))
+
+
+class Journal:
+    def __init__(self, log: Log, cache_bytes: int, timeout: float) -> None:
+        self.log, self.cache, self.timeout = log, BranchCache(cache_bytes), timeout
+
+    def scan(self, ref: BranchRef, use: Callable[[Reader], T]) -> T:
+        """Runs `use` on the branch's stored events, again if an erasure overtakes it."""
+        while True:
+            with suppress(StaleRead):
+                return use(Reader(self.log, ref))
+
+    def read(self, ref: BranchRef, use: Callable[[LoadedBranch], T], at: int | None = None) -> T:
+        """Runs `use` on the state at a point, or at the head. It must keep no part of that state."""
+        slot = self.cache.slot(ref)
+        with slot.lock:
+            try:
+                while True:
+                    with suppress(StaleRead):
+                        return use(self._state(slot, at))
+                    slot.loaded = None
+            finally:
+                self.cache.weigh(slot)
+
+    def write(self, ref: BranchRef, decide: Callable[[Draft], T], *, durable: bool = True, holder: bool = False) -> T:
+        """Stores the events that `decide` drafts. It runs again whenever the state that it saw proves stale."""
+        slot = self.cache.slot(ref)
+        with slot.lock:
+            try:
+                return self._write(slot, decide, durable, holder)
+            finally:
+                self.cache.weigh(slot)
+
+    def _write(self, slot: CacheSlot, decide: Callable[[Draft], T], durable: bool, holder: bool) -> T:
+        proved, deadline = False, None  # a cached state needs no query first: the insert proves it
+        while True:
+            try:
+                if proved or slot.loaded is None:
+                    self._state(slot, None)
+                    proved = True
+                loaded = slot.loaded
+                assert loaded is not None
+                draft = Draft(loaded.history, loaded.views, slot.ref.id, now())
+                result = decide(draft)
+                if self._commit(slot, loaded, draft.events, durable, holder) if draft.events else proved:
+                    return result
+            except StaleRead:
+                slot.loaded = None
+            except (StoreUnavailable, CorruptLog):
+                raise
+            except TurnstoreError:
+                if proved or slot.loaded is None or self._is_current(slot.ref, slot.loaded):
+                    raise
+            proved, deadline = True, deadline or time.monotonic() + self.timeout
+            if time.monotonic() > deadline:
+                raise Conflict(f"Other writes to branch {slot.ref.id!r} kept coming first.", "Try again.")
+
+    def _commit(
+        self, slot: CacheSlot, loaded: LoadedBranch, events: list[ev.LogEvent], durable: bool, holder: bool
+    ) -> bool:
+        rows = sealed(slot.ref, events, loaded.hash)
+        if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder):
+            return False
+        # The write has succeeded. If the fold does not, the next use loads the branch afresh.
+        slot.loaded, slot.written = None, True
+        if not any(type(event) is ev.BranchRewound for event in events):
+            with suppress(StaleRead, TurnstoreError):
+                _take_in(loaded, events, rows)
+                slot.loaded = loaded
+                if loaded.snapshot_due():
+                    self._save_snapshot(slot.ref, loaded)
+        return True
+
+    def _is_current(self, ref: BranchRef, loaded: LoadedBranch) -> bool:
+        tip = self.log.tip(ref)
+        return tip is not None and (tip.hash, tip.epoch) == (loaded.hash, loaded.epoch)
+
+    def _state(self, slot: CacheSlot, at: int | None) -> LoadedBranch:
+        cached, slot.loaded = slot.loaded, None  # left empty if loading fails half-way, or the branch is gone
+        try:
+            reader = Reader(self.log, slot.ref)
+        except StoreUnavailable:
+            slot.loaded = cached
+            raise
+        head = reader.tip.head
+        if at is None or at == head:
+            slot.loaded = load(reader, head, cached or self._inherited(slot.ref))
+            return slot.loaded
+        slot.loaded = cached
+        if at > head:
+            raise no_such_point(slot.ref.id, at, head)
+        return load(reader, at)
+
+    def _inherited(self, ref: BranchRef) -> LoadedBranch | None:
+        """A copy of the parent's cached state, if that has not moved past the fork."""
+        if ref.parent is None or (parent := self.cache.parent_of(ref)) is None:
+            return None
+        with parent.lock:
+            return parent.loaded.copy() if parent.loaded and parent.loaded.history.point <= ref.forked_at else None
+
+    def create(self, ref: BranchRef, decide: Callable[[Draft], None]) -> bool:
+        """Starts a conversation. False if its id is taken."""
+        loaded = LoadedBranch(0)
+        decide(draft := Draft(loaded.history, loaded.views, ref.id, now()))
+        rows = sealed(ref, draft.events, codec.GENESIS)
+        if not self.log.start(ref, rows, codec.GENESIS, 0):
+            return False
+        _take_in(loaded, draft.events, rows)
+        slot = self.cache.slot(ref)
+        with slot.lock:
+            slot.loaded = slot.loaded or loaded
+            self.cache.weigh(slot)
+        return True
+
+    def fork(self, ref: BranchRef, at: int | None, id: str, decide: Callable[[Draft], None]) -> BranchRef:
+        """Starts a fork, as a child of whichever branch wrote the point."""
+
+        def attempt(loaded: LoadedBranch) -> BranchRef | None:
+            history = loaded.history
+            decide(draft := Draft(history, loaded.views, id, now()))
+            found = None if history.branch == ref.id else self.log.find(ref.tenant, history.branch)
+            parent = found[0] if found else ref
+            child = parent.new_fork(id, history.point)
+            if not self.log.start(child, sealed(child, draft.events, loaded.hash), loaded.hash, loaded.epoch):
+                return None
+            if at is None and loaded.snapshot_due(sooner=2):  # or each of its forks would soon save its own
+                self._save_snapshot(parent, loaded)
+            return child
+
+        deadline = time.monotonic() + self.timeout
+        while (child := self.read(ref, attempt, at)) is None:
+            if self.log.find(ref.tenant, id):
+                raise Conflict(f"The id {id!r} is taken.", "Choose another, or open that branch.")
+            if time.monotonic() > deadline:
+                raise Conflict(f"Branch {ref.id!r} kept changing under the fork.", "Try again.")
+        return child
+
+    def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
+        loaded.lag = 0
+        with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
+            self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, loaded.snapshot())
+            loaded.shed(Reader(self.log, ref, BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live")))
+
+    def close(self) -> None:
+        for slot in self.cache.slots():
+            with slot.lock:
+                if slot.written and slot.loaded and slot.loaded.snapshot_due(sooner=8):
+                    self._save_snapshot(slot.ref, slot.loaded)
+        self.cache.clear()
+        self.log.database.close()

@@ -1,0 +1,152 @@
+"""A branch's folded state in memory, and how it is loaded: from a cached one, a snapshot, or the first event."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from turnstore_projections.errors import CorruptLog
+from turnstore_projections.format import codec, events as ev
+from turnstore_projections.format.events import LogEvent
+from turnstore_projections.history import snapshots
+from turnstore_projections.history.fold import History, surviving
+from turnstore_projections.history.views import HistoryViews
+from turnstore_projections.payloads.render import current_view
+
+from .reader import Reader
+
+_BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
+_BYTES_AN_ENTRY = 120
+_BYTES_A_BRANCH = 6000
+
+_MESSAGES_KEPT = 64
+_WIDE_WINDOW = 64
+
+SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
+_LEAST_LAG = 128
+_BYTES_A_LAG = 3000  # so that writing snapshots costs each event about the same, however long the branch
+
+
+class LazyEvents(dict[int, LogEvent]):
+    """The events that a history refers to. Those behind a snapshot are fetched when first needed."""
+
+    def __init__(self, reader: Reader, through: int) -> None:
+        self.reader, self.through = reader, through
+        self.window = 1
+        self.size = 0
+
+    def __missing__(self, point: int) -> LogEvent:
+        run = self.reader.read(point, max(point, min(self.through, point + self.window - 1)))
+        self.window = min(4 * self.window, 4096)
+        self.size += run.size + _BYTES_AN_EVENT * len(run.events)
+        self.update(
+            (e.point, e)
+            for e in run.events
+            if isinstance(e, ev.MessageAdded | ev.RenditionStored | ev.ProfileStored | ev.StateSet)
+        )
+        return run.events[0]
+
+    def __copy__(self) -> "LazyEvents":
+        twin = LazyEvents(self.reader, self.through)
+        twin.update(self)
+        twin.size = self.size
+        return twin
+
+
+@dataclass(slots=True)
+class LoadedBranch:
+    epoch: int
+    history: History = field(default_factory=History)
+    views: HistoryViews = field(default_factory=HistoryViews)
+    hash: bytes = codec.GENESIS
+    size: int = _BYTES_A_BRANCH  # all but the views
+    lag: int = 0  # events folded since the snapshot that a cold load would start from
+    unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
+
+    def take_in(self, events: list[LogEvent], link: bytes, size: int) -> None:
+        compacted = self.history.compacted_through
+        self.history.fold(events)
+        self.hash = link
+        self.size += size + _BYTES_AN_EVENT * len(events)
+        self.lag += len(events)
+        if self.history.compacted_through != compacted:  # the last snapshot's views are of no use now
+            self.lag, self.unviewable = self.history.point, False
+
+    def copy(self) -> "LoadedBranch":
+        views = HistoryViews(view.copy() for view in self.views)
+        return LoadedBranch(self.epoch, self.history.copy(), views, self.hash, self.size, self.lag, self.unviewable)
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of memory it holds."""
+        weight = self.size + getattr(self.history.stored, "size", 0)
+        if self.views.memo:
+            weight += self.views.memo.weight
+        for view in self.views:
+            weight += len(view.buffer) * (2 if view.unstored else 1)
+        return weight
+
+    def snapshot_due(self, sooner: int = 1) -> bool:
+        lag = self.lag * sooner
+        if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
+            return False
+        cost = len(self.views[-1].buffer) if self.views else _BYTES_AN_ENTRY * len(self.history.entries)
+        return lag * _BYTES_A_LAG >= cost
+
+    def shed(self, reader: Reader) -> None:
+        """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
+        kept = self.history.stored
+        if not isinstance(kept, LazyEvents) or kept.window < _WIDE_WINDOW:
+            recent = [point for point in self.history.visible()[-_MESSAGES_KEPT:] if point in kept]
+            self.fetch_with(reader, [self.history.active, *(kept[point] for point in recent)])
+
+    def fetch_with(self, reader: Reader, at_hand: Collection[LogEvent]) -> None:
+        self.history.stored = LazyEvents(reader, self.history.point)
+        self.history.stored.update((event.point, event) for event in at_hand)
+        held = sum(len(field) for event in at_hand for field in event[-2:] if isinstance(field, bytes))
+        self.size = (
+            _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(self.history.entries) + _BYTES_AN_EVENT * len(at_hand) + held
+        )
+
+    def snapshot(self) -> bytes:
+        if self.views or not self.unviewable:
+            self.unviewable = not snapshots.can_hold(
+                view := current_view(self.views, self.history, self.history.active)
+            )
+            if self.unviewable and not self.history.sent:  # nothing but snapshots has used it
+                self.views.remove(view)
+        return snapshots.pack(self.history, self.views, self.hash)
+
+
+def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBranch:
+    """The state at a point. `start` is an earlier state to build on if it proves sound; it is used up either way."""
+    floor = at
+    if start is None or start.epoch != reader.tip.epoch or start.history.point > at:
+        start = _from_snapshot(reader, at)
+    while True:
+        base = start.history.point
+        if base == at == reader.tip.head and start.hash == reader.tip.hash:
+            return start
+        run = reader.read(base + 1, at)
+        events, rewound_to = surviving(run.events)
+        if run.previous != start.hash:  # the database was restored, or lost what it had not flushed
+            start = LoadedBranch(reader.tip.epoch)
+        elif rewound_to is not None and rewound_to < base:
+            floor = min(floor, rewound_to)
+            start = _from_snapshot(reader, floor)
+        else:
+            try:
+                start.take_in(events, run.hash, run.size)
+            except (LookupError, AttributeError, TypeError, ValueError) as error:  # well hashed, but not by turnstore
+                raise CorruptLog(f"The events of branch {reader.ref.id!r} do not make a history.") from error
+            start.lag += len(run.events) - len(events)
+            return start
+
+
+def _from_snapshot(reader: Reader, through: int) -> LoadedBranch:
+    blob = reader.log.snapshot(reader.ref, through, reader.tip.epoch) if through >= SNAPSHOT_FROM else None
+    unpacked = snapshots.unpack(blob) if isinstance(blob, bytes) else None
+    if unpacked is None or unpacked[0].point > through:
+        return LoadedBranch(reader.tip.epoch)
+    history, views, link = unpacked
+    loaded = LoadedBranch(reader.tip.epoch, history, views, link, unviewable=not views)
+    loaded.fetch_with(reader, list(history.stored.values()))
+    return loaded

@@ -1,0 +1,136 @@
+"""Reads events from the log. A row that is damaged, missing or blanked without a record is an error, never skipped."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from turnstore_projections.errors import CorruptLog, Erased, NotFound
+from turnstore_projections.format import codec, events as ev
+from turnstore_projections.format.events import LogEvent
+
+from ..log.branches import BranchRef, BranchTip, Log
+
+_FIRST_WINDOW, _WIDEST_WINDOW = 8, 4096
+
+
+class StaleRead(Exception):
+    """An erasure or a crash changed the branch while it was being read. Read it again."""
+
+
+class EventRange(NamedTuple):
+    """Consecutive events, with the hash before the first and the hash of the last."""
+
+    previous: bytes
+    events: list[LogEvent]
+    hash: bytes
+    size: int
+
+
+def check_live(ref: BranchRef, tip: BranchTip | None) -> BranchTip:
+    if tip and tip.status == "live":
+        return tip
+    if tip and tip.status == "erased":
+        raise Erased(f"Conversation {ref.root!r} was erased.", "Start another, under a new id.")
+    if tip and tip.status == "deleted":
+        raise NotFound(
+            f"Branch {ref.id!r} was deleted.", "Its id cannot be used again. Its tree shows any forks that survive."
+        )
+    if tip:
+        raise CorruptLog(f"The record of branch {ref.id!r} is damaged.")
+    raise not_found(ref.id)
+
+
+def check_not_erased(ref: BranchRef, tip: BranchTip) -> None:
+    """A deleted branch passes, since it still holds what its forks inherit."""
+    if tip.status != "deleted":
+        check_live(ref, tip)
+
+
+def not_found(id: str) -> NotFound:
+    return NotFound(f"There is no conversation or branch {id!r}.", "Check the id, the tenant and the owner.")
+
+
+class Reader:
+    """One branch, as it stood when the reader was made."""
+
+    def __init__(self, log: Log, ref: BranchRef, tip: BranchTip | None = None) -> None:
+        """With a `tip`, it reads a branch that is no longer live too."""
+        self.log, self.ref = log, ref
+        self.tip = tip or check_live(ref, log.tip(ref))
+
+    def read(self, first: int, through: int) -> EventRange:
+        try:
+            return self._read(first, through)
+        except CorruptLog:
+            now = self.log.tip(self.ref)  # a database server's crash takes back what it had not flushed
+            if now and now != self.tip and not self.log.holds(self.ref, self.tip):
+                raise StaleRead from None
+            raise
+
+    def _read(self, first: int, through: int) -> EventRange:
+        start = max(first - 1, 1)  # the row before gives the hash that the first follows
+        rows = self.log.rows(self.ref, start, through)
+        if [row[0] for row in rows] != list(range(start, start + len(rows))) or len(rows) != through - start + 1:
+            missing = next((start + i for i, row in enumerate(rows) if row[0] != start + i), start + len(rows))
+            raise CorruptLog(f"The event at point {missing} of branch {self.ref.id!r} is missing.")
+        link = previous = rows.pop(0)[3][: codec.HASH_SIZE] if start < first else codec.GENESIS
+        events, size = [], 0
+        for point, branch, topic, state in rows:
+            events.append(codec.decode(point, branch, topic, state, link))
+            link = state[: codec.HASH_SIZE]
+            size += len(state)
+        if through == self.tip.head and link != self.tip.hash:
+            raise CorruptLog(f"Branch {self.ref.id!r} does not end with the event that its record names.")
+        self._check(events)
+        return EventRange(previous, events, link, size)
+
+    def event(self, point: int) -> LogEvent:
+        return self.read(point, point).events[0]
+
+    def find(self, point: int) -> LogEvent | None:
+        """As `event`, but None for a point past the head."""
+        return self.event(point) if point <= self.tip.head else None
+
+    def scan(
+        self, first: int, through: int, *, reverse: bool = False, window: int = _FIRST_WINDOW
+    ) -> Iterator[LogEvent]:
+        """The events of a range, in windows that widen, so that stopping early costs little."""
+        while first <= through:
+            if reverse:
+                yield from reversed(self.read(max(first, through - window + 1), through).events)
+                through -= window
+            else:
+                yield from self.read(first, min(through, first + window - 1)).events
+                first += window
+            window = min(2 * window, _WIDEST_WINDOW)
+
+    def sparse(self, topic: Literal["rewind", "outcome"]) -> list[LogEvent]:
+        """The ancestry's events of one rare topic, in order."""
+        rows = self.log.sparse(self.ref, topic)
+        last = self.log.lineage(self.ref, self.tip.head) if rows else {}
+        rows = sorted((row for row in rows if row[0] <= last.get(row[1], 0)), key=lambda row: row[0])
+        events = [codec.decode(*row) for row in rows]
+        self._check(events)
+        return events
+
+    def _check(self, events: Sequence[LogEvent]) -> None:
+        for event in events:
+            if (type(event) is ev.BranchForked and event.id != event.branch) or (
+                type(event) is ev.ConversationCreated and (event.tenant, event.id) != (self.ref.tenant, event.branch)
+            ):
+                raise CorruptLog(f"The record of branch {event.branch!r} does not match its first event.")
+        if erased := [event for event in events if event.erased]:
+            self._check_erasures(erased)
+
+    def _check_erasures(self, erased: list[LogEvent]) -> None:
+        destroyed: dict[str, set[int]] = {}
+        for row in self.log.sparse(self.ref, "erasure"):
+            if isinstance(record := codec.decode(*row), ev.ContentErased):
+                points = destroyed.setdefault(record.branch, set())
+                points.update(point for first, last in record.destroyed for point in range(first, last + 1))
+        if (now := self.log.tip(self.ref)) is None or now.epoch != self.tip.epoch:
+            raise StaleRead
+        for event in erased:
+            if event.point not in destroyed.get(event.branch, ()):
+                raise CorruptLog(
+                    f"The content at point {event.point} of branch {event.branch!r} is gone, and no erasure records it."
+                )

@@ -1,0 +1,205 @@
+"""Recorded requests, each with what came of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, partial
+from typing import Literal
+
+from turnstore_projections.commands.replies import response_of
+from turnstore_projections.errors import NotFound
+from turnstore_projections.format import events as ev
+from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id
+from turnstore_projections.history.message import Message, to_datetime
+from turnstore_projections.jsonio import Json, loads
+from turnstore_projections.validation import MAX_NAME, check_name
+from turnstore_projections.wires.neutral import Usage
+
+from ..log.branches import BranchRef, Log
+from .journal import Journal
+from .pages import Page, Span, whole
+from .reader import Reader, StaleRead, check_not_erased
+
+Outcome = Literal["answered", "failed", "cut", "late", "unknown"]
+
+_REPLY_WITHIN = 10_000  # points after a page's newest request
+
+
+class Request:
+    """A payload that was recorded and handed out. In a listing, its body is rebuilt and checked when first read."""
+
+    def __init__(
+        self,
+        event: ev.RequestIssued,
+        profile: ev.ProfileStored,
+        rebuild: Callable[[], Payload],
+        answers: Sequence[ev.MessageAdded | ev.RequestEnded] = (),
+    ) -> None:
+        self.id = request_id(event)
+        self.branch, self.point, self.turn, self.erased = event.branch, event.point, event.turn or None, event.erased
+        self.agent, self.wire, self.model = profile.name, profile.wire, profile.model
+        self._time, self._setup, self._rebuild = event.time, profile, rebuild
+        self._payload: Payload | None = None
+        self._said: ev.MessageAdded | None = None
+        self._logged: ev.RequestEnded | None = None
+        for answer in answers:
+            if isinstance(answer, ev.MessageAdded):
+                self._said = answer
+            else:
+                self._logged = answer
+
+    @property
+    def payload(self) -> Payload:
+        self._payload = self._payload or self._rebuild()
+        return self._payload
+
+    @property
+    def body(self) -> bytes:
+        return self.payload.body
+
+    @property
+    def path(self) -> str:
+        return self.payload.path
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self.payload.headers
+
+    @property
+    def omitted(self) -> tuple[Omission, ...]:
+        return self.payload.omitted
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self._time)
+
+    @property
+    def outcome(self) -> Outcome:
+        """As of when this was read. It is "unknown" until a response or a failure is recorded."""
+        return self._logged.outcome if self._logged else "answered" if self._said else "unknown"
+
+    @property
+    def reply(self) -> Message | None:
+        """What entered the history."""
+        return Message(self._said) if self._said else None
+
+    @property
+    def response(self) -> Json:
+        """The provider's whole response, a stream's as it was folded."""
+        if self._logged:
+            return loads(self._logged.response) if self._logged.response else None
+        return response_of(self._said) if self._said and self._said.cuts is not None else None
+
+    @property
+    def error(self) -> str | None:
+        return self._logged.error if self._logged else None
+
+    @property
+    def usage(self) -> Usage | None:
+        answer = self._logged or self._said
+        return Usage(*answer.usage) if answer and answer.usage else None
+
+    def __repr__(self) -> str:
+        return f"Request(id={self.id!r}, agent={self.agent!r}, model={self.model!r}, outcome={self.outcome!r})"
+
+
+def replay(log: Log, tenant: str, id: str) -> Request:
+    """Rebuilds one request from the stored rows alone, never from a cache."""
+    branch, point = parse_id(id)
+    while found := log.find(tenant, branch):
+        check_not_erased(*found)
+        with suppress(StaleRead):
+            return _replay(Reader(log, *found), point)
+    raise no_such_request(id)
+
+
+def _replay(reader: Reader, point: int) -> Request:
+    events = _by_point(reader, point) if reader.ref.forked_at < point <= reader.tip.head else {}
+    event = events.get(point)
+    if not isinstance(event, ev.RequestIssued):
+        raise no_such_request(f"{reader.ref.id}@{point}")
+    payload = Replayer(events).payload(event)
+    return _with_answers(reader, [event], events, lambda _: payload)[0]
+
+
+def parse_id(id: str) -> tuple[str, int]:
+    """A request's branch and point."""
+    branch, _, point = check_name(id, "request id", 2 * MAX_NAME).rpartition("@")
+    if not branch or not point.isascii() or not point.isdigit() or len(point) > 18:
+        raise no_such_request(id)
+    return check_name(branch, "branch id"), int(point)
+
+
+def no_such_request(id: object) -> NotFound:
+    return NotFound(
+        f"There is no request {id!r:.300}.", "Take the id from the branch's requests; it has the form BRANCH@POINT."
+    )
+
+
+def listing(journal: Journal, ref: BranchRef, span: Span, inherited: bool) -> Page[Request, int]:
+    def read(reader: Reader) -> Page[Request, int]:
+        seen: dict[int, ev.LogEvent] = {}
+
+        def requests() -> Iterator[ev.RequestIssued]:
+            for event in span.scan(reader, whole(reader, inherited)):
+                if isinstance(event, ev.RequestIssued):
+                    yield event
+                elif isinstance(event, ev.ProfileStored) or (isinstance(event, ev.MessageAdded) and event.request):
+                    seen[event.point] = event
+
+        taken, cursor = span.take(requests())
+        newest = max((event.point for event in taken), default=0)
+        replayer = cache(lambda: Replayer(journal.scan(ref, lambda reader: _by_point(reader, newest))))
+
+        def rebuild(event: ev.RequestIssued) -> Payload:
+            return replayer().payload(replayer().events[event.point])  # type: ignore[arg-type]
+
+        return Page(_with_answers(reader, taken, seen, rebuild), cursor)
+
+    return journal.scan(ref, read)
+
+
+def _by_point(reader: Reader, through: int) -> dict[int, ev.LogEvent]:
+    return {event.point: event for event in reader.read(1, through).events}
+
+
+def _with_answers(
+    reader: Reader,
+    requests: list[ev.RequestIssued],
+    seen: dict[int, ev.LogEvent],
+    rebuild: Callable[[ev.RequestIssued], Payload],
+) -> list[Request]:
+    """`seen` holds the replies that lie among the requests."""
+    if not requests:
+        return []
+    answers: dict[int, list[ev.MessageAdded | ev.RequestEnded]] = {}
+    for event in (*seen.values(), *reader.sparse("outcome")):
+        if isinstance(event, ev.MessageAdded | ev.RequestEnded):
+            answers.setdefault(event.request, []).append(event)
+    for reply in _replies_beyond(reader, requests, answers):
+        answers.setdefault(reply.request, []).append(reply)
+    for point in {request.profile for request in requests} - seen.keys():
+        seen[point] = reader.event(point)
+    return [Request(r, seen[r.profile], partial(rebuild, r), answers.get(r.point, ())) for r in requests]  # type: ignore[arg-type]
+
+
+def _replies_beyond(
+    reader: Reader, requests: list[ev.RequestIssued], known: Mapping[int, Sequence[ev.LogEvent]]
+) -> Iterator[ev.MessageAdded]:
+    """A turn's reply comes before its next request. Another program's calls may overlap, so theirs can come later."""
+    newest = max(request.point for request in requests)
+    overlapping = {r.point for r in requests if r.extra and r.extra.get("observed")}
+    wanted = {point for point in (newest, *overlapping) if not any(map(_settles, known.get(point, ())))}
+    for event in reader.scan(newest + 1, min(newest + _REPLY_WITHIN, reader.tip.head)) if wanted else ():
+        if isinstance(event, ev.MessageAdded) and event.request in wanted:
+            wanted.remove(event.request)
+            yield event
+        elif isinstance(event, ev.RequestIssued):
+            wanted &= overlapping
+        if not wanted:
+            return
+
+
+def _settles(answer: ev.LogEvent) -> bool:
+    """A cut or late response may still have its text follow it."""
+    return not isinstance(answer, ev.RequestEnded) or answer.outcome == "failed"

@@ -1,0 +1,41 @@
+"""A conversation's branches as a tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..log.branches import BranchRef, Log
+
+
+@dataclass(slots=True)
+class Node:
+    """A branch. A deleted one appears only where forks of it survive."""
+
+    id: str
+    parent: str | None
+    forked_at: int | None
+    head: int
+    deleted: bool
+    children: list["Node"] = field(default_factory=list, repr=False, compare=False)
+
+    def __iter__(self) -> Iterator["Node"]:
+        """This node and all below it, each before its forks."""
+        pending = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending += reversed(node.children)
+
+
+def tree_of(log: Log, ref: BranchRef) -> Node:
+    family = log.family(ref)
+    ids = {member.stream: member.id for member, _ in family}
+    nodes = {
+        m.stream: Node(m.id, None if m.parent is None else ids.get(m.parent), m.forked_at or None, t.head, False)
+        for m, t in family
+    }
+    for member, tip in reversed(family):
+        node = nodes[member.stream]
+        node.deleted = tip.status != "live"
+        node.children.reverse()
+        if member.parent in nodes and (node.children or not node.deleted):
+            nodes[member.parent].children.append(node)
+    return nodes[0]

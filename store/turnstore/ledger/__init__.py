@@ -1,0 +1,1 @@
+"""Reads a conversation for its cache ledger, and prices it."""

@@ -1,0 +1,208 @@
+"""The statements that read conversations whole and unchecked, for audits and erasure. Memory stays bounded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from turnstore_projections.format import conversation
+from turnstore_projections.format.conversation import BranchRecord
+
+from .database import Database, Params, Row
+
+Query = Callable[[str, Params], list[Row]]  # a database's `query`, or a transaction's `execute`
+
+PAGE = 1000  # rows
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+_ROOTS_A_PAGE = 200
+
+# SQLite lets a damaged column hold any type, hence the casts. A large state is fetched alone, to bound a page.
+_STATE = "CAST(state AS {bytes})"
+_ROWS = f"""SELECT CAST(point AS BIGINT), CAST(topic AS TEXT), CASE WHEN length(state) <= 32768 THEN {_STATE} END %s
+    FROM {{events}} WHERE conversation = :conversation"""
+_PAGE_OF_STREAM = f"""{_ROWS % ""} AND stream = :stream AND point > :after AND point <= :through
+    ORDER BY point LIMIT {PAGE}"""
+_ALL_STREAMS = f"{_ROWS % ', stream'} ORDER BY stream, point LIMIT {2 * PAGE}"
+_ONE_ROW = f"""SELECT point, CAST(topic AS TEXT), {_STATE} FROM {{events}}
+    WHERE conversation = :conversation AND stream = :stream AND point = :point"""
+
+# The count comes from the same statement as the heads, so the two agree however busy the conversation is.
+_MEMBERS = """SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
+        CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {events} e WHERE e.conversation = b.conversation) END,
+        EXISTS (SELECT 1 FROM {snapshots} s WHERE s.conversation = b.conversation),
+        (SELECT s.point FROM {snapshots} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
+        CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {bytes}),
+        CAST(b.status AS TEXT)
+    FROM {branches} b"""
+_ROOTS = "FROM {branches} r WHERE r.tenant = :tenant AND r.stream = 0 AND r.id > :after"
+
+_STRAYS = """SELECT e.stream, min(e.point) FROM {events} e
+    LEFT JOIN {branches} b ON b.conversation = e.conversation AND b.stream = e.stream
+    WHERE e.conversation = :conversation AND (b.id IS NULL OR e.point > b.head OR e.point <= b.forked_at)
+    GROUP BY e.stream"""
+
+# Steps from one conversation's key to the next through the index, without reading the events between.
+_FIRST_EVENTS = f"""WITH RECURSIVE found (conversation, step) AS (
+        SELECT (SELECT min(conversation) FROM {{events}} WHERE conversation > :after), 1
+        UNION ALL
+        SELECT (SELECT min(conversation) FROM {{events}} e WHERE e.conversation > found.conversation), step + 1
+        FROM found WHERE found.conversation IS NOT NULL AND step < {PAGE})
+    SELECT found.conversation,
+        (SELECT tenant FROM {{branches}} b WHERE b.conversation = found.conversation AND b.stream = 0),
+        (SELECT substr({_STATE}, 1, 4200) FROM {{events}} e
+            WHERE e.conversation = found.conversation AND e.stream = 0 AND e.point = 1)
+    FROM found WHERE found.conversation IS NOT NULL ORDER BY step"""
+
+_CONTAINS = {"sqlite": f"instr({_STATE}, :mark) > 0", "postgres": "position(:mark in state) > 0"}
+
+
+class BranchKeys(NamedTuple):
+    """The columns of a branch's row that hold in this database alone."""
+
+    conversation: int
+    stream: int
+    tenant: str
+    epoch: int
+    rows: int | None  # on the root, how many the whole conversation has
+    snapshots: bool  # whether the conversation has any
+    snapshot_at: int | None
+
+
+class StoredConversation:
+    """A conversation's branches as they stood at one moment, and their rows up to that moment."""
+
+    def __init__(self, query: Query, rows: Sequence[Row]) -> None:
+        self.query = query
+        ids = {row[1]: row[7] for row in rows}
+        self.members = {row[7]: BranchKeys(*row[:7]) for row in rows}
+        self.records = [BranchRecord(row[7], None if row[8] is None else ids.get(row[8], ""), *row[9:]) for row in rows]
+        self.id: str = ids.get(0) or rows[0][7]
+        self.root = self.members[self.id]
+        self.key, self.tenant = self.root.conversation, self.root.tenant
+        self._small: dict[int, list[Row]] | None = None
+
+    @classmethod
+    def read(cls, query: Query, key: int) -> "StoredConversation | None":
+        rows = query(f"{_MEMBERS} WHERE b.conversation = :conversation", {"conversation": key})
+        return cls(query, rows) if rows else None
+
+    @property
+    def size(self) -> int:
+        """How many events its records name."""
+        return sum(record.head - record.forked_at for record in self.records)
+
+    def stream(self, branch: BranchRecord) -> Params:
+        return {"conversation": self.key, "stream": self.members[branch.id].stream}
+
+    def rows(self, branch: BranchRecord) -> Iterator[conversation.Row]:
+        if (self.root.rows or HIGHEST) > PAGE:
+            return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
+        if self._small is None:
+            found = self.query(_ALL_STREAMS, {"conversation": self.key})
+            self._small = {stream: list(rows) for stream, rows in groupby(found, lambda row: row[3])}
+        own = [r for r in self._small.get(self.members[branch.id].stream, ()) if branch.forked_at < r[0] <= branch.head]
+        if len(own) < branch.head - branch.forked_at:  # damage, or so many new rows that they crowded these out
+            return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
+        return _filled(self.query, self.stream(branch), own)
+
+    def row(self, branch: BranchRecord, point: int) -> conversation.Row | None:
+        rows = self.query(_ONE_ROW, {**self.stream(branch), "point": point})
+        return (point, rows[0][1], rows[0][2]) if rows else None
+
+    def strays(self) -> list[Row]:
+        """The stream and first point of rows that no branch's record accounts for."""
+        return self.query(_STRAYS, {"conversation": self.key})
+
+    def snapshots(self) -> Iterator[Row]:
+        """The stream, point, epoch and data of each, one at a time, the earliest point first."""
+        sql = """SELECT stream, point, epoch, CAST(data AS {bytes}) FROM {snapshots}
+            WHERE conversation = :conversation AND (point, stream) > (:point, :stream) ORDER BY point, stream LIMIT 1"""
+        after = {"conversation": self.key, "stream": LOWEST, "point": LOWEST}
+        while self.root.snapshots and (rows := self.query(sql, after)):
+            yield rows[0]
+            after.update(stream=rows[0][0], point=rows[0][1])
+
+
+def stream_rows(
+    query: Query, stream: Params, after: int = LOWEST, through: int = HIGHEST
+) -> Iterator[conversation.Row]:
+    while after < through:
+        page = query(_PAGE_OF_STREAM, {**stream, "after": after, "through": through})
+        yield from _filled(query, stream, page)
+        after = page[-1][0] if len(page) == PAGE else through
+
+
+def _filled(query: Query, stream: Params, page: list[Row]) -> Iterator[conversation.Row]:
+    for row in page:
+        if row[2] is not None:
+            yield row[0], row[1], row[2]
+        else:
+            yield from ((row[0], large[1], large[2]) for large in query(_ONE_ROW, {**stream, "point": row[0]}))
+
+
+def key_of(query: Query, tenant: str, id: str) -> int | None:
+    """The key of the conversation that has a branch with this id."""
+    rows = query(
+        "SELECT conversation FROM {branches} WHERE tenant = :tenant AND id = :id", {"tenant": tenant, "id": id}
+    )
+    return rows[0][0] if rows else None
+
+
+def tenants(database: Database) -> list[str]:
+    return sorted(row[0] for row in database.query("SELECT DISTINCT CAST(tenant AS TEXT) FROM {branches}", {}))
+
+
+def count_events(database: Database, tenant: str) -> int:
+    sql = "SELECT sum(CAST(head - forked_at AS DOUBLE PRECISION)) FROM {branches} WHERE tenant = :tenant"
+    return int(database.query(sql, {"tenant": tenant})[0][0] or 0)
+
+
+def _pages_of_roots(database: Database, tenant: str) -> Iterator[Params]:
+    """Bounds for `_ROOTS` with `r.id <= :through`, so that no statement runs long."""
+    sql = f"SELECT max(id) FROM (SELECT r.id {_ROOTS} ORDER BY r.id LIMIT {_ROOTS_A_PAGE}) page"
+    params = {"tenant": tenant, "after": ""}
+    while (through := database.query(sql, params)[0][0]) is not None:
+        yield {**params, "through": through}
+        params = {"tenant": tenant, "after": through}
+
+
+def families(database: Database, tenant: str) -> Iterator[StoredConversation]:
+    sql = f"{_MEMBERS} WHERE b.conversation IN (SELECT r.conversation {_ROOTS} AND r.id <= :through)"
+    for page in _pages_of_roots(database, tenant):
+        rows = sorted(database.query(sql, page), key=lambda row: row[0])
+        found = [StoredConversation(database.query, list(members)) for _, members in groupby(rows, lambda row: row[0])]
+        found.sort(key=lambda conversation: conversation.id, reverse=True)
+        while found:
+            yield found.pop()  # and so let go of its rows
+
+
+def marked(database: Database, tenant: str, mark: bytes) -> Iterator[int]:
+    """The conversations whose first event holds these bytes."""
+    sql = f"""SELECT r.conversation {_ROOTS} AND r.id <= :through AND (
+        SELECT {_CONTAINS[database.kind]} FROM {{events}} e
+        WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = 1)"""
+    for page in _pages_of_roots(database, tenant):
+        yield from (row[0] for row in database.query(sql, {**page, "mark": mark}))
+
+
+def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, conversation.Row]]:
+    """Each conversation that is not erased, with the start of its root's last row."""
+    head = "FROM {events} e WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = r.head"
+    sql = f"""SELECT r.conversation, r.head, (SELECT topic {head}), (SELECT substr({_STATE}, 1, 512) {head})
+        {_ROOTS} AND r.id <= :through AND r.status <> 'erased'"""
+    for page in _pages_of_roots(database, tenant):
+        yield from ((key, (point, topic, state or b"")) for key, point, topic, state in database.query(sql, page))
+
+
+def first_events(database: Database) -> Iterator[Row]:
+    """For every conversation that has events: its key, its root's tenant, and the start of its first row."""
+    after = LOWEST
+    while rows := database.query(_FIRST_EVENTS, {"after": after}):
+        yield from rows
+        after = rows[-1][0]
+
+
+def rootless(database: Database, tenant: str) -> list[Row]:
+    """The id and fork point of the tenant's branches whose conversation has no root for that tenant."""
+    sql = """SELECT b.id, b.forked_at FROM {branches} b WHERE b.tenant = :tenant AND b.stream <> 0 AND NOT EXISTS (
+        SELECT 1 FROM {branches} r WHERE r.conversation = b.conversation AND r.stream = 0 AND r.tenant = b.tenant)"""
+    return database.query(sql, {"tenant": tenant})

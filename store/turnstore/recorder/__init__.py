@@ -1,0 +1,1 @@
+"""Records the model calls of a program that builds its own requests."""

@@ -1,0 +1,101 @@
+"""Stores what came of a recorded request."""
+
+import gc
+import logging
+from _thread import allocate_lock, start_new_thread
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.replies import admit_reply
+from turnstore_projections.errors import InvalidInput
+from turnstore_projections.format import events as ev
+from turnstore_projections.format.recipes import request_id
+from turnstore_projections.jsonio import dumps, loads, parse
+from turnstore_projections.recording.profiles import withhold
+from turnstore_projections.recording.record import RecordedRequest, write_cut, write_reply
+from turnstore_projections.wires import wire_named
+
+from ..clients.decoding import decode
+from ..clients.failures import scrub
+from ..engine.context import Context
+from ..log.branches import BranchRef
+
+Decide = Callable[[Draft], object]
+
+logger = logging.getLogger("turnstore")
+
+# The garbage collector closes a stream that a program dropped, at any moment: even while this thread holds the
+# store's locks. So its latest phase is kept last in `_phases`. The callback must not be written in Python: a signal
+# that came during a collection would be handled inside it, and the program's KeyboardInterrupt thrown away.
+_COLLECTING = OrderedDict.fromkeys(("stop", "start"))
+_phases: Any = OrderedDict.fromkeys(("start", "stop"))
+gc.callbacks.append(_phases.move_to_end)
+
+_PATIENCE = 1  # seconds that a write made during a collection is waited for
+
+
+class Exchange(NamedTuple):
+    """A request that is on disk. Its methods never raise: by then the provider has been paid for its answer."""
+
+    context: Context
+    ref: BranchRef
+    recorded: RecordedRequest
+    secrets: Callable[[], list[str]]
+
+    def finish(self, status: int, content: bytes, error: BaseException | None = None) -> None:
+        """`content` is as much of the response as arrived, and `error` what ended it early."""
+        self._write(lambda: self._outcome(status, content, error))
+
+    def fail(self, error: BaseException) -> None:
+        self._write(lambda: self._failure(type(error).__name__, b""))  # its text may quote the URL
+
+    def _outcome(self, status: int, content: bytes, error: BaseException | None) -> Decide:
+        if status >= 300:
+            # A refusal of the credential quotes it in forms that no rule can foresee.
+            return self._failure(f"HTTP {status}", b"" if status in (401, 403) else content)
+        wire = wire_named(self.recorded.profile.wire)
+        try:
+            response, whole = decode(wire, content)
+            if (withheld := self.recorded.memo.described.withheld) and "tools" in response:  # Responses echoes them
+                response = {**response, "tools": loads(withhold(dumps(response["tools"]), withheld))}
+            reply, raw = admit_reply(wire, response)
+        except InvalidInput as problem:
+            return self._failure(type(error).__name__ if error else problem.cause, content)
+        if whole:
+            return partial(write_reply, recorded=self.recorded, reply=reply)
+        return partial(write_cut, recorded=self.recorded, reply=reply, raw=raw)
+
+    def _failure(self, error: str, content: bytes) -> Decide:
+        response, secrets = b"", self.secrets() + self.recorded.memo.described.withheld
+        with suppress(InvalidInput):
+            response = dumps(parse(scrub(content.decode(errors="replace"), secrets), "response"))
+        request, text = self.recorded.request.point, scrub(error, secrets)
+        return lambda draft: draft.add(
+            ev.RequestEnded, request=request, outcome="failed", error=text, response=response
+        )
+
+    def _write(self, outcome: Callable[[], Decide]) -> None:
+        if _phases != _COLLECTING:
+            self._store(outcome)
+            return
+        pending = allocate_lock()
+        pending.acquire()
+
+        def store() -> None:
+            try:
+                self._store(outcome)
+            finally:
+                pending.release()
+
+        start_new_thread(store, ())  # `Thread.start` takes locks too
+        pending.acquire(timeout=_PATIENCE)
+
+    def _store(self, outcome: Callable[[], Decide]) -> None:
+        try:
+            self.context.journal.write(self.ref, outcome())
+        except Exception as error:
+            logger.warning("The response to %s was not recorded: %r", request_id(self.recorded.request), error)

@@ -1,0 +1,37 @@
+"""What every recording client does ahead of sending: tell a model call from other traffic, and store it."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from ..clients.failures import secrets_of
+from .branch_matcher import AlreadyRecorded, BranchMatcher
+from .endpoints import endpoint_of
+from .exchange import Exchange
+from .settings import Settings
+
+
+class Recorder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._lines = settings, BranchMatcher()
+
+    def prepare(self, method: str, url: str, headers: Mapping[str, str]) -> Callable[[bytes], Exchange | None] | None:
+        """What records this request's body, or None if it is no model call. Only the former touches the database."""
+        settings = self._settings.in_context()
+        endpoint = endpoint_of(method, url, headers, settings.agent or "default", settings.account or "default")
+        if endpoint is None:
+            return None
+        context = settings.context
+        if context is None or settings.branch is None:
+            message = "A model call was not recorded: name its branch with recording() or recording_to()."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return None
+
+        def begin(body: bytes) -> Exchange | None:
+            try:
+                ref, recorded = self._lines.record(context, settings, endpoint, body)
+            except AlreadyRecorded:
+                return None
+            return Exchange(context, ref, recorded, partial(secrets_of, url, headers))
+
+        return begin

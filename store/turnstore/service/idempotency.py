@@ -1,0 +1,89 @@
+"""`Idempotency-Key`: a write runs once, and a repeat of it gets the first answer from any worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Annotated
+
+from fastapi import Depends, Header, Request, Response
+
+from turnstore_projections.validation import check_name
+
+from .. import Conflict, Erased, Store, StoreUnavailable, TurnstoreError
+from ..log import idempotency
+from ..serialise import shape
+from ..store import context_of
+from .replies import as_json, encoded
+
+ABANDONED = 60  # seconds after which a write that never answered has died with its worker
+
+
+@dataclass(frozen=True)
+class WriteCall:
+    """One call that writes."""
+
+    store: Store
+    key: str | None
+    address: str
+    body: bytes
+
+    @property
+    def name(self) -> str | None:
+        """What the key stands for in the log: a retry key, or the id of a new branch."""
+        return None if self.key is None else self._digest("name").hex()[:32]
+
+    def reply(self, act: Callable[[], object], branch: str = "", *, repeatable: bool = False) -> Response:
+        return as_json(self.run(lambda: encoded(shape(act())), branch, repeatable=repeatable))
+
+    def run(self, act: Callable[[], bytes], branch: str = "", *, repeatable: bool = False) -> bytes:
+        """An answer that quotes a `branch` is erased with it. A `repeatable` act is safe to run again if in doubt."""
+        if self.key is None:
+            return act()
+        database, key = context_of(self.store).database, self._digest("key")
+        fingerprint = sha256(self._digest(self.address) + self.body).digest()
+        if key[0] < 4:  # now and then
+            idempotency.expire(database)
+        earlier = idempotency.claim(
+            database, key, fingerprint, self.store.tenant_name, branch and check_name(branch, "id")
+        )
+        if earlier and (answer := _answer(earlier, fingerprint, repeatable)):
+            return answer
+        try:
+            answer = act()
+        except TurnstoreError as error:
+            if repeatable or not isinstance(error, StoreUnavailable):
+                idempotency.release(database, key)
+            raise
+        idempotency.settle(database, key, answer)
+        return answer
+
+    def _digest(self, purpose: str) -> bytes:
+        return sha256(f"{self.store.tenant_name}\n{self.key}\n{purpose}".encode()).digest()
+
+
+def _answer(earlier: idempotency.EarlierCall, fingerprint: bytes, repeatable: bool) -> bytes | None:
+    if earlier.answer == b"":
+        raise Erased("This key was used, and its answer has since been erased.", "Read the branch.")
+    if earlier.fingerprint != fingerprint:
+        raise Conflict("This Idempotency-Key was used for another call.", "Use a new key for each call.")
+    if earlier.answer is None and earlier.age < ABANDONED:
+        raise Conflict("The first call with this Idempotency-Key has not finished.", "Try again shortly.")
+    if earlier.answer is None and not repeatable:
+        raise Conflict(
+            "The first call with this Idempotency-Key never answered.", "Read the branch to see if it wrote."
+        )
+    return earlier.answer
+
+
+async def _write(
+    request: Request,
+    idempotency_key: Annotated[
+        str | None, Header(min_length=1, max_length=256, description="Makes the call safe to repeat for a day.")
+    ] = None,
+) -> WriteCall:
+    route = request.scope["path"].rpartition("/v1/")[2]
+    address = f"{request.method} {route} {sorted(request.query_params.multi_items())}"
+    return WriteCall(request.scope["turnstore"][0], idempotency_key, address, await request.body())
+
+
+Idempotent = Annotated[WriteCall, Depends(_write)]
