@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
+from . import gemini_replies as replies
 from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
-from .deltas import STREAM_ERROR, Joiner, in_order, overlay
 from .fitting import (
     FILLERS,
     Piece,
@@ -19,13 +18,13 @@ from .fitting import (
     json_text,
     merge_text,
 )
+from .gemini_fields import NAME, camel, field
 from .heads import described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
-from .json_access import count, is_blank, is_objects, obj, objects, present, require, require_response, string, without
+from .json_access import is_blank, is_objects, obj, objects, present, require, string, without
 from .media import PDF, Media, read_media
-from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult, Usage
+from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
 
-NAME = "gemini"
 NO_ID = "no-id"  # the kind of a call that came without an id, whose result must go without one
 UNSIGNED = "skip_thought_signature_validator"  # Google's placeholder for a call that another model made
 
@@ -71,7 +70,7 @@ class Gemini(ItemwiseWire):
     def cache_view(self, head: RequestHead) -> Object:
         head = self._settle(head)
         fields = self.arrange(head, None).fields
-        config = without(_camel(obj(fields.get("generationConfig"))), _SAMPLING)
+        config = without(camel(obj(fields.get("generationConfig"))), _SAMPLING)
         settings = head.params | {"generationConfig": config or None}
         return view(self, head, fields.get("tools"), fields.get("systemInstruction"), settings)
 
@@ -89,7 +88,7 @@ class Gemini(ItemwiseWire):
         parts = _parts(item)
         calls, results = [], []
         reasoning = False
-        for part in map(_camel, parts):
+        for part in map(camel, parts):
             require(isinstance(part.get("text"), str | None), NAME, "a text part must hold a string")
             if part.get("functionCall") is not None:
                 calls.append(_call(part["functionCall"]))
@@ -114,14 +113,14 @@ class Gemini(ItemwiseWire):
         message = not all(map(_is_empty, parts))  # white space may stand beside other content
         parts = [part for part in parts if message and (part.get("text") or not _is_empty(part))]
         for index, part in enumerate(parts):
-            if _field(part, "functionCall") is not None:  # the first call of a step must be signed
-                if not _field(part, "thoughtSignature"):
+            if field(part, "functionCall") is not None:  # the first call of a step must be signed
+                if not field(part, "thoughtSignature"):
                     parts[index] = {**without(part, _SIGNATURES), "thoughtSignature": UNSIGNED}
                 break
         return {**item, "role": "model" if item.get("role") == "model" else "user", "parts": parts} if parts else None
 
     def read_item(self, item: Object) -> list[Part]:
-        given = [_camel(part) for part in _parts(item)]
+        given = [camel(part) for part in _parts(item)]
         parts: list[Part] = (
             [Opaque("reasoning", silent=True)] if any(p.get("thought") or _is_signed(p) for p in given) else []
         )
@@ -162,64 +161,24 @@ class Gemini(ItemwiseWire):
         return [{"role": "user", "parts": [{"text": FILLERS["user"]}]}] if needs_user else []
 
     def reply(self, response: Object) -> Reply:
-        response = _camel(response) if isinstance(response, dict) else response
-        require_response(response, NAME, "candidates", "promptFeedback", "usageMetadata")
-        require(is_objects(response.get("candidates") or []), NAME, "candidates must be a list of objects")
-        candidate = _camel(next(iter(response.get("candidates") or ()), {}))
-        content = obj(candidate.get("content"))
-        require(is_objects(content.get("parts") or []), NAME, "a candidate's parts must be a list of objects")
-        parts = [part for part in content.get("parts") or () if not _is_media_step(part)]
-        stop_reason = candidate.get("finishReason") or _field(obj(response.get("promptFeedback")), "blockReason")
-        usage = _usage(_camel(obj(response.get("usageMetadata"))))
-        return Reply([{**content, "role": "model", "parts": parts}], usage, string(stop_reason) or None)
+        return replies.reply(response)
 
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
-        response: Object = {"candidates": []}
-        candidates: dict[int, Object] = {}
-        usage: Object = {}
-        joiner = Joiner()
-        for chunk in (_camel(obj(event)) for event in events):
-            overlay(response, without(chunk, ("candidates", "usageMetadata", "error")))
-            overlay(usage, _camel(obj(chunk.get("usageMetadata"))))
-            if chunk.get("error"):
-                response[STREAM_ERROR] = chunk["error"]
-            for update in map(_camel, objects(chunk.get("candidates"))):
-                candidate = candidates.setdefault(count(update.get("index")), {"content": {}})
-                overlay(candidate, without(update, ("content",)))
-                _add_content(candidate["content"], obj(update.get("content")), joiner)
-        joiner.finish()
-        response |= {"candidates": in_order(candidates)} | present({"usageMetadata": usage})
-        ended = candidates.get(0, {}).get("finishReason") or _field(obj(response.get("promptFeedback")), "blockReason")
-        return response, bool(ended) and STREAM_ERROR not in response
+        return replies.fold(events)
 
     def stream_text(self, event: Object) -> str:
-        content = next((obj(c.get("content")) for c in objects(event.get("candidates")) if not c.get("index")), {})
-        return "".join(string(part.get("text")) for part in objects(content.get("parts")) if not part.get("thought"))
+        return replies.stream_text(event)
 
     def _settle(self, head: RequestHead) -> RequestHead:
         """Top-level fields go into camelCase, so that an option replaces a param however each is spelled."""
         require(isinstance(head.params, dict), NAME, "params must be an object")
-        params = _camel(head.params)
+        params = camel(head.params)
         if "systemInstruction" in params:
             params["system"] = params.pop("systemInstruction")
         if isinstance(params.get("tools"), dict):
             params["tools"] = [params["tools"]]
         head = settle(self, head._replace(params=params))
         return head._replace(model=head.model.removeprefix("models/"))
-
-
-@lru_cache(maxsize=512)
-def _camel_name(name: str) -> str:
-    return re.sub(r"(?<=[a-z])_([a-z])", lambda found: found[1].upper(), name)
-
-
-def _camel(value: Object) -> Object:
-    """One level only: below it may lie a user's own keys."""
-    return {_camel_name(key) if "_" in key else key: item for key, item in value.items()}
-
-
-def _field(value: Object, name: str) -> Json:
-    return _camel(value).get(name)
 
 
 def _parts(item: Object) -> Items:
@@ -248,7 +207,7 @@ def _call(value: Json) -> ToolCallRef:
 
 
 def _pairs(part: Object) -> bool:
-    return _field(part, "functionCall") is not None or _field(part, "functionResponse") is not None
+    return field(part, "functionCall") is not None or field(part, "functionResponse") is not None
 
 
 def _is_signed(part: Object) -> bool:
@@ -259,7 +218,7 @@ def _without_signature(part: Object) -> Object:
     """The provider's own tool steps are held in their signatures, so they go with them."""
     if not _is_signed(part) and not part.get("thought"):
         return part
-    hosted = not _pairs(part) and (_field(part, "toolCall") or _field(part, "toolResponse"))
+    hosted = not _pairs(part) and (field(part, "toolCall") or field(part, "toolResponse"))
     return {} if hosted else without(part, _ATTRIBUTES)
 
 
@@ -268,23 +227,13 @@ def _is_empty(part: Object) -> bool:
     return is_blank(part.get("text")) and all(v is None for key, v in part.items() if key not in ("text", "thought"))
 
 
-def _is_media_step(part: Object) -> bool:
-    """The steps in which the model looked through a video are refused when they come back."""
-    part = _camel(part)
-    step = part.get("toolCall") or part.get("toolResponse")
-    if step is None:
-        return part.keys() == {"thoughtSignature"}
-    step = _camel(obj(step))
-    return step.get("toolType") == "MEDIA_PROCESSING" or not any(map(step.get, ("toolType", "args", "response")))
-
-
 # The neutral form
 
 
 def _read_content(part: Object) -> Content:
     if part.get("text"):
         return Text(string(part["text"]))
-    file = _camel(obj(part.get("inlineData") or part.get("fileData")))
+    file = camel(obj(part.get("inlineData") or part.get("fileData")))
     if not file:
         return Opaque(next(iter(present(without(part, _ATTRIBUTES))), "part"))
     url = string(file.get("fileUri"))
@@ -301,7 +250,7 @@ def _read_result(result: Object) -> ToolResult:
     keys = list(obj(response))
     value = response[keys[0]] if response and keys in (["output"], ["result"], ["error"]) else response
     content: list[Content] = [] if value is None else [Text(value if isinstance(value, str) else json_text(value))]
-    content += (_read_content(_camel(part)) for part in objects(result.get("parts")))
+    content += (_read_content(camel(part)) for part in objects(result.get("parts")))
     return ToolResult(call.id, call.name, tuple(content), bool(obj(response).get("error")), call.kind)
 
 
@@ -329,36 +278,6 @@ def _result_part(result: Result) -> Object:
     files = present({"parts": [_part(piece) for piece in result.content if isinstance(piece, Media)]})
     response = {"error" if result.is_error else "output": result.text}
     return {"functionResponse": {**_naming(result.call), "response": response, **files}}
-
-
-# Responses
-
-
-def _usage(usage: Object) -> Usage | None:
-    if not usage:
-        return None
-    cached = count(usage.get("cachedContentTokenCount"))
-    prompt = count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount"))
-    output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
-    return Usage(max(prompt - cached, 0), cached, 0, output)
-
-
-def _add_content(content: Object, update: Object, joiner: Joiner) -> None:
-    """Runs of plain text are joined. A signed part is never joined with another."""
-    for key, value in update.items():
-        content.setdefault(key, [] if key == "parts" else value)
-    for part in objects(update.get("parts")):
-        parts = content["parts"]
-        if not _is_plain_text(part):
-            parts.append(part)
-        elif parts and _is_plain_text(parts[-1]) and bool(parts[-1].get("thought")) == bool(part.get("thought")):
-            joiner.add(parts[-1], "text", part["text"])
-        elif part["text"]:
-            parts.append(dict(part))
-
-
-def _is_plain_text(part: Object) -> bool:
-    return isinstance(part.get("text"), str) and part.keys() <= {"text", "thought"}
 
 
 WIRE = Gemini()

@@ -7,7 +7,7 @@ from ..jsonio import Object, dumps
 from .base import Reply
 from .deltas import STREAM_ERROR, Joiner, in_order, overlay
 from .json_access import count, is_objects, obj, objects, present, require, require_response, string, type_of, without
-from .openai_common import usage_of
+from .usage import usage_of
 
 NAME = "openai-chat"
 

@@ -9,11 +9,11 @@ from ..jsonio import Json, Object
 from .base import Items, Layout, Marks, RequestHead, Wire
 from .fitting import NO_OUTPUT, Piece, Result
 from .heads import beta_header, settle, view
-from .json_access import count, is_blank, is_objects, obj, objects, require, string, type_of, without
+from .json_access import is_blank, is_objects, obj, objects, require, string, type_of, without
 from .markers import Insert, mark_block, mark_string, may_hold, parse_items
 from .media import read_media
 from .models import gpt_version
-from .neutral import Content, Usage
+from .neutral import Content
 
 BREAKPOINT = "prompt_cache_breakpoint"
 LOOKBACK = 20  # ends of user messages, and of runs of results
@@ -112,16 +112,6 @@ def hoist(history: Items, role: str) -> tuple[Json, Items]:
         if first["role"] == role and not is_blank(first["content"]):
             return first["content"], history[1:]
     return opening or None, history[len(opening) :]
-
-
-def usage_of(usage: Json, input_key: str, output_key: str) -> Usage | None:
-    """OpenAI counts what was cached within the input."""
-    if not obj(usage):
-        return None
-    details = obj(usage.get(f"{input_key}_details"))
-    read = count(details.get("cached_tokens")) or count(usage.get("prompt_cache_hit_tokens"))  # DeepSeek's name
-    written = count(details.get("cache_write_tokens"))
-    return Usage(max(count(usage.get(input_key)) - read - written, 0), read, written, count(usage.get(output_key)))
 
 
 def flagged(result: Result) -> list[Piece]:

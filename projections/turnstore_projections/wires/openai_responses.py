@@ -4,22 +4,18 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
-from ..errors import InvalidInput
 from ..jsonio import Json, Object
-from . import openai_responses_calls as calls
+from . import openai_responses_calls as calls, openai_responses_replies as replies
 from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
-from .deltas import STREAM_ERROR, Joiner, in_order
 from .fitting import draft, joined, json_text, merge_text, only_text, placeholder
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
 from .json_access import (
-    count,
     is_blank,
     is_objects,
     obj,
     objects,
     present,
     require,
-    require_response,
     string,
     type_of,
     without,
@@ -27,7 +23,7 @@ from .json_access import (
 from .media import read_media
 from .models import gpt_version
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCallRef, ToolResult
-from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts, usage_of
+from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts
 
 NAME = calls.NAME
 
@@ -50,8 +46,6 @@ _OPTIONAL_IDS = (
     "tool_search_call",
     "tool_search_output",
 )
-_UNFINISHED = ("queued", "in_progress")
-_ENDS = ("response.completed", "response.incomplete")
 
 
 class OpenAIResponses(OpenAIWire):
@@ -122,7 +116,7 @@ class OpenAIResponses(OpenAIWire):
                 reasoning |= item["type"] in ("reasoning", "compaction")
                 compaction |= item["type"] == "compaction"
                 flawed |= item["type"] == "reasoning" and not _is_whole(item)
-        flawed |= items[-1].get("type") == "reasoning" or any(map(_has_output_fields, items))
+        flawed |= items[-1].get("type") == "reasoning" or any(map(replies.has_output_fields, items))
         role = "assistant" if "assistant" in roles else "tool" if results else roles[0]
         # A compacted history keeps the user's own messages beside the summary.
         beside = {"tool": "user", "assistant": "user" if compaction else role}.get(role, role)
@@ -133,7 +127,7 @@ class OpenAIResponses(OpenAIWire):
         return MessageFacts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
 
     def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
-        items = [_echo(item) if _has_output_fields(item) else item for item in items]
+        items = [replies.echo(item) if replies.has_output_fields(item) else item for item in items]
         given = items if reasoning else [item for item in _own(items) if item.get("type") != "compaction"]
         kept = [tidied for item in given if (tidied := _tidy_message(item) if _is_message(item) else item)]
         while kept and kept[-1].get("type") == "reasoning":
@@ -177,38 +171,13 @@ class OpenAIResponses(OpenAIWire):
         return [calls.result(call, content, is_error)]
 
     def reply(self, response: Object) -> Reply:
-        require_response(response, NAME, "output")
-        require(is_objects(response["output"]), NAME, "a response's output must be a list of items")
-        status = string(response.get("status"))
-        if status in _UNFINISHED:
-            raise InvalidInput(f"The response is still {status}.", "Retrieve it when it has finished, and record that.")
-        items = [_echo(item) for item in response["output"]] or [{"role": "assistant", "content": ""}]
-        stop_reason = string(obj(response.get("incomplete_details")).get("reason")) or status or None
-        return Reply(items, usage_of(response.get("usage"), "input_tokens", "output_tokens"), stop_reason)
+        return replies.reply(response)
 
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
-        response: Object = {}
-        stream, ended, error = _Output(), False, None
-        for event in map(obj, events):
-            if isinstance(event.get("response"), dict):
-                response = event["response"]
-                ended = event.get("type") in _ENDS
-                error = response.get("error") or error
-            elif event.get("type") == "error" or ("type" not in event and event.get("error")):
-                error = event.get("error") or event
-            else:
-                stream.add(event)
-        # Some servers leave the output out of the last event.
-        response = {**response, "output": objects(response.get("output")) or stream.finish()}
-        if error:
-            response |= {"error": None, STREAM_ERROR: error}
-        if response.get("status") in (None, *_UNFINISHED):
-            response["status"] = "completed" if ended and not error else "incomplete"
-        return response, ended and not error
+        return replies.fold(events)
 
     def stream_text(self, event: Object) -> str:
-        visible = event.get("type") in ("response.output_text.delta", "response.refusal.delta")
-        return string(event.get("delta")) if visible else ""
+        return replies.stream_text(event)
 
 
 def _caches_instructions(model: str) -> bool:
@@ -330,55 +299,6 @@ def _read_result(item: Object) -> ToolResult:
     else:
         content = [Text(json_text(output or without(item, ("type", "id", "call_id", "execution", "status"))))]
     return ToolResult(*calls.answered(item), tuple(content), item.get("status") == "failed", kind)
-
-
-def _has_output_fields(item: Object) -> bool:
-    return _echo(item) != item
-
-
-def _echo(item: Object) -> Object:
-    item = without(item, ("status",) if item.get("type") == "reasoning" else ("created_by", "parsed_arguments"))
-    for key in ("content", "output"):
-        if is_objects(item.get(key)):
-            item[key] = [without(part, ("created_by", "parsed")) for part in item[key]]
-    return item
-
-
-class _Output:
-    """The output items of a stream, for when no last event gives them."""
-
-    def __init__(self) -> None:
-        self._joiner = Joiner()
-        self._done: dict[int, Object] = {}
-        self._open: dict[int, Object] = {}
-        self._parts: dict[int, dict[int, Object]] = {}
-
-    def add(self, event: Object) -> None:
-        kind, index = type_of(event), count(event.get("output_index"))
-        if kind == "response.output_item.done":
-            self._done[index] = obj(event.get("item"))
-        elif kind == "response.output_item.added":
-            self._open[index] = obj(event.get("item"))
-        elif kind in ("response.output_text.delta", "response.refusal.delta"):
-            refusal = kind == "response.refusal.delta"
-            blank: Object = {"type": "refusal"} if refusal else {"type": "output_text", "text": "", "annotations": []}
-            part = self._parts.setdefault(index, {}).setdefault(count(event.get("content_index")), blank)
-            self._joiner.add(part, "refusal" if refusal else "text", string(event.get("delta")))
-
-    def finish(self) -> Items:
-        """Of an unfinished item only the text is of use: half a call cannot be run, nor half the reasoning read."""
-        self._joiner.finish()
-        cut = {
-            index: {
-                **self._open.get(index, {}),
-                "type": "message",
-                "role": "assistant",
-                "status": "incomplete",
-                "content": in_order(parts),
-            }
-            for index, parts in self._parts.items()
-        }
-        return in_order(cut | self._done)
 
 
 WIRE = OpenAIResponses()
