@@ -291,18 +291,3 @@ _CONTAINERS = (
 
 def rendition_key(source: int, variant: str) -> str:
     return f"{source} {variant}"
-
-
-def surviving(events: Sequence[LogEvent]) -> tuple[list[LogEvent], int | None]:
-    """The events that no rewind has undone, and the earliest point that a surviving rewind returns to."""
-    kept: list[LogEvent] = []
-    floor: int | None = None
-    for event in reversed(events):
-        if floor is None or event.point <= floor:
-            kept.append(event)
-            if isinstance(event, ev.BranchRewound):
-                floor = event.to
-        elif isinstance(event, ev.ContentErased):
-            kept.append(event)
-    kept.reverse()
-    return kept, floor

@@ -8,7 +8,8 @@ from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.conversation import BranchRecord
 from turnstore_projections.history import snapshots
-from turnstore_projections.history.fold import History, surviving
+from turnstore_projections.history.fold import History
+from turnstore_projections.history.rewinds import undone_by
 from turnstore_projections.history.views import HistoryView, HistoryViews
 from turnstore_projections.payloads.render import current_view
 
@@ -80,8 +81,7 @@ class _Fold:
     """A branch's history through a point, an event at a time, so that only what the model sees is held."""
 
     def __init__(self, reader: Reader, through: int) -> None:
-        rewinds = surviving([event for event in reader.sparse("rewind") if event.point <= through])[0]
-        self.undone = [range(e.to + 1, e.point) for e in reversed(rewinds) if isinstance(e, ev.BranchRewound)]
+        self.undone = undone_by([event for event in reader.sparse("rewind") if event.point <= through])[::-1]
         self.history, self.through, self.point = History(), through, 0
 
     def take(self, event: ev.LogEvent) -> None:

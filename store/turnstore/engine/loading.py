@@ -7,7 +7,8 @@ from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.events import LogEvent
 from turnstore_projections.history import snapshots
-from turnstore_projections.history.fold import History, surviving
+from turnstore_projections.history.fold import History
+from turnstore_projections.history.rewinds import surviving, undone_by
 from turnstore_projections.history.views import HistoryViews
 from turnstore_projections.payloads.render import current_view
 
@@ -126,13 +127,14 @@ def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBr
         if base == at == reader.tip.head and start.hash == reader.tip.hash:
             return start
         run = reader.read(base + 1, at)
-        events, rewound_to = surviving(run.events)
+        undone = undone_by(run.events)
         if run.previous != start.hash:  # the database was restored, or lost what it had not flushed
             start = LoadedBranch(reader.tip.epoch)
-        elif rewound_to is not None and rewound_to < base:
-            floor = min(floor, rewound_to)
+        elif undone and undone[0].start <= base:
+            floor = min(floor, undone[0].start - 1)
             start = _from_snapshot(reader, floor)
         else:
+            events = list(surviving(run.events, undone)) if undone else run.events
             try:
                 start.take_in(events, run.hash, run.size)
             except (LookupError, AttributeError, TypeError, ValueError) as error:  # well hashed, but not by turnstore

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from turnstore_projections.format import events as ev
-from turnstore_projections.history.fold import surviving
 from turnstore_projections.history.message import Event, Message
+from turnstore_projections.history.rewinds import standing, undone_by
 from turnstore_projections.validation import check_count
 
 from ..log.branches import BranchTip
@@ -83,9 +83,4 @@ def transcript(reader: Reader, span: Span) -> Page[Message, int]:
 
 def standing_ranges(reader: Reader) -> list[tuple[int, int]]:
     """The ranges of points that no rewind has undone."""
-    ranges, first = [], 1
-    for rewind in surviving(reader.sparse("rewind"))[0]:
-        if isinstance(rewind, ev.BranchRewound):
-            ranges.append((first, rewind.to))
-            first = rewind.point
-    return [*ranges, (first, reader.tip.head)]
+    return standing(undone_by(reader.sparse("rewind")), reader.tip.head)
