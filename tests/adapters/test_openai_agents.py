@@ -1,20 +1,26 @@
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
-from agents import Agent, Runner, SQLiteSession
-from agents.memory import Session
+from agents import Agent, OpenAIResponsesCompactionSession, OpenAIResponsesModel, RunConfig, Runner, SQLiteSession
+from agents.memory import Session, SessionSettings
+from agents.testing import ScriptedModel, assistant_message
 from hypothesis import given, settings, strategies as st
 
 import turnstore
 from support import agents
 from support.frameworks import OpenAIAgents, history, shown, turn_of
-from support.provider import Say
-from turnstore.adapters.openai_agents import TurnstoreSession
+from support.provider import MODELS, Say
+from turnstore.adapters.openai_agents import TurnstoreSession, private
 
 
 def user(text):
     return {"content": text, "role": "user"}
+
+
+def never(_):
+    return False
 
 
 def call(id):
@@ -227,3 +233,81 @@ async def test_popped_results_that_are_added_again_keep_their_place(session):
     popped = [await session.pop_item() for _ in range(3)]
     await session.add_items(popped[::-1])
     assert await session.get_items() == TURN
+
+
+class Keyed(OpenAIResponsesModel):
+    """The SDK makes up a cache key only for OpenAI's own host, which the test provider stands in for."""
+
+    def _supports_default_prompt_cache_key(self):
+        return True
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_forks_requests_carry_its_parents_cache_key(driver, server, memory, wrapped):
+    async def ask(session, run=Runner.run):
+        agent = driver.agent(client).clone(model=Keyed(MODELS[driver.wire], client))
+        if wrapped:
+            session = OpenAIResponsesCompactionSession(session.session_id, session, should_trigger_compaction=never)
+        await run(agent, "one", session=session)
+        return server.provider.received[-1].json["prompt_cache_key"]
+
+    async def streamed(*arguments, **options):
+        async for _ in Runner.run_streamed(*arguments, **options).stream_events():
+            pass
+
+    async with driver.client() as client:
+        parents = await ask(driver.session)
+        fork = await driver.session.fork(id="side")
+        assert await ask(fork) == parents and fork.session_id == "side"
+        assert turnstore.compare(*(sent.body for sent in server.provider.received[1:3])).extends
+        assert await ask(TurnstoreSession(fork.branch.fork().id, memory), streamed) == parents
+        assert await ask(TurnstoreSession("other", memory)) != parents
+        with closing(SQLiteSession("chat")) as same_id, closing(SQLiteSession("side")) as forks_id:
+            assert await ask(same_id) == parents != await ask(forks_id)
+
+
+@pytest.mark.parametrize("item", [{"id": "msg_1"}, {"type": "function_call_output", "output": "Noon."}])
+async def test_an_item_may_leave_out_what_the_api_lets_it(session, item):
+    await session.add_items([user("one"), item])
+    assert await session.get_items() == [user("one"), item]
+
+
+def test_an_sdk_without_a_private_name_is_refused_when_the_session_is_made(memory, monkeypatch):
+    private.connect.cache_clear()
+    monkeypatch.delattr("agents.run_internal.agent_tool_configuration._current_run")
+    with pytest.raises(turnstore.MissingExtra, match=r"_current_run.*openai-agents>=0\.\d+"):
+        TurnstoreSession("chat", memory)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_limit_never_sends_a_result_without_its_call(driver, server, wrapped):
+    await driver.run("one")
+    driver.session.session_settings = SessionSettings(limit=2)
+    await driver.run("two", session=driver.compacting(should_trigger_compaction=never) if wrapped else None)
+    assert [item.get("role") for item in history(server.provider.received[2])] == ["assistant", "user"]
+
+
+async def test_with_a_limit_compaction_replaces_what_the_model_saw_as_in_the_sdks_own_store(driver):
+    async def items_after_runs(session):
+        await session.add_items([item for number in range(4) for item in (user(f"old {number}"), ANSWER)])
+        wrapper = driver.compacting(session=session, should_trigger_compaction=lambda _: True)
+        agent = Agent("support", model=ScriptedModel([[assistant_message("Done.")]] * 2))
+        for question in ("one", "two"):
+            await Runner.run(agent, question, session=wrapper, run_config=RunConfig(session_settings={"limit": 4}))
+        return await session.get_items()
+
+    with closing(SQLiteSession("chat")) as theirs:
+        ours = await items_after_runs(driver.session)
+        assert ours == await items_after_runs(theirs)
+    assert ours[0] == user("old 0") and ours[-1]["type"] == "compaction"
+
+
+async def test_a_compaction_reads_the_history_as_it_is_now(driver):
+    asked = []
+    wrapper = driver.compacting(asked=asked, should_trigger_compaction=never)
+    await driver.run("my secret", session=wrapper)
+    for message in driver.branch.messages():
+        driver.branch.redact(message.point)
+    driver.branch.append("From elsewhere.")
+    await wrapper.run_compaction({"force": True})
+    assert "secret" not in repr(asked) and "From elsewhere." in repr(asked)

@@ -6,7 +6,8 @@ from hypothesis import given, settings, strategies as st
 from strands import Agent, tool
 from strands.agent import SlidingWindowConversationManager
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
-from strands.models import BedrockModel
+from strands.models import BedrockModel, CacheConfig
+from strands.models.openai_responses import OpenAIResponsesModel
 from strands.multiagent import GraphBuilder
 
 import turnstore
@@ -276,3 +277,60 @@ def test_the_recording_client_outlasts_the_sdk_clients_and_event_loops_that_stra
     agent("two")
     assert {request.outcome for request in manager.branch.requests()} == {"answered"}
     assert [request.body for request in manager.branch.requests()] == [sent.body for sent in server.provider.received]
+
+
+def test_a_forks_requests_carry_its_parents_cache_key(new, server):
+    def ask(manager, **cache):
+        agent = new().new_agent(session_manager=manager)
+        agent.model.update_config(cache_config=CacheConfig(**cache))
+        agent("one")
+        assert agent.session_id == manager.session_id
+        return server.provider.received[-1].json["prompt_cache_key"]
+
+    parent = new().manager
+    assert ask(parent) == ask(parent.fork(id="side")) == "strands-chat"
+    assert turnstore.compare(*(sent.body for sent in server.provider.received[1:3])).extends
+    assert ask(new(id=new(id="side").branch.fork().id).manager) == "strands-chat"
+    assert ask(new(id="other").manager) == "strands-other"
+    assert ask(parent.fork(), cache_key="mine") == "mine"
+    assert shown(parent.branch) == turn_of("one")
+
+
+def test_a_strands_without_a_private_name_is_refused_when_the_manager_is_made(memory, monkeypatch):
+    monkeypatch.delattr(Agent, "_metadata")
+    with pytest.raises(turnstore.MissingExtra, match=r"_metadata.*strands-agents>=1\.\d+"):
+        TurnstoreSessionManager("chat", memory)
+
+
+def stateful_model(server):
+    reach = {"base_url": f"{server.url}/v1", "api_key": clients.key(), "max_retries": 0}
+    return OpenAIResponsesModel(client_args=reach, model_id=MODELS["openai-responses"], stateful=True)
+
+
+def test_a_stateful_model_is_given_no_stored_messages_and_takes_none_from_others(new, server):
+    plain = new()
+    plain.say("one")
+    for question in ("two", "three"):
+        stateful = new().new_agent(model=stateful_model(server), agent_id="stateful")
+        stateful(question)
+        assert stateful.messages == []
+    stateful("four")
+    plain.say("five")
+    firsts = server.provider.received[::2]
+    assert [len(history(request)) for request in firsts] == [1, 1, 1, 1, 17]
+    assert ["previous_response_id" in request.json for request in firsts] == [False, False, True, True, False]
+    assert shown(plain.branch) == [said for text in ("one", "two", "three", "four", "five") for said in turn_of(text)]
+
+
+def test_an_agent_may_change_to_a_stateful_model_and_back(new, server):
+    agent = new().new_agent(context_manager=False)
+    for question, model in [("one", agent.model), ("two", stateful_model(server)), ("three", agent.model)]:
+        agent.model = model
+        agent(question)
+    assert [len(history(request)) for request in server.provider.received[::2]] == [1, 1, 9]
+
+
+def test_a_stateful_model_resumes_an_interrupt(new, server):
+    paused = new().new_agent(model=stateful_model(server), hooks=[approval])("one")
+    new().new_agent(model=stateful_model(server), hooks=[approval])(approving(paused))
+    assert (shown(new().branch), new().branch.status) == (turn_of("one"), "idle")

@@ -122,21 +122,24 @@ class OpenAIAgents(Driver):
     def fork(self, at):
         return replace(self, id=asyncio.run(self.session.fork(at)).session_id)
 
-    def compacting(self, during=lambda: None, **options):
+    def compacting(self, during=lambda: None, session=None, asked=None, **options):
         """The SDK's own wrapper. The test provider has no route for compaction, so that one call is answered here."""
         import httpx2
         from agents import OpenAIResponsesCompactionSession
 
         def answer(request):
             during()
-            questions = [item for item in json.loads(request.content)["input"] if item.get("role") == "user"]
+            items = json.loads(request.content)["input"]
+            if asked is not None:
+                asked.append(items)
+            questions = [item for item in items if item.get("role") == "user"]
             output = [questions[-1], {"type": "compaction", "id": "cmp_1", "encrypted_content": "SUMMARY"}]
             return httpx2.Response(200, json={"id": "resp_1", "object": "response.compaction", "output": output})
 
         http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
         client = clients.openai(self.url, asynchronous=True, http_client=http)
         return OpenAIResponsesCompactionSession(
-            self.id, self.session, client=client, compaction_mode="input", **options
+            self.id, session or self.session, client=client, compaction_mode="input", **options
         )
 
     def compact(self):
@@ -167,8 +170,8 @@ class Strands(Driver):
             return self.tool(order)
 
         defaults = {"tools": [lookup], "session_manager": self.manager, "name": self.agent_name}
-        model = OpenAIModel(client=self.client(), model_id=MODELS[self.wire])
-        return Agent(model=model, system_prompt=self.system, callback_handler=None, **{**defaults, **options})
+        defaults["model"] = OpenAIModel(client=self.client(), model_id=MODELS[self.wire])
+        return Agent(system_prompt=self.system, callback_handler=None, **{**defaults, **options})
 
     def client(self):
         """Each call of an agent has its own event loop, so no connection may outlive one."""

@@ -170,6 +170,19 @@ def test_the_providers_own_tools_leave_no_call_open():
         assert wire.inspect(items)[:3] == ("assistant", (), ())
 
 
+@pytest.mark.parametrize("untyped", [{"id": "msg_1"}, {"id": "msg_1", "type": None}])
+def test_an_item_reference_needs_no_type(untyped):
+    typed = {"id": "msg_1", "type": "item_reference"}
+    assert RESPONSES.inspect([untyped]) == RESPONSES.inspect([typed])
+    assert RESPONSES.read([untyped]) == RESPONSES.read([typed])
+    assert RESPONSES.tidy([untyped], reasoning=False, markers=False) == [untyped]
+
+
+def test_an_output_with_no_call_id_is_input_that_answers_no_call():
+    items = [{"type": "function_call_output", "name": "clock", "output": "Noon."}]
+    assert (RESPONSES.inspect(items)[:3], RESPONSES.read(items)) == (("user", (), ()), [Text("Noon.")])
+
+
 @pytest.mark.parametrize("wire", [ANTHROPIC, GEMINI])
 def test_a_reply_divided_over_messages_is_one_message(wire):
     history = asked(wire, ToolCall("a", "find", {})) + wire.write("assistant", [ToolCall("b", "find", {})])[0]

@@ -112,10 +112,11 @@ class OpenAIResponses(OpenAIWire):
             elif calls.is_call(item):
                 made.append(calls.call_of(item))
             else:
-                require(type_of(item), NAME, "an item's type must be a string")
-                reasoning |= item["type"] in ("reasoning", "compaction")
-                compaction |= item["type"] == "compaction"
-                flawed |= item["type"] == "reasoning" and not _is_whole(item)
+                kind = _kind_of(item)
+                require(kind, NAME, "an item's type must be a string")
+                reasoning |= kind in ("reasoning", "compaction")
+                compaction |= kind == "compaction"
+                flawed |= kind == "reasoning" and not _is_whole(item)
         flawed |= items[-1].get("type") == "reasoning" or any(map(replies.has_output_fields, items))
         role = "assistant" if "assistant" in roles else "tool" if results else roles[0]
         # A compacted history keeps the user's own messages beside the summary.
@@ -151,10 +152,12 @@ class OpenAIResponses(OpenAIWire):
                 parts.append(_read_result(item))
             elif calls.is_call(item):
                 parts.append(calls.read_call(item))
-            elif item["type"] == "image_generation_call":
+            elif _is_standalone_output(item):
+                parts += _read_content(item.get("output"))
+            elif item.get("type") == "image_generation_call":
                 parts.append(read_media("image", data=item.get("result")))
             else:
-                parts.append(Opaque(item["type"], silent=item["type"] in _UNSEEN))
+                parts.append(Opaque(_kind_of(item), silent=_kind_of(item) in _UNSEEN))
         return merge_text(parts) if items and next(_roles(items)) == "assistant" else parts
 
     def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
@@ -191,7 +194,19 @@ def _tool(tool: Tool) -> Object:
 
 
 def _is_message(item: Object) -> bool:
-    return item.get("type") in (None, "message")
+    return _kind_of(item) == "message"
+
+
+def _kind_of(item: Object) -> str:
+    """Two kinds of item may leave out their type: a message, and a reference, which has nothing but an id."""
+    if item.get("type") is not None:
+        return type_of(item)
+    return "item_reference" if item.keys() - {"type"} == {"id"} and string(item["id"]) else "message"
+
+
+def _is_standalone_output(item: Object) -> bool:
+    """A function's output may come with no call id, and then answers no call."""
+    return item.get("type") == "function_call_output" and item.get("call_id") is None
 
 
 def _roles(items: Items) -> Iterator[Role]:
@@ -201,12 +216,14 @@ def _roles(items: Items) -> Iterator[Role]:
         if _is_message(item):
             role = item.get("role")
             yield "assistant" if role == "assistant" else "system" if role in SYSTEM_ROLES else "user"
+        elif _is_standalone_output(item):
+            yield "user"
         elif calls.is_result(item) and string(item.get("call_id")) not in hosted:
             yield "tool"
         else:
             if string(item.get("call_id")) and not calls.is_call(item):
                 hosted.add(item["call_id"])
-            yield "system" if item["type"] in _SETTINGS else "assistant"
+            yield "system" if _kind_of(item) in _SETTINGS else "assistant"
 
 
 def _own(items: Items) -> Items:
@@ -263,7 +280,7 @@ def _without_reasoning(items: Items) -> Items:
 
 def _untied(item: Object) -> Object | None:
     """The item in a form that does not send the provider looking for its reasoning."""
-    kind = type_of(item)
+    kind = _kind_of(item)
     if "id" not in item or kind in ("compaction", "mcp_list_tools", calls.APPROVAL):
         return item
     if _is_message(item):

@@ -10,11 +10,12 @@ from turnstore_projections.format.events import QUOTING, MessageAdded
 from turnstore_projections.jsonio import Json, Object
 from turnstore_projections.wires.json_access import obj
 
-from ..branch import Branch
-from .backend import Hold
-from .strands_messages import WIRE, Known, decoded, difference, encoded
-from .strands_state import State
-from .window import Change, View, Window
+from ...branch import Branch
+from ..backend import Hold
+from ..window import Change, View, Window
+from . import private
+from .messages import WIRE, Known, decoded, difference, encoded
+from .state import State, is_interrupted
 
 
 class Link:
@@ -27,6 +28,7 @@ class Link:
         self._entries: list[MessageAdded] = []
         self._known: list[Known] = []
         self._objects: list[Any] = []  # the agent's own objects for those
+        self._stateful = agent.model.stateful
         view = self._view
         if status == "running" and view.entries and view.entries[-1].calls:
             view = view._replace(entries=view.entries[:-1])  # or Strands would answer another agent's calls
@@ -39,8 +41,12 @@ class Link:
 
     def enter(self, agent: Agent) -> None:
         """Takes the branch, stores what the agent changed meanwhile, and gives it what others did."""
-        interrupted = agent._interrupt_state.activated
-        resumed = self.hold.take(resume=interrupted or agent._checkpoint is not None)
+        interrupted = is_interrupted(agent)
+        if agent.model.stateful != self._stateful:
+            self.save(agent)
+            self._stateful, agent.messages[:] = agent.model.stateful, []
+            self._entries, self._known = [], []
+        resumed = self.hold.take(resume=interrupted or private.resumes_checkpoint(agent))
         try:
             view = self._window.read()
             stale = interrupted and not (resumed and self._state.pauses_as_stored(view.state))
@@ -55,7 +61,7 @@ class Link:
 
     def leave(self, agent: Agent, stop_reason: str | None) -> None:
         """A paused invocation keeps the branch. Of any other, open calls get results that say what is known."""
-        paused = agent._interrupt_state.activated or stop_reason == "checkpoint"
+        paused = is_interrupted(agent) or stop_reason == "checkpoint"
         try:
             self.save(agent)
         finally:
@@ -72,6 +78,8 @@ class Link:
             messages, count = cast(list[Object], agent.messages), len(self._known)
             grown = not thorough and len(self._objects) == count and messages[:count] == self._objects
             changes, new = ([], messages[count:]) if grown else difference(self._known, messages)
+            if self._stateful:
+                changes = []
             state = self._state.changes(agent)
             quotes = bool(changes) or any(name.startswith(QUOTING) for name in state)
             in_step = self._append(agent, new, {} if quotes else state)
@@ -118,6 +126,10 @@ class Link:
 
     def _load(self, agent: Agent, view: View) -> None:
         """Messages that are as they were stay the same objects, since Strands holds some by identity."""
+        if self._stateful:
+            self._view, self._entries = view, []
+            self._known = [Known((), {**message}) for message in agent.messages]
+            return
         if view.entries and view.entries == self._entries:
             self._view, self._entries = view, view.entries
             return

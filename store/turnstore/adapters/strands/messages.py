@@ -11,7 +11,7 @@ from turnstore_projections.jsonio import Json, Object, loads
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.json_access import obj
 
-from .window import Change
+from ..window import Change
 
 WIRE = "bedrock-converse"
 _BLOBS = "_bytes"  # in a message's `extra`: the paths of the values that JSON holds as base64

@@ -40,7 +40,7 @@ class State:
             had["state"] = {}  # so that what the agent was made with is saved
         if "state" in wanted:
             wanted["state"] = _merged(self._had["state"], _captured(agent)["state"], wanted["state"])
-        if not paused and (agent._interrupt_state.activated or stored.get(INTERRUPT, {}).get("activated")):
+        if not paused and (is_interrupted(agent) or stored.get(INTERRUPT, {}).get("activated")):
             wanted[INTERRUPT] = self._initial[INTERRUPT]
         if wanted:
             agent.load_snapshot(Snapshot("agent", "1.0", decode_bytes_values(wanted), {}))
@@ -59,6 +59,10 @@ class State:
         for field in (MANAGER, INTERRUPT):
             self._had[field] = self._initial[field]
             self._stored.pop(field, None)
+
+
+def is_interrupted(agent: Agent) -> bool:
+    return bool(agent.take_snapshot(include=["interrupt_state"]).data[INTERRUPT]["activated"])
 
 
 def _captured(agent: Agent) -> Object:

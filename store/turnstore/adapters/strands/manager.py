@@ -1,29 +1,28 @@
 """A `SessionManager` for Strands Agents."""
 
 import asyncio
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
+from strands import Agent, hooks
+from strands.middleware import InvokeModelContext, InvokeModelStage
+from strands.models import BedrockModel
+from strands.session import SessionManager
+from strands.types.session import decode_bytes_values, encode_bytes_values
+
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, dumps, loads
 from turnstore_projections.payloads.profile import Profile
 
-from ..extras import require
-from ..store import Store
-from .backend import WORKERS, Hold, SessionBackend
-
-require("strands", "strands")
-
-from strands import Agent, hooks  # noqa: E402
-from strands.middleware import InvokeModelContext, InvokeModelStage  # noqa: E402
-from strands.models import BedrockModel  # noqa: E402
-from strands.session import SessionManager  # noqa: E402
-from strands.types.session import decode_bytes_values, encode_bytes_values  # noqa: E402
-
-from .strands_link import Link  # noqa: E402
-from .strands_messages import WIRE, bridged  # noqa: E402
+from ...extras import require
+from ...store import Store
+from ..backend import WORKERS, Hold, SessionBackend
+from . import private
+from .link import Link
+from .messages import WIRE, bridged
 
 if TYPE_CHECKING:
     from strands.multiagent.base import MultiAgentBase
@@ -51,6 +50,7 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
     def __init__(
         self, session_id: str, store: Store, *, owner: str | None = None, profile: Profile | None = None
     ) -> None:
+        private.check_strands()
         super().__init__(session_id, store, owner=owner, profile=profile)
         self._links: WeakKeyDictionary[Agent, Link] = WeakKeyDictionary()
         self._teams: WeakKeyDictionary[MultiAgentBase, _Team] = WeakKeyDictionary()
@@ -92,6 +92,8 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
                 f"A value of type {type(agent).__name__} cannot use this session manager.", "Give it to an Agent."
             )
         if agent not in self._links:
+            private.check_agent(agent)
+            self._share_cache_key(agent)
             agent.add_middleware(InvokeModelStage.Input, _alternating)
         self._links[agent] = Link(self.branch, agent)
 
@@ -116,6 +118,13 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
 
     def sync_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
         self._save_team(self._teams[source], source.serialize_state())
+
+    def _share_cache_key(self, agent: Agent) -> None:
+        """Strands derives a cache key from the session id, so on a fork it is shown the conversation's."""
+        if self.branch.forked_at:
+            twin = copy(self)
+            twin.session_id = self.branch.conversation
+            private.take_cache_key_from(agent, twin)
 
     def _save_team(self, team: _Team, state: Json) -> None:
         state = loads(dumps(encode_bytes_values(state), "state"))

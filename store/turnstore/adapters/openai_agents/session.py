@@ -5,6 +5,9 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+from agents.memory import SessionSettings
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
+
 from turnstore_projections.commands.edits import FIRST_POINT
 from turnstore_projections.commands.inputs import Annotated
 from turnstore_projections.errors import BranchBusy, Conflict, InvalidInput
@@ -12,17 +15,11 @@ from turnstore_projections.format.events import MessageAdded
 from turnstore_projections.history.message import items_in
 from turnstore_projections.payloads.profile import Profile
 
-from ..extras import require
-from ..store import Store
-from .backend import WORKERS, Hold, SessionBackend
-from .window import Change, View, Window, annotated
-
-require("agents", "openai-agents")
-
-from agents.memory import SessionABC, SessionSettings  # noqa: E402
-from agents.memory.session_settings import coerce_session_settings, resolve_session_limit  # noqa: E402
-
-from .openai_runs import Run, let_go  # noqa: E402
+from ...store import Store
+from ..backend import WORKERS, Hold, SessionBackend
+from ..window import Change, Window, annotated
+from . import private
+from .runs import Run, let_go
 
 if TYPE_CHECKING:
     from agents import TResponseInputItem
@@ -32,11 +29,10 @@ T = TypeVar("T")
 _REPACK_AFTER = 100  # messages
 
 
-class TurnstoreSession(SessionBackend, SessionABC):
+class TurnstoreSession(SessionBackend, private.NativeSession):
     """A run holds the branch from its first read to its end."""
 
     framework, wire = "openai-agents", "openai-responses"
-    _preserves_history_on_append = True  # read by OpenAIResponsesCompactionSession
 
     def __init__(
         self,
@@ -47,13 +43,14 @@ class TurnstoreSession(SessionBackend, SessionABC):
         profile: Profile | None = None,
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
+        private.connect()
         super().__init__(session_id, store, owner=owner, profile=profile)
         self.session_settings = coerce_session_settings(session_settings or {})
-        self._last_read: View | None = None
         self._packed: tuple[list[MessageAdded], bytes] = ([], marshal.dumps([]))
 
     async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
         count = resolve_session_limit(limit, self.session_settings)
+        self._report_limit(count)
 
         def read(run: Run | None) -> list[Any]:
             if run:
@@ -61,8 +58,6 @@ class TurnstoreSession(SessionBackend, SessionABC):
             view = self._window.read()
             if run:
                 run.saw(view.stored)
-            if limit is not None:
-                self._last_read = view
             if count is None or count < 0:
                 return self._all_items(view.entries)
             return _items(view.entries[-count:])[-count:] if count else []
@@ -110,20 +105,24 @@ class TurnstoreSession(SessionBackend, SessionABC):
         fork.session_settings = self.session_settings
         return fork
 
-    async def _atomic_replace_items(self, items: "list[TResponseInputItem]") -> bool:
-        """Called by OpenAIResponsesCompactionSession in place of clearing. What came after its read stays."""
-        seen = self._last_read
+    async def _read_for_compaction(self, limit: int | None) -> tuple[private.Reading, bool]:
+        seen = await self._call(lambda _: self._window.read())
+        count, items = resolve_session_limit(limit, self.session_settings), _items(seen.entries)
+        skipped = 0 if count is None or count < 0 else max(len(items) - count, 0)
 
-        def replace(hold: Hold) -> bool:
-            if seen is None or not seen.entries:
-                return False
+        def replace(hold: Hold, start: int, output: list[Any]) -> None:
             if self._window.read().entries[: len(seen.entries)] != seen.entries:
                 raise Conflict(f"Session {self.session_id!r} changed while it was compacted.", "Compact it again.")
-            change = Change([message.point for message in seen.entries], [Annotated(items)] if items else [])
+            entries = seen.entries[:]
+            while start > 0:
+                start -= len(items_in(entries.pop(0).data))
+            change = Change([message.point for message in entries], [Annotated(output)] if output else [])
             self._window.rewrite(seen, [change])
-            return True
 
-        return await self._call(lambda run: self._holding(run, replace))
+        async def replace_from(start: int, output: list[Any]) -> None:
+            await self._call(lambda run: self._holding(run, lambda hold: replace(hold, skipped + start, output)))
+
+        return private.Reading(items[skipped:], replace_from), not skipped
 
     @cached_property
     def _window(self) -> Window:

@@ -1,0 +1,9 @@
+"""A `Session` for the OpenAI Agents SDK."""
+
+from ...extras import require
+
+require("agents", "openai-agents")
+
+from .session import TurnstoreSession  # noqa: E402
+
+__all__ = ["TurnstoreSession"]

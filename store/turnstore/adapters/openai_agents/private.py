@@ -1,0 +1,130 @@
+"""Every private name of the OpenAI Agents SDK that this backend relies on. The SDK has no public way to any of this.
+
+A `Session` is told neither which run calls it nor that a run has ended. It has no say in the prompt cache key. And the
+compaction wrapper can only clear and refill it, in separate calls, unless it has the methods of the SDK's own stores.
+"""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol
+
+from agents.memory import SessionABC
+
+from ...extras import Tested, check_private, check_version
+
+TESTED = Tested("openai-agents", "0.27.0", "0.30.0")
+
+_RUNS = "agents.run_internal.agent_tool_configuration"
+_KEYS = "agents.run_internal.prompt_cache_key"
+_WRAPPER = "agents.memory.openai_responses_compaction_session:OpenAIResponsesCompactionSession"
+
+
+class RunWatcher(Protocol):
+    conversation: str | None  # the session id from which the run's cache key is to be derived
+
+    def end(self) -> None: ...
+
+
+@cache
+def connect() -> None:
+    """Checks the SDK's private names, and has it ask a watched run what to derive its cache key from."""
+    check_version(TESTED)
+    for name in (
+        f"{_RUNS}:_current_run",
+        f"{_RUNS}:_ToolConfigurationRun.closed",
+        "agents.memory.session:_CompactionSnapshot",
+        "agents.memory.session:SessionABC._take_history_window",
+        "agents.memory.sqlite_session:SQLiteSession._get_compaction_snapshot",
+        f"{_WRAPPER}._replace_underlying_session_items",
+    ):
+        check_private(TESTED, name)
+    grouping = check_private(TESTED, f"{_KEYS}:resolve_run_grouping")
+
+    def by_conversation(*, session: Any, **others: Any) -> Any:
+        watcher = watcher_of(current_run())
+        if session is not None and watcher and watcher.conversation:
+            session = SimpleNamespace(session_id=watcher.conversation)
+        return grouping(session=session, **others)
+
+    vars(import_module(_KEYS))["resolve_run_grouping"] = by_conversation
+
+
+def current_run() -> object | None:
+    """The SDK's record of the run that is under way in this context, if there is one."""
+    record = import_module(_RUNS)._current_run.get()
+    return None if record is None or has_ended(record) else record
+
+
+def has_ended(record: Any) -> bool:
+    return bool(record.closed)
+
+
+def watcher_of(record: object) -> Any:
+    return getattr(record, "turnstore_watcher", None)
+
+
+def watch(record: Any, watcher: RunWatcher) -> None:
+    """Calls the watcher's `end` however the run ends, which is when the SDK marks its record closed."""
+    record.turnstore_watcher, record.__class__ = watcher, _watched_class()
+
+
+@cache
+def _watched_class() -> type:
+    class WatchedRecord(import_module(_RUNS)._ToolConfigurationRun):  # type: ignore[misc]
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if name == "closed" and value:
+                self.turnstore_watcher.end()
+
+    return WatchedRecord
+
+
+class Reading(NamedTuple):
+    """A session's items as they stood at one moment."""
+
+    items: list[Any]
+    replace: Callable[[int, list[Any]], Awaitable[None]]  # puts these in place of `items` from an index on
+
+
+class NativeSession(SessionABC):
+    """Gives a session the methods that the SDK looks for on its own stores."""
+
+    _compacting: Reading | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls._windowed_get_items = cls.get_items
+
+    @abstractmethod
+    async def _read_for_compaction(self, limit: int | None) -> tuple[Reading, bool]:
+        """The latest items, and whether they are all that there are."""
+
+    def _report_limit(self, limit: int | None) -> None:
+        """A run that knows of the limit leaves out the results whose calls fell outside it."""
+        if window := self._take_history_window():
+            window.limit = limit
+
+    async def _read_compaction_items(self, limit: int | None) -> tuple[list[Any], bool]:
+        """Without this, the wrapper compacts a copy of its own, which knows of no other writer and no redaction."""
+        self._compacting, complete = await self._read_for_compaction(limit)
+        return self._compacting.items, complete
+
+    async def _atomic_replace_items(self, items: list[Any]) -> bool:
+        """A compaction that was asked for replaces all that the wrapper last read."""
+        if self._compacting is None:
+            return False
+        reading, self._compacting = self._compacting, None
+        await reading.replace(0, items)
+        return True
+
+    async def _get_compaction_snapshot(self, limit: int) -> Any:
+        """An automatic compaction replaces only what the model saw."""
+        reading, complete = await self._read_for_compaction(limit)
+
+        async def replace_suffix(start: int, items: list[Any]) -> bool:
+            await reading.replace(start, items)
+            return True
+
+        return import_module("agents.memory.session")._CompactionSnapshot(reading.items, complete, replace_suffix)

@@ -1,0 +1,9 @@
+"""A `SessionManager` for Strands Agents."""
+
+from ...extras import require
+
+require("strands", "strands")
+
+from .manager import TurnstoreSessionManager  # noqa: E402
+
+__all__ = ["TurnstoreSessionManager"]
