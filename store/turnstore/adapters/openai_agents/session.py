@@ -1,6 +1,5 @@
 """A `Session` for the OpenAI Agents SDK."""
 
-import marshal
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_REPACK_AFTER = 100  # messages
-
 
 class TurnstoreSession(SessionBackend, private.NativeSession):
     """A run holds the branch from its first read to its end."""
@@ -46,7 +43,6 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         private.connect()
         super().__init__(session_id, store, owner=owner, profile=profile)
         self.session_settings = coerce_session_settings(session_settings or {})
-        self._packed: tuple[list[MessageAdded], bytes] = ([], marshal.dumps([]))
 
     async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
         count = resolve_session_limit(limit, self.session_settings)
@@ -59,7 +55,7 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
             if run:
                 run.saw(view.stored)
             if count is None or count < 0:
-                return self._all_items(view.entries)
+                return _items(view.entries)
             return _items(view.entries[-count:])[-count:] if count else []
 
         return await self._call(read)
@@ -141,16 +137,6 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
             return work(hold)
         finally:
             let_go(hold)
-
-    def _all_items(self, entries: list[MessageAdded]) -> list[Any]:
-        """Fresh objects. Those read before are unpacked from memory, which takes half as long as parsing them."""
-        known, packed = self._packed
-        if entries[: len(known)] != known:
-            known, packed = self._packed = [], marshal.dumps([])
-        items: list[Any] = marshal.loads(packed) + _items(entries[len(known) :])
-        if len(entries) - len(known) >= _REPACK_AFTER:
-            self._packed = entries, marshal.dumps(items)
-        return items
 
     def _pop(self, hold: Hold) -> Any:
         view = self._window.read()
