@@ -64,6 +64,7 @@ def talk_chat(client, stream):
 def talk_responses(client, stream):
     def ask(*items):
         request = {"model": MODELS["openai-responses"], "store": False, "input": [ASK, *items]}
+        request["include"] = ["reasoning.encrypted_content"]
         if not stream:
             return client.responses.create(**request).output
         with client.responses.stream(**request) as events:

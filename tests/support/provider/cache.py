@@ -52,19 +52,19 @@ class Cache:
         self._entries.update(key for key, size in prefixes if size >= self.minimum)
         return Usage(prefixes[-1][1], read)
 
-    def marked(self, scope, blocks):
+    def marked(self, scope, blocks, lookback=LOOKBACK):
         """Only a marked prefix is kept, and only a marker a short way after it finds it."""
         prefixes = _prefixes(scope, blocks)
         marks = [at for at, block in enumerate(blocks) if block.ttl and prefixes[at][1] >= self.minimum]
         if not marks:
             return Usage(prefixes[-1][1])
-        read = max(self._look_back(blocks, prefixes, mark) for mark in marks)
+        read = max(self._look_back(blocks, prefixes, mark, lookback) for mark in marks)
         self._entries.update(prefixes[mark][0] for mark in marks)
         return Usage(prefixes[-1][1], read, prefixes[marks[-1]][1] - read, blocks[marks[-1]].ttl)
 
-    def _look_back(self, blocks, prefixes, at):
+    def _look_back(self, blocks, prefixes, at, lookback):
         positions = 0
-        while at >= 0 and positions < LOOKBACK:
+        while at >= 0 and positions < lookback:
             key, size = prefixes[at]
             if key in self._entries:
                 return size

@@ -102,7 +102,7 @@ def usage(request, cache):
 
 
 def response(request, reply, strict):
-    calls = reply.calls("call_")
+    calls = reply.calls_as_far_as_written("call_")
     message = {"role": "assistant", "content": reply.text or (None if calls else "")}
     if reply.say.thinking is not None:
         message["reasoning_content"] = reply.say.thinking
@@ -132,21 +132,24 @@ def response(request, reply, strict):
 def events(request, completion):
     head = {name: completion[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     choice = completion["choices"][0]
-    for delta in _deltas(choice["message"]):
+    for delta in _deltas(choice["message"], request.quirks):
         yield head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}]}
+    if "no finish reason" in request.quirks:
+        return
     yield head | {"choices": [{"index": 0, "delta": {}, "logprobs": None, "finish_reason": choice["finish_reason"]}]}
     if request.says_true(b"include_usage"):
         yield head | {"choices": [], "usage": completion["usage"]}
 
 
-def _deltas(message):
+def _deltas(message, quirks):
     yield {"role": "assistant", "content": None if message["content"] is None else "", "refusal": None}
     for name in ("reasoning_content", "content"):
         yield from ({name: piece} for piece in pieces(message.get(name) or ""))
     for index, call in enumerate(message.get("tool_calls") or ()):
         yield {"tool_calls": [{"index": index, **call, "function": call["function"] | {"arguments": ""}}]}
-        for half in halves(call["function"]["arguments"]):
-            yield {"tool_calls": [{"index": index, "function": {"arguments": half}}]}
+        for at, half in enumerate(halves(call["function"]["arguments"])):
+            renamed = {"id": f"chunk-{at}"} if "changing ids" in quirks else {}
+            yield {"tool_calls": [{"index": index, **renamed, "function": {"arguments": half}}]}
 
 
 def error(status, message):

@@ -4,7 +4,7 @@ import json
 import re
 
 from . import signatures
-from .cache import Block, check_markers
+from .cache import LOOKBACK, Block, check_markers
 from .exchange import check_texts, halves, matches, need, pieces
 from .messages import TAKES_PREFILL
 
@@ -161,7 +161,7 @@ def _check_marker(point, before, model):
     need(point.get("type") == "default", "a cache marker's type must be default")
     need(before and "cachePoint" not in before, "a cache marker has nothing before it to cache")
     need("reasoningContent" not in before, "thinking takes no cache marker")
-    if "amazon.nova" in model:
+    if re.search(r"amazon\.nova-(pro|lite|micro|2-lite)-v1", model):
         need("text" in before and "ttl" not in point, "on Nova a cache marker follows text and has no ttl")
     else:
         need(_is_claude(model), "this model takes no cache marker")
@@ -198,7 +198,8 @@ def usage(request, cache):
     blocks.append(Block([*settings, body.get("outputConfig")], joined=True, billed=False))
     for message in body["messages"]:
         add(message["content"], message["role"])
-    return cache.marked((request.wire, request.account, request.model), blocks)
+    lookback = 1 if "amazon.nova" in request.model else LOOKBACK  # Nova reads an entry only at its own position.
+    return cache.marked((request.wire, request.account, request.model), blocks, lookback)
 
 
 def response(request, reply, strict):

@@ -25,7 +25,14 @@ class Say:
     calls: Sequence[tuple] = ()  # (name, arguments) or (name, arguments, id)
     thinking: str | None = None
     compaction: str | None = None  # Anthropic and Responses only; the other wires have no such block
-    stop: str | None = None  # "length" and "refusal" are put in the wire's words; anything else goes out as it is
+    # "length" and "refusal" are put in the wire's words, and "length" cuts the last call's arguments. Anything else
+    # goes out as it is. Gemini's "CONTINUATION" comes with a token.
+    stop: str | None = None
+    from_code: bool = False  # Anthropic and Responses: the provider starts running code, which makes any calls
+    toolset: str | None = None  # Anthropic: the calls are members of this toolset
+    # How streams differ between servers. Chat: "changing ids", "no finish reason". Gemini: "partial arguments".
+    # Anthropic: "token estimates". On Responses, streamed or not, "settings" adds items that configure the model.
+    quirks: Sequence[str] = ()
     call_ids: bool = True  # False: Gemini's calls come without ids
 
     status: int = 200
@@ -48,6 +55,7 @@ class Received:
     path: str = ""
     headers: dict = field(default_factory=dict, repr=False)  # names in lower case
     platform: str = "direct"  # or "bedrock", "vertex", "azure": another company's route to the same wire
+    quirks: Sequence[str] = ()  # those of the `Say` that answers it
 
     @cached_property
     def json(self):

@@ -4,7 +4,7 @@ import re
 
 from . import signatures
 from .cache import Block
-from .exchange import matches, need, pieces
+from .exchange import halves, matches, need, pieces
 
 _UNSIGNED_MODELS = re.compile(r"gemini-[12]\.")
 _TOOL_NAME = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
@@ -39,6 +39,8 @@ def check(request):
     need(len(set(names)) == len(names), "tools: tool names must be unique")
     turns = [_checked_turn(request, content, f"contents[{at}]") for at, content in enumerate(body["contents"])]
     _check_pairing(turns)
+    if token := body.get("continuationToken"):  # It resumes the very request that gave it.
+        signatures.verify(token, "continuationToken", request, body["contents"])
     need(turns[-1][0] == "user", "the conversation must end with a user message")
     if not _UNSIGNED_MODELS.search(request.model or ""):
         _check_current_turn_is_signed(turns)
@@ -133,8 +135,9 @@ def response(request, reply, strict):
         "thoughtsTokenCount": reply.thinking_tokens,
     }
     content = {"parts": parts, "role": "model"} if parts else {"role": "model"}
+    token = {"continuationToken": signatures.sign(request, request.json["contents"])} if stop == "CONTINUATION" else {}
     return {
-        "candidates": [{"content": content, "finishReason": stop, "index": 0}],
+        "candidates": [{"content": content, "finishReason": stop, "index": 0, **token}],
         "usageMetadata": {name: count for name, count in counts.items() if count},
         "modelVersion": request.model,
         "responseId": reply.uid,
@@ -144,6 +147,8 @@ def response(request, reply, strict):
 def events(request, whole):
     [candidate] = whole["candidates"]
     parts = [piece for part in candidate["content"].get("parts", ()) for piece in _streamed(part)]
+    if "partial arguments" in request.quirks:
+        parts = [piece for part in parts for piece in _call_in_pieces(part)]
     so_far = {"promptTokenCount": whole["usageMetadata"].get("promptTokenCount", 0)}
     for part in parts[:-1]:
         piece = {"content": {"parts": [part], "role": "model"}, "index": 0}
@@ -158,6 +163,30 @@ def _streamed(part):
         return [part]
     plain = {name: value for name, value in part.items() if name != "thoughtSignature"}
     return [plain | {"text": piece} for piece in pieces(part["text"])] + [part | {"text": ""}] * (plain != part)
+
+
+def _call_in_pieces(part):
+    """Vertex names a call, sends each value in its arguments by its JSON path, and ends with an empty call."""
+    if "functionCall" not in part:
+        return [part]
+    opening = {name: value for name, value in part["functionCall"].items() if name != "args"}
+    updates = [{"partialArgs": [piece], "willContinue": True} for piece in _values("$", part["functionCall"]["args"])]
+    return [part | {"functionCall": opening | {"willContinue": True}}, *({"functionCall": u} for u in [*updates, {}])]
+
+
+def _values(path, value):
+    match value:
+        case dict():
+            return [piece for name, inner in value.items() for piece in _values(f"{path}.{name}", inner)]
+        case list():
+            return [piece for at, inner in enumerate(value) for piece in _values(f"{path}[{at}]", inner)]
+        case str():
+            return [
+                {"jsonPath": path, "stringValue": half, "willContinue": not at} for at, half in enumerate(halves(value))
+            ]
+        case None:
+            return [{"jsonPath": path, "nullValue": "NULL_VALUE"}]
+    return [{"jsonPath": path, "boolValue" if isinstance(value, bool) else "numberValue": value}]
 
 
 def error(status, message):

@@ -4,7 +4,7 @@ import json
 import re
 from itertools import groupby
 
-from . import signatures
+from . import hosted, signatures
 from .cache import Block, check_markers
 from .exchange import check_texts, halves, matches, need, pieces
 
@@ -26,6 +26,8 @@ def check(request):
     turns = _turns(messages)
     _check_roles(turns, request.model)
     _check_pairing(turns)
+    _check_toolsets(turns)
+    hosted.check(body, turns)
     _check_tools_are_declared(body, turns)
     _check_compaction(request, messages)
     _check_markers(body)
@@ -124,6 +126,7 @@ def _check_block(block, role, where):
     elif kind in _THINKING:
         need(block.get("signature") or block.get("data"), f"{where}: thinking needs its signature")
         need(not block.get("cache_control"), f"{where}: thinking takes no cache marker")
+        need("estimated_tokens" not in block, f"{where}.estimated_tokens: extra inputs are not permitted")
 
 
 def _is_server_tool(block):
@@ -164,6 +167,17 @@ def _check_pairing(turns):
             seen.add(call)
             waiting.append(call)
     need(not waiting, f"tool_use ids without a tool_result immediately after: {waiting}")
+
+
+def _check_toolsets(turns):
+    blocks = [block for _, _, content in turns for block in content]
+    families = {block["id"]: block.get("toolset_name") for block in blocks if block["type"] == "tool_use"}
+    for result in (block for block in blocks if block["type"] == "tool_result"):
+        family = families[result["tool_use_id"]]
+        need(result.get("toolset_name") == family, f"a tool_result's toolset_name must be its call's, {family!r}")
+        states = [inner for inner in _blocks(result.get("content") or []) if inner["type"] == "browser_state"]
+        room = family == "browser" and not result.get("is_error")
+        need(len(states) <= room, "browser_state goes once in a browser toolset's result that is not an error")
 
 
 def _check_tools_are_declared(body, turns):
@@ -262,6 +276,7 @@ def response(request, reply, strict):
     if on_demand:
         content[0]["signature"] = signatures.sign(request, say.compaction)
     else:
+        content += map(hosted.result, hosted.pending(_turns(request.json["messages"])) if strict else ())
         content += _said(request, reply, content, strict)
     stop = reply.stop(end="end_turn", calls="tool_use", length="max_tokens", refusal="refusal")
     return {
@@ -272,6 +287,7 @@ def response(request, reply, strict):
         "content": content,
         "stop_reason": "compaction" if on_demand else stop,
         "stop_sequence": None,
+        **({"container": {"id": hosted.CONTAINER, "expires_at": "2030-01-01T00:00:00Z"}} if say.from_code else {}),
         "usage": {
             "input_tokens": used.uncached,
             "cache_creation_input_tokens": used.written,
@@ -294,21 +310,28 @@ def _said(request, reply, opening, strict):
         content.append({"type": "thinking", "thinking": thinking, "signature": signature})
     if reply.text:
         content.append({"type": "text", "text": reply.text})
+    extra = {"toolset_name": reply.say.toolset} if reply.say.toolset else {}
+    if reply.say.from_code:
+        content.append(hosted.call(reply.uid))
+        extra["caller"] = {"type": hosted.CODE_CALLER, "tool_id": content[-1]["id"]}
     calls = reply.calls(f"toolu_{tag}")
-    return content + [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in calls]
+    return content + [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments, **extra} for c in calls]
 
 
 def events(request, message):
     opening = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    container = {"container": opening.pop("container")} if "container" in opening else {}
     yield {"type": "message_start", "message": opening}
     for index, block in enumerate(message["content"]):
         empty, deltas = _deltas(block)
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         for delta in deltas:
+            if delta["type"] == "thinking_delta" and "token estimates" in request.quirks:
+                delta = delta | {"estimated_tokens": 16}
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     counts = {name: count for name, count in message["usage"].items() if name.endswith("_tokens")}
-    delta = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    delta = {"stop_reason": message["stop_reason"], "stop_sequence": None, **container}
     yield {"type": "message_delta", "delta": delta, "usage": counts}
     yield {"type": "message_stop"}
 

@@ -81,6 +81,7 @@ class Provider:
         self._admit(request)
         say = say or self._next(request)
         say = Say(say) if isinstance(say, str) else say
+        request.quirks = say.quirks
         if say.delay:
             time.sleep(say.delay)
         if say.status != 200:

@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from .cache import tokens
+from .exchange import halves
 
 CREATED = 1_798_000_000
 
@@ -31,6 +32,13 @@ class Reply:
             Call(given[0] if given else f"{id_prefix}{self.uid}{index:02}", name, arguments)
             for index, (name, arguments, *given) in enumerate(self.say.calls)
         ]
+
+    def calls_as_far_as_written(self, id_prefix):
+        """On the wires that give arguments as text, the token limit cuts the last call's in half."""
+        calls = self.calls(id_prefix)
+        if calls and self.say.stop == "length":
+            calls[-1] = calls[-1]._replace(arguments=halves(calls[-1].text)[0])
+        return calls
 
     def stop(self, *, end, calls, length, refusal):
         usual = calls if self.say.calls else end

@@ -8,7 +8,7 @@ from .reply import CREATED
 
 error = chat.error
 
-_ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs", "tool_search_call": "tsc"}
+_ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs", "tool_search_call": "tsc", "program": "pg"}
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = tuple(f"{kind}_output" for kind in _CALLS)
 _NOT_ECHOED = {"created_by", "parsed", "parsed_arguments"}
@@ -47,6 +47,7 @@ def check(request):
             need(not reasoned or f"rs_{reasoned[1]}" in ids, f"{where}: provided without its required reasoning item")
             ids.add(name)
     _check_pairing(items, continues)
+    _check_callers(items)
     _check_namespaces(body, items)
 
 
@@ -107,6 +108,22 @@ def _check_pairing(items, continues):
     need(not waiting, f"no tool output found for the calls {waiting}")
 
 
+def _check_callers(items):
+    """A program waits on the calls that it made, and finds their outputs by `caller`."""
+    callers = {item["call_id"]: _program(item) for item in items if _kind(item) in _CALLS}
+    for output in (item for item in items if _kind(item) in _OUTPUTS and item["call_id"] in callers):
+        need(
+            _program(output) == callers[output["call_id"]], f"the output {output['call_id']!r} needs its call's caller"
+        )
+    ended = {item["call_id"] for item in items if _kind(item) == "program_output"}
+    for program in (item["call_id"] for item in items if _kind(item) == "program"):
+        need(program in ended or program in callers.values(), f"no output found for the program {program!r}")
+
+
+def _program(item):
+    return (item.get("caller") or {}).get("caller_id")
+
+
 def _check_namespaces(body, items):
     deferred = {tool.get("name") for tool in body.get("tools") or () if tool.get("defer_loading")}
     for call in (item for item in items if _kind(item) == "function_call" and item["name"] in deferred):
@@ -125,17 +142,26 @@ def _output(request, reply):
     def sealed(name, kind):
         return {"id": name, "type": kind, "encrypted_content": signatures.sign(request, name)}
 
+    if "settings" in say.quirks:
+        opening.append({"id": f"cfg_{reply.uid}", "type": "configuration_update", "reasoning": {"effort": "low"}})
     if say.compaction is not None:
         opening.append(sealed(f"cmp_{reply.uid}", "compaction"))
     if say.thinking is not None:
         summary = [{"type": "summary_text", "text": say.thinking}] if say.thinking else []
         opening.append(sealed(f"rs_{stem}", "reasoning") | {"summary": summary})
+        if request.platform == "azure" and b"reasoning.encrypted_content" not in request.body:
+            del opening[-1]["encrypted_content"]  # Only OpenAI itself sends it unasked.
     if reply.text:
         part = {"type": "output_text", "annotations": [], "logprobs": [], "text": reply.text}
         said.append({"type": "message", "status": "completed", "content": [part], "role": "assistant"})
-    for call in reply.calls("call_"):
-        fields = {"arguments": call.text, "call_id": call.id, "name": call.name}
+    caller = {"caller": {"type": "program", "caller_id": f"prog_{reply.uid}"}} if say.from_code else {}
+    if caller:
+        said.append({"type": "program", "call_id": f"prog_{reply.uid}", "code": "go()", "fingerprint": "f"})
+    for call in reply.calls_as_far_as_written("call_"):
+        fields = {"arguments": call.text, "call_id": call.id, "name": call.name, **caller}
         said.append({"type": "function_call", "status": "completed", **fields})
+    if say.calls and say.stop == "length":
+        said[-1]["status"] = "incomplete"
     return opening + [{"id": f"{_ID_PREFIXES[item['type']]}_{stem}_{at}", **item} for at, item in enumerate(said)]
 
 
