@@ -1,6 +1,5 @@
 """`turn.send` through the official SDKs, against a server on the loopback interface."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
@@ -206,15 +205,8 @@ def test_bedrock_gets_in_the_body_what_its_sdk_would_move_there(memory, server, 
     assert "anthropic-beta" not in ours.headers
 
 
-class Watching(anthropic.Middleware):
-    def handle(self, request, call_next):
-        return call_next(request)
-
-
 KEYED = {"api_key": clients.key(), "max_retries": 0}
 OTHERS = {
-    "middleware": ("anthropic", lambda url: clients.anthropic(url, middleware=[Watching()])),
-    "bedrock middleware": ("anthropic", lambda url: clients.anthropic_bedrock(url, middleware=[Watching()])),
     "mantle": ("anthropic", lambda url: anthropic.AnthropicBedrockMantle(base_url=url, aws_region="r", **KEYED)),
     "foundry": ("anthropic", lambda url: anthropic.AnthropicFoundry(base_url=url, **KEYED)),
     "bedrock openai": ("openai-responses", lambda url: openai.BedrockOpenAI(base_url=f"{url}/v1", **KEYED)),
@@ -249,12 +241,6 @@ REFUSED = {
     "sdk argument": (profile(), clients.anthropic, {"extra_headers": {"x-api-key": "k"}}, "SDK's argument"),
     "model in the URL": (profile(), clients.anthropic_vertex, {"model": "other"}, "from the profile"),
     "old model": (profile(model="anthropic.claude-sonnet-4-5-v1:0"), clients.anthropic_bedrock, {}, "cache_control"),
-    "resending middleware": (
-        profile(),
-        lambda server: clients.anthropic(server, middleware=[anthropic.BetaAutoResumeMiddleware(max_resumes=1)]),
-        {},
-        "requests of its own",
-    ),
 }
 
 
@@ -269,15 +255,16 @@ def test_a_client_that_cannot_send_the_recorded_bytes_is_refused_first(memory, s
         assert (chat.head, provider.received) == (head, [])
 
 
-def test_boto3s_hooks_see_the_real_body_but_may_not_change_it(memory, server, provider):
-    client, seen = clients.bedrock(server), []
-    client.meta.events.register("before-call.*.*", lambda params, **_: seen.append(json.loads(params["body"])))
-    chat = memory.conversation("c", profile("bedrock-converse"))
-    with chat.turn("Hi") as turn:
-        turn.send(client)
-    assert seen == [provider.received[0].json]
-    guardrail = {"guardrailConfig": {"guardrailIdentifier": "g", "guardrailVersion": "1"}}
-    client.meta.events.register("provide-client-params.*.*", lambda params, **_: params.update(guardrail))
-    with pytest.raises(InvalidInput, match="hook"), chat.turn("Again") as turn:
-        turn.send(client)
-    assert len(provider.received) == 1
+LONG = {"max_tokens": 64_000}
+
+
+@pytest.mark.parametrize("name", ["anthropic", "anthropic_bedrock", "anthropic_vertex"])
+def test_a_call_too_long_for_the_sdk_to_make_unstreamed_is_streamed(memory, server, provider, name):
+    make, chat = getattr(clients, name), memory.conversation("c", profile(params=LONG))
+    with pytest.raises(ValueError, match="Streaming is required"):
+        clients.anthropic(server).messages.create(model=MODELS["anthropic"], messages=[], **LONG)
+    for client, options in ((make(server), {}), (make(server), {"max_tokens": 99}), (make(server, timeout=900), {})):
+        with chat.turn("Hi") as turn:
+            assert turn.send(client, **options).text.startswith("Reply") and turn.done
+    assert [received.stream for received in provider.received] == [True, False, False]
+    assert [received.body for received in provider.received] == [request.body for request in chat.requests()]

@@ -1,4 +1,4 @@
-"""A stream for `async for`. What is recorded, and when, is decided by the same `Reading` as for a sync stream."""
+"""A stream for `async for`. The same `StreamRecorder` as for a sync stream decides what is recorded, and when."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
@@ -25,14 +25,14 @@ class AsyncStream:
     def __init__(self, turn: Turn, client: Any, options: Mapping[str, Any], workers: Workers) -> None:
         self._begin, self._workers = partial(StreamRecorder, turn, client, options, awaited=True), workers
         self._arrivals: asyncio.Queue[Arrival] = asyncio.Queue()
-        self._reading: StreamRecorder | None = None
+        self._recorder: StreamRecorder | None = None
 
     @property
     def reply(self) -> Message:
         """The recorded reply, once the stream has ended. It is `partial` if that was early."""
-        if self._reading is None:
+        if self._recorder is None:
             raise InvalidInput("This stream has not begun.", "Read it with `async for`.")
-        return self._reading.reply
+        return self._recorder.reply
 
     @property
     def text(self) -> AsyncIterator[str]:
@@ -40,9 +40,9 @@ class AsyncStream:
         return self._text()
 
     async def close(self) -> None:
-        if self._reading and not self._reading.ended:
-            await self._workers.finish(self._reading.close)
-            self._reading.check()
+        if self._recorder and not self._recorder.ended:
+            await self._workers.finish(self._recorder.close)
+            self._recorder.check()
 
     aclose = close
 
@@ -61,7 +61,7 @@ class AsyncStream:
         return self
 
     async def __anext__(self) -> Object:
-        recorder = self._reading or await self._started()
+        recorder = self._recorder or await self._started()
         try:
             while not recorder.ended:
                 if not recorder.patience:
@@ -81,8 +81,8 @@ class AsyncStream:
         raise StopAsyncIteration
 
     def __del__(self) -> None:
-        if self._reading and not self._reading.ended:
-            call_soon(self._loop, self._workers.start, self._reading.close)
+        if self._recorder and not self._recorder.ended:
+            call_soon(self._loop, self._workers.start, self._recorder.close)
 
     async def _arrival(self, patience: float) -> Arrival:
         if not self._arrivals.empty():
@@ -99,21 +99,22 @@ class AsyncStream:
                 yield text
 
     async def _started(self) -> StreamRecorder:
-        if self._reading:
-            return self._reading
+        if self._recorder:
+            return self._recorder
         loop = self._loop = asyncio.get_running_loop()
-        recorder = self._reading = await self._workers.run(self._begin, StreamRecorder.close)
+        recorder = self._recorder = await self._workers.run(self._begin, StreamRecorder.close)
         if (call := recorder.call) is None:
             return recorder
-        if isinstance(call.transport, AsyncSdkTransport) and call.transport.asynchronous:
-            task = loop.create_task(_pump(call.transport, call.request, self._arrivals.put_nowait))
-            _pumps.add(task)
-            task.add_done_callback(_pumps.discard)
-            recorder.hang_up = partial(call_soon, loop, task.cancel)
-            if call.transport.line.hung_up:  # another task closed the turn meanwhile
-                task.cancel()
-        else:
-            pump(call.transport, call.request, partial(call_soon, loop, self._arrivals.put_nowait))
+        with call.span.current():
+            if isinstance(call.transport, AsyncSdkTransport) and call.transport.asynchronous:
+                task = loop.create_task(_pump(call.transport, call.request, self._arrivals.put_nowait))
+                _pumps.add(task)
+                task.add_done_callback(_pumps.discard)
+                recorder.hang_up = partial(call_soon, loop, task.cancel)
+                if call.transport.connection.hung_up:  # another task closed the turn meanwhile
+                    task.cancel()
+            else:
+                pump(call.transport, call.request, partial(call_soon, loop, self._arrivals.put_nowait))
         return recorder
 
 

@@ -1,1 +1,1 @@
-"""Sending through the official SDKs, and recording other programs' traffic."""
+"""Sends a turn's requests through the official SDKs, and reads their responses."""

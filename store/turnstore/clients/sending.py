@@ -1,75 +1,28 @@
-"""One model call through an SDK's client: record the request, send it, record what came of it."""
+"""`Turn.send`: a model call that gives its whole reply at once."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-from turnstore_projections.errors import InvalidInput, TurnstoreError
 from turnstore_projections.history.message import Message
-from turnstore_projections.jsonio import Object
-from turnstore_projections.wires import wire_named
 
-from .decoding import decode
-from .failures import describe
-from .sdks import transport_for
+from .call import ModelCall as ModelCall, final_reply as final_reply, must_stream
+from .streams import Stream
 from .turn import SendingTurn
-
-
-class ModelCall:
-    """Making one records its request. A client that cannot send those very bytes is refused first."""
-
-    def __init__(
-        self, turn: SendingTurn, client: Any, options: Mapping[str, Any], *, stream: bool, awaited: bool = False
-    ) -> None:
-        self.turn, self.wire = turn, wire_named(turn.wire)
-        self.transport = transport_for(client, turn.wire)
-        if self.transport.asynchronous and not awaited:
-            raise InvalidInput(
-                f"The client, of type {type(client).__name__}, is async, and this store is not.",
-                "Pass the sync client, or open the store with open_async.",
-            )
-        if bool(options.get("stream", stream)) != stream:
-            raise InvalidInput("The method says whether to stream.", "Call send() or stream(), without that option.")
-        adapted = {**options, "stream": stream or None}
-        path = self.transport.prepare(turn, adapted)
-        self.request = turn.issue(adapted, path)
-
-    def answer(self, body: bytes) -> Message:
-        try:
-            response, whole = decode(self.wire, body)
-        except InvalidInput as error:
-            self.fail(error)
-            raise
-        return self.record(response, whole)
-
-    def record(self, response: Object, whole: bool) -> Message:
-        try:
-            return self.turn.record_decoded(response, whole, self.request)
-        except InvalidInput as error:  # some servers report an error with status 200
-            self.fail(error)
-            raise
-
-    def fail(self, error: BaseException) -> None:
-        with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
-            self.turn.fail(self.describe(error), request=self.request)
-
-    def describe(self, error: BaseException) -> str:
-        return describe(error, self.transport.secrets(error))
 
 
 def send(turn: SendingTurn, client: Any, options: Mapping[str, Any]) -> Message:
     if reply := final_reply(turn):
         return reply
+    if must_stream(turn, client, options):
+        with Stream(turn, client, {**options, "stream": True}) as stream:
+            for _ in stream:
+                pass
+        return stream.reply
     call = ModelCall(turn, client, options, stream=False)
     try:
-        body = call.transport.send(call.request)
+        with call.span.current():
+            body = call.transport.send(call.request)
     except BaseException as error:
         call.fail(error)
         raise
     return call.answer(body)
-
-
-def final_reply(turn: SendingTurn) -> Message | None:
-    """The reply of a turn that is done, counting a stream that was left at its last event."""
-    turn.settle()
-    return turn.reply if turn.done else None

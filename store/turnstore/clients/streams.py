@@ -16,9 +16,9 @@ from turnstore_projections.jsonio import Object
 from turnstore_projections.wires.deltas import STREAM_ERROR
 
 from ..engine.requests import Request
+from .call import ModelCall, final_reply
 from .failures import scrub
 from .sdks.base import SdkTransport
-from .sending import ModelCall, final_reply
 from .turn import SendingTurn
 
 POLL = 0.25  # seconds between two looks at whether the turn has been interrupted
@@ -28,13 +28,13 @@ _SEND_AGAIN = "Its text is kept as a partial reply. Send again to have the model
 
 
 class StreamRecorder:
-    """What the caller has been given of one stream, and how that ended. It is recorded once, by whoever ends it."""
+    """Keeps the events that a stream's reader has been given, and records them once, whoever ends the stream."""
 
     def __init__(self, turn: SendingTurn, client: Any, options: Mapping[str, Any], awaited: bool = False) -> None:
         self.message = final_reply(turn)
         self.call = None if self.message else ModelCall(turn, client, options, stream=True, awaited=awaited)
         self.ended = self.call is None
-        self.hang_up: Callable[[], object] = self.call.transport.line.hang_up if self.call else lambda: None
+        self.hang_up: Callable[[], object] = self.call.transport.connection.hang_up if self.call else lambda: None
         self._error: BaseException | None = None
         self._events: list[Object] = []
         self._lock, self._due = Lock(), time.monotonic() + POLL
@@ -76,7 +76,7 @@ class StreamRecorder:
         self.end(StreamCut("The stream was closed before its end.", _SEND_AGAIN), quietly=True)
 
     def end(self, cause: BaseException | None, quietly: bool = False) -> None:
-        """Records what was read. It raises nothing: `check` does."""
+        """Records what was read. Any error is kept for `check` to raise."""
         with self._lock:
             if self.ended or self.call is None:
                 return
@@ -105,18 +105,18 @@ class StreamRecorder:
             call.fail(cause)
             return cause
         with suppress(InvalidInput):  # too little came to make a message of, and the call is recorded as failed
-            self.message = call.record({**response, STREAM_ERROR: call.describe(cause)}, whole)
+            self.message = call.record({**response, STREAM_ERROR: call.describe(cause)}, whole, cause)
         return cause
 
 
 def pump(transport: SdkTransport, request: Request, deliver: Callable[[Arrival], object]) -> None:
-    """Reads the stream in a thread of its own. That holds no turn, so a dropped one can still be collected."""
+    """Reads the stream in a thread of its own. The thread holds no turn, so a dropped turn can be collected."""
 
     def read() -> None:
         try:
             with closing(transport.events(request)) as events:
                 for event in events:
-                    if transport.line.hung_up:
+                    if transport.connection.hung_up:
                         return
                     deliver(checked(event))
         except BaseException as error:
@@ -138,32 +138,33 @@ class Stream:
 
     def __init__(self, turn: SendingTurn, client: Any, options: Mapping[str, Any]) -> None:
         self._arrivals: SimpleQueue[Arrival] = SimpleQueue()
-        self._reading = StreamRecorder(turn, client, options)
-        if call := self._reading.call:
-            pump(call.transport, call.request, self._arrivals.put)
+        self._recorder = StreamRecorder(turn, client, options)
+        if call := self._recorder.call:
+            with call.span.current():
+                pump(call.transport, call.request, self._arrivals.put)
 
     @property
     def reply(self) -> Message:
         """The recorded reply, once the stream has ended. It is `partial` if that was early."""
-        return self._reading.reply
+        return self._recorder.reply
 
     @property
     def text(self) -> Iterator[str]:
         """Only the visible text, piece by piece. On a turn that was done already, the recorded text."""
-        if self._reading.call is None:
+        if self._recorder.call is None:
             return filter(None, [self.reply.text])
-        return filter(None, map(self._reading.text_of, self))
+        return filter(None, map(self._recorder.text_of, self))
 
     def close(self) -> None:
-        if not self._reading.ended:
-            self._reading.close()
-            self._reading.check()
+        if not self._recorder.ended:
+            self._recorder.close()
+            self._recorder.check()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Object:
-        recorder = self._reading
+        recorder = self._recorder
         while not recorder.ended:
             if not (patience := recorder.patience):
                 recorder.watch()
@@ -185,10 +186,10 @@ class Stream:
         if kind is None:
             self.close()
         else:
-            self._reading.close()
+            self._recorder.close()
 
     def __del__(self) -> None:
-        recorder = getattr(self, "_reading", None)
+        recorder = getattr(self, "_recorder", None)
         if recorder and not recorder.ended and not sys.is_finalizing():
             # The collector can run this while the same thread holds one of the store's locks.
             thread = Thread(target=recorder.close, name="turnstore-stream")

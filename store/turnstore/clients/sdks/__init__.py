@@ -1,37 +1,39 @@
 """How recorded bytes get through each official SDK unchanged. No SDK is imported unless the user has done so."""
 
+from functools import lru_cache
 from typing import Any
 
 from turnstore_projections.errors import InvalidInput
 
+from ...extras import check_version
+from .anthropic import AnthropicTransport
 from .base import SdkTransport
-from .boto import Boto
-from .genai import GenAI
-from .stainless import Anthropic, OpenAI
+from .boto import BotoTransport
+from .genai import GenAITransport
+from .openai import OpenAITransport
 
-_ROUTES: dict[tuple[str, str], type[SdkTransport]] = {
-    ("anthropic", "BaseClient"): Anthropic,
-    ("openai", "BaseClient"): OpenAI,
-    ("botocore", "BedrockRuntime"): Boto,
-    ("google", "Client"): GenAI,
-    ("google", "AsyncClient"): GenAI,
-}
-_CLIENTS = {
-    "anthropic": "anthropic.Anthropic()",
-    "openai-chat": "openai.OpenAI()",
-    "openai-responses": "openai.OpenAI()",
-    "bedrock-converse": 'boto3.client("bedrock-runtime")',
-    "gemini": "google.genai.Client()",
+_TRANSPORTS: dict[str, type[SdkTransport]] = {
+    "anthropic": AnthropicTransport,
+    "openai-chat": OpenAITransport,
+    "openai-responses": OpenAITransport,
+    "bedrock-converse": BotoTransport,
+    "gemini": GenAITransport,
 }
 
 
 def transport_for(client: Any, wire: str) -> SdkTransport:
-    """A route for one call."""
-    names = ((base.__module__.partition(".")[0], base.__name__) for base in type(client).__mro__)
-    transport = next((_ROUTES[name] for name in names if name in _ROUTES), None)
-    if transport is None or wire not in transport.wires or not transport.takes(client):
+    """A transport for one call. It refuses a client of another wire, and an SDK that is too old."""
+    client_class: type = type(client)
+    return _transport_class(client_class, wire)(client)
+
+
+@lru_cache(maxsize=64)  # boto3 makes a new class for each client
+def _transport_class(client_class: type, wire: str) -> type[SdkTransport]:
+    transport = _TRANSPORTS[wire]
+    if not transport.takes(client_class):
         raise InvalidInput(
-            f"This turn's wire is {wire}, which a client of type {type(client).__name__} cannot send.",
-            f"Pass a client such as {_CLIENTS[wire]}, or post request().body yourself and record() the response.",
+            f"This turn's wire is {wire}, which a client of type {client_class.__name__} cannot send.",
+            f"Pass a client such as {transport.example}, or post request().body yourself and record() the response.",
         )
-    return transport(client)
+    check_version(transport.tested)
+    return transport

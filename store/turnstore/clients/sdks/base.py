@@ -1,8 +1,8 @@
-"""What a route must do, and how another thread hangs up on a stream."""
+"""What each SDK's transport must do, and how another thread hangs up on a stream."""
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import suppress
 from threading import RLock
 from typing import Any, ClassVar
@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 from turnstore_projections.jsonio import Object
 
 from ...engine.requests import Request
+from ...extras import Tested
 from ..turn import SendingTurn
 
 
-class Line:
+class StreamConnection:
     """A stream's connection. Closing a response does not wake a thread that is reading it; shutting its socket does."""
 
     def __init__(self) -> None:
@@ -52,17 +53,36 @@ class Line:
 
 
 class SdkTransport(ABC):
-    """One call through one client, which is never changed: other threads may be using it."""
+    """Makes one call through one client. Other threads may be using that client, so its settings are never changed."""
 
-    wires: ClassVar[tuple[str, ...]]
+    tested: ClassVar[Tested]
+    example: ClassVar[str]  # how a user makes such a client
     asynchronous = False
 
     def __init__(self, client: Any) -> None:
-        self.client, self.line = client, Line()
+        self.client, self.connection = client, StreamConnection()
 
     @staticmethod
-    def takes(client: Any) -> bool:
-        return True
+    @abstractmethod
+    def takes(client_class: type) -> bool: ...
+
+    @property
+    @abstractmethod
+    def platform(self) -> str:
+        """Who serves the client, as OpenTelemetry's `gen_ai.provider.name` spells it."""
+
+    @property
+    @abstractmethod
+    def base_url(self) -> str: ...
+
+    @property
+    def telemetry(self) -> Mapping[str, Any]:
+        """The client's own OpenTelemetry settings, in the form of anthropic's `open_telemetry` option."""
+        return {}
+
+    def must_stream(self, turn: SendingTurn, options: Mapping[str, Any]) -> bool:
+        """Whether the SDK would refuse this request unstreamed, since a long silence can lose the connection."""
+        return False
 
     def prepare(self, turn: SendingTurn, options: Object) -> str | None:
         """Adapts the options to the client's platform, or refuses it. Returns the path, if not the wire's own."""
@@ -80,10 +100,18 @@ class SdkTransport(ABC):
 
 
 class AsyncSdkTransport(SdkTransport):
-    """For an SDK that has async clients too. Where `asynchronous` is true, only these methods work."""
+    """The transport of an SDK that has async clients too. An async client works only through these methods."""
 
     @abstractmethod
     async def send_async(self, request: Request) -> bytes: ...
 
     @abstractmethod
     def events_async(self, request: Request) -> AsyncGenerator[Object, None]: ...
+
+
+def descends_from(client_class: type, package: str, name: str = "") -> bool:
+    """Whether a class is the package's, or a subclass of one. With a `name`, it is that class or its async twin."""
+    return any(
+        f"{base.__module__}.".startswith(f"{package}.") and name in ("", base.__name__.removeprefix("Async"))
+        for base in client_class.__mro__
+    )

@@ -1,40 +1,60 @@
-"""boto3. A call with no messages is made, and its body is replaced before it is signed."""
+"""boto3's `bedrock-runtime` client, through botocore's public events.
 
-import copy
-import os
-from collections.abc import Generator
+The client's own hooks see the real parameters. If they leave those alone, the parameters are dropped before botocore
+serialises them, and the recorded bytes take their place before signing.
+"""
+
+import re
+from collections.abc import Callable, Generator
 from contextlib import closing
+from contextvars import ContextVar
 from importlib import import_module
-from typing import Any
+from threading import Lock
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Object
+from turnstore_projections.jsonio import Object, loads
 
 from ...engine.requests import Request
+from ...extras import Tested
 from ..decoding import aws_events
-from .base import SdkTransport
+from ..failures import secrets_of
+from .base import SdkTransport, descends_from
+
+_ACCESS_KEY = re.compile(r"Credential=([^/]+)")
+_KEY = "turnstore"  # under which botocore's context for one call holds our `_Substitution`
 
 
-class Boto(SdkTransport):
-    wires = ("bedrock-converse",)
+class BotoTransport(SdkTransport):
+    tested = Tested("boto3", "1.34.116", "1.45.11")
+    example = 'boto3.client("bedrock-runtime")'
+    platform = "aws.bedrock"
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        self._substitution: _Substitution | None = None
 
     @staticmethod
-    def takes(client: Any) -> bool:
-        return not any(base.__module__.startswith("aiobotocore") for base in type(client).__mro__)
+    def takes(client_class: type) -> bool:
+        is_bedrock = descends_from(client_class, "botocore", "BedrockRuntime")
+        return is_bedrock and not descends_from(client_class, "aiobotocore")
+
+    @property
+    def base_url(self) -> str:
+        return str(self.client.meta.endpoint_url)
 
     def secrets(self, error: BaseException | None) -> list[str]:
-        answered = isinstance(error, import_module("botocore.exceptions").ClientError)
-        credentials = self.client._get_credentials() if answered else None  # else asking might have to fetch them
-        known = credentials.get_frozen_credentials() if credentials else ()
-        return [secret for secret in (*known, os.environ.get("AWS_BEARER_TOKEN_BEDROCK")) if secret]
+        headers = self._substitution.headers if self._substitution else {}
+        return secrets_of(self.base_url, headers) + _ACCESS_KEY.findall(headers.get("Authorization", ""))
 
     def send(self, request: Request) -> bytes:
-        return bytes(self._call("converse", request).content)
+        return bytes(self._call(self.client.converse, request).content)
 
     def events(self, request: Request) -> Generator[Object, None, None]:
-        with closing(self._call("converse_stream", request).raw) as raw:
+        with closing(self._call(self.client.converse_stream, request).raw) as raw:
             if hasattr(raw, "shutdown"):  # from urllib3 2.3
-                self.line.connect(raw, "release_conn", raw.shutdown)
+                self.connection.connect(raw, "release_conn", raw.shutdown)
             for event in aws_events(raw.stream()):
                 ((name, fields),) = event.items()
                 if name.endswith("Exception"):
@@ -42,36 +62,85 @@ class Boto(SdkTransport):
                     raise import_module("botocore.exceptions").EventStreamError(error, "ConverseStream")
                 yield event
 
-    def _call(self, operation: str, request: Request) -> Any:
-        """The HTTP response. Hooks belong to a client, so the call goes through a shallow copy with its own."""
-        twin = object.__new__(type(self.client))
-        vars(twin).update(vars(self.client), meta=copy.copy(self.client.meta))
-        hooks = twin.meta.events = _Hooks(self.client.meta.events, request.body)
-        getattr(type(twin), operation)(twin, modelId=request.model)
-        return hooks.response
+    def _call(self, operation: Callable[..., object], request: Request) -> Any:
+        """Makes the call, and returns its HTTP response."""
+        if self.client.meta.events not in _hooked:
+            _register_hooks(self.client.meta.events)
+        substitution = self._substitution = _Substitution(request)
+        token = _starting.set(substitution)
+        try:
+            operation(**substitution.parameters())
+        finally:
+            _starting.reset(token)
+        return substitution.response
 
 
-class _Hooks:
-    """Runs the client's own hooks, puts the body in, and keeps the response as it came."""
+class _Substitution:
+    """Puts the recorded bytes into one call, and keeps its headers and response."""
 
-    def __init__(self, hooks: Any, body: bytes) -> None:
-        self._hooks, self._body = hooks, body
+    def __init__(self, request: Request) -> None:
+        self.model, self.body = request.model, request.body
+        self.headers: dict[str, str] = {}
         self.response: Any = None
 
-    def emit(self, name: str, **details: Any) -> Any:
-        if name.startswith("after-call."):
-            self.response = details["http_response"]
-        return self._hooks.emit(name, **details)
+    def parameters(self) -> Object:
+        return {"modelId": self.model, **loads(self.body)}
 
-    def emit_until_response(self, name: str, **details: Any) -> Any:
-        if not name.startswith("before-call."):
-            return self._hooks.emit_until_response(name, **details)
-        params = details["params"]
-        added, params["body"] = params["body"], self._body
-        answer = self._hooks.emit_until_response(name, **details)
-        if added not in (b"", b"{}") or params["body"] != self._body:  # a guardrail, say, must not vanish silently
-            raise InvalidInput(
-                "A hook on this boto3 client changes the request's body, so nothing was sent.",
-                "Put what it adds in the profile's params, and pass a client without it.",
-            )
-        return answer
+
+_starting: ContextVar[_Substitution | None] = ContextVar("turnstore_boto_call", default=None)
+_hooked: WeakSet[Any] = WeakSet()
+_hooking = Lock()
+
+
+def _register_hooks(events: Any) -> None:
+    """The hooks stay on the client, and do nothing in its other calls.
+
+    Of an event's hooks, botocore runs those named with two wildcards first, and those of its bare name last.
+    """
+    with _hooking:
+        if events in _hooked:
+            return
+        events.register_first("provide-client-params.*.*", _claim)
+        events.register_first("before-call.*.*", _insert_body)
+        events.register_first("after-call.*.*", _keep_response)
+        events.register_last("before-parameter-build", _drop_parameters)
+        events.register_last("request-created", _check_body)
+        _hooked.add(events)
+
+
+def _claim(context: Object, **_: Any) -> None:
+    if substitution := _starting.get():
+        context[_KEY] = substitution
+        _starting.set(None)  # a hook may make a call of its own
+
+
+def _drop_parameters(params: Object, context: Object, **_: Any) -> None:
+    if substitution := context.get(_KEY):
+        if params != substitution.parameters():
+            _refuse()
+        params.clear()
+        params.update(modelId=substitution.model, messages=[])  # an older botocore requires the latter
+
+
+def _insert_body(params: Object, context: Object, **_: Any) -> None:
+    if substitution := context.get(_KEY):
+        params["body"] = substitution.body
+
+
+def _check_body(request: Any, **_: Any) -> None:
+    if substitution := request.context.get(_KEY):
+        if request.body != substitution.body:
+            _refuse()
+        substitution.headers = {name: text for name, text in request.headers.items() if isinstance(text, str)}
+
+
+def _keep_response(http_response: Any, context: Object, **_: Any) -> None:
+    if substitution := context.get(_KEY):
+        substitution.response = http_response
+
+
+def _refuse() -> NoReturn:
+    raise InvalidInput(
+        "A hook on this boto3 client changes the request, so nothing was sent.",
+        "Make that change to the turn's input or profile, or pass a client without that hook.",
+    )

@@ -1,0 +1,77 @@
+"""One model call through an SDK's client: record the request, send it, record what came of it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from turnstore_projections.errors import InvalidInput, TurnstoreError
+from turnstore_projections.history.message import Message
+from turnstore_projections.jsonio import Object
+from turnstore_projections.wires import wire_named
+
+from .decoding import decode
+from .failures import describe
+from .sdks import transport_for
+from .tracing import start_span
+from .turn import SendingTurn
+
+
+class ModelCall:
+    """A request on its way to a model. Making one refuses a client that cannot send it, and then records it."""
+
+    def __init__(
+        self, turn: SendingTurn, client: Any, options: Mapping[str, Any], *, stream: bool, awaited: bool = False
+    ) -> None:
+        self.turn, self.wire = turn, wire_named(turn.wire)
+        self.transport = transport_for(client, turn.wire)
+        if self.transport.asynchronous and not awaited:
+            raise InvalidInput(
+                f"The client, of type {type(client).__name__}, is async, and this store is not.",
+                "Pass the sync client, or open the store with open_async.",
+            )
+        if bool(options.get("stream", stream)) != stream:
+            raise InvalidInput("The method says whether to stream.", "Call send() or stream(), without that option.")
+        adapted = {**options, "stream": stream or None}
+        path = self.transport.prepare(turn, adapted)
+        self.request = turn.issue(adapted, path)
+        self.span = start_span(turn, self.transport, self.request, options, stream)
+
+    def answer(self, body: bytes) -> Message:
+        try:
+            response, whole = decode(self.wire, body)
+        except InvalidInput as error:
+            self.fail(error)
+            raise
+        return self.record(response, whole)
+
+    def record(self, response: Object, whole: bool, cause: BaseException | None = None) -> Message:
+        """`cause` is what ended a response that is not whole."""
+        try:
+            reply = self.turn.record_decoded(response, whole, self.request)
+        except InvalidInput as error:  # some servers report an error with status 200
+            self.fail(error)
+            raise
+        except BaseException as error:
+            self.span.end(response, error=error)
+            raise
+        self.span.end(response, reply, cause)
+        return reply
+
+    def fail(self, error: BaseException) -> None:
+        self.span.end({}, error=error)
+        with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
+            self.turn.fail(self.describe(error), request=self.request)
+
+    def describe(self, error: BaseException) -> str:
+        return describe(error, self.transport.secrets(error))
+
+
+def final_reply(turn: SendingTurn) -> Message | None:
+    """The reply of a turn that is done, counting a stream that was left at its last event."""
+    turn.settle()
+    return turn.reply if turn.done else None
+
+
+def must_stream(turn: SendingTurn, client: Any, options: Mapping[str, Any]) -> bool:
+    """Whether `send` has to stream this call, because the client's SDK holds it too long to be made unstreamed."""
+    return not options.get("stream") and transport_for(client, turn.wire).must_stream(turn, options)
