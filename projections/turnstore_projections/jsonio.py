@@ -1,11 +1,16 @@
-"""Users' JSON, to and from bytes, with no value changed silently."""
+"""Users' JSON, to and from bytes, with no value changed silently.
+
+orjson writes NaN as null, nests deeper than it can read back, and crashes the interpreter where it cannot reserve many
+times a string's length. So it is only ever given a value that has been looked over first.
+"""
 
 import base64
 import json
 import math
-import re
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import orjson
 from pydantic_core import from_json
@@ -18,43 +23,37 @@ Object = dict[str, Any]
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 128
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_PLAIN_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_DEEPEST_SHOWN = 220  # `loads` reads 200 levels, as of a model's arguments, and an answer wraps a few more around them.
+_AT_ONCE = 1024 * 1024  # orjson is given at most so many characters, or reads at most so many bytes, in one call.
 
 
 class Serialised(NamedTuple):
     data: bytes
-    value: Json  # what `data` reads back as: plain JSON, and the caller's no longer
-    repaired: bool  # a lone surrogate became U+FFFD
+    value: Json  # This is what `data` reads back as: plain JSON, which shares nothing with the caller's value.
+    repaired: bool  # A lone surrogate became U+FFFD.
 
 
 def dumps(value: Json, name: str = "value") -> bytes:
     """Compact UTF-8, in the value's own key order. `name` is what an error calls the value."""
-    return serialise(value, name).data
+    return _written_at_once(value) or _CarefulWriter(name).write(value)
+
+
+def dumps_unlimited(value: Json) -> bytes:
+    """As `dumps`, for what is only shown or compared. It may be larger and deeper, and NaN becomes null."""
+    return _written_at_once(value) or _CarefulWriter("value", stored=False).write(value)
 
 
 def serialise(value: Json, name: str) -> Serialised:
-    repairs: list[str] = []
-    try:
-        data = _within_limit(orjson.dumps(value, option=_PLAIN_TYPES_ONLY), name)
-    except TypeError:
-        data = _within_limit(orjson.dumps(_plain(value, name, 1, repairs)), name)
-        return Serialised(data, loads(data), bool(repairs))
-    copy = orjson.loads(data)  # exact, since orjson has just written it
-    # orjson writes NaN as null, and nests deeper than we allow. Where either may have happened, a walk names it.
-    if (copy != value and b"null" in data) or _may_nest_too_deep(data):
-        _plain(value, name, 1, repairs)
-    return Serialised(data, copy, False)
+    if data := _written_at_once(value):
+        return Serialised(data, orjson.loads(data), False)  # This is exact, since orjson has just written it.
+    writer = _CarefulWriter(name)
+    data = writer.write(value)
+    return Serialised(data, loads(data), writer.repaired)
 
 
-def _within_limit(data: bytes, name: str) -> bytes:
-    if len(data) > MAX_BYTES:
+def check_size(size: int, name: str, limit: float = MAX_BYTES) -> None:
+    if size > limit:
         raise InvalidInput(f"The {name} is over the limit of 64 MB.", "Split it, or refer to large files by URL.")
-    return data
-
-
-def _may_nest_too_deep(data: bytes) -> bool:
-    return len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH
 
 
 def loads(data: bytes) -> Json:
@@ -70,38 +69,118 @@ def parse(text: bytes | bytearray | str, name: str) -> Json:
         raise InvalidInput(f"The {name} is not valid JSON: {error}.", "Check that it is whole.") from error
 
 
-def _plain(value: Any, path: str, depth: int, repairs: list[str]) -> Json:
-    """The value in types that orjson writes faithfully."""
-    if isinstance(value, str):
-        if value.isascii() or not _SURROGATE.search(value):
-            return value
-        repairs.append(path)
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int):
-        if value.bit_length() > 14_000:  # Python reads back no more than 4,300 digits
-            raise InvalidInput(f"{path} has over 4,200 digits.", "Pass it as a string.")
-        return orjson.Fragment(int.__repr__(value))
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise InvalidInput(f"{path} is {value}, which JSON cannot hold.", "Pass None or a string instead.")
-        return float(value)
-    if isinstance(value, bytes | bytearray):  # as boto3 and google-genai take blobs
-        return base64.b64encode(value).decode()
-    if depth > MAX_DEPTH:
-        raise InvalidInput(f"{path[:80]}... nests deeper than {MAX_DEPTH} levels.", "Flatten it, or pass it as text.")
-    if isinstance(value, list | tuple):
-        return [_plain(item, f"{path}[{index}]", depth + 1, repairs) for index, item in enumerate(value)]
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise InvalidInput(f"{path} has a key that is not a string.", "Use string keys, as JSON does.")
-        keys = [_plain(key, path, depth, repairs) for key in value]
-        items = zip(keys, value.values(), strict=True)
-        return {key: _plain(item, f"{path}.{key}", depth + 1, repairs) for key, item in items}
-    if hasattr(value, "model_dump"):
-        return _plain(from_sdk(value), path, depth, repairs)
-    raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.", "Convert it first.")
+def _written_at_once(value: Json) -> bytes | None:
+    """The bytes of a value that is small and holds only JSON's own types, as most do. None for any other."""
+    level, room = [value], _AT_ONCE
+    try:
+        for _ in range(MAX_DEPTH):
+            inner: list[Json] = []
+            for item in level:
+                if (kind := type(item)) is str:
+                    room -= len(item)
+                elif kind is dict:
+                    inner += item.values()
+                    room -= 1 + sum(map(len, item))
+                elif kind is list or kind is tuple:
+                    inner += item
+                    room -= 1 + len(item)
+                elif not (item is None or kind is int or kind is bool or (kind is float and math.isfinite(item))):
+                    return None
+                if room < 0:
+                    return None
+            if not (level := inner):
+                return orjson.dumps(value)
+    except TypeError:  # It has a key that is not a string, a lone surrogate or a big integer.
+        pass
+    return None
+
+
+class _CarefulWriter:
+    """Writes any value piece by piece. It stops as soon as the limit is passed, and names what JSON cannot hold."""
+
+    def __init__(self, name: str, stored: bool = True) -> None:
+        self.name, self.stored = name, stored
+        self.limit = MAX_BYTES if stored else math.inf
+        self.depth = MAX_DEPTH if stored else _DEEPEST_SHOWN
+        self.data, self.repaired = bytearray(), False
+        self.path: list[str | int] = []
+
+    def write(self, value: Json) -> bytes:
+        self._value(value)
+        return bytes(self.data)
+
+    def _value(self, value: Any) -> None:
+        if isinstance(value, Enum):
+            self._value(value.value)
+        elif isinstance(value, str | UUID):
+            self._text(value if isinstance(value, str) else str(value))
+        elif value is None or isinstance(value, int | float):
+            self._add(self._scalar(value))
+        elif isinstance(value, bytes | bytearray):  # boto3 and google-genai take blobs so.
+            check_size(len(self.data) + len(value), self.name, self.limit)
+            self._add(b'"%s"' % base64.b64encode(value))
+        elif len(self.path) >= self.depth:
+            raise self._refusal(f"nests deeper than {self.depth} levels", "Flatten it, or pass it as text.")
+        elif isinstance(value, list | tuple):
+            self._list(value)
+        elif isinstance(value, Mapping):
+            self._mapping(value)
+        elif hasattr(value, "model_dump"):
+            self._value(from_sdk(value))
+        else:
+            raise self._refusal(f"is of type {type(value).__name__}, which JSON cannot hold", "Convert it first.")
+
+    def _scalar(self, value: float | None) -> bytes:
+        if isinstance(value, float):
+            if self.stored and not math.isfinite(value):
+                raise self._refusal(f"is {value}, which JSON cannot hold", "Pass None or a string instead.")
+            return orjson.dumps(float(value))
+        if value is None or isinstance(value, bool):
+            return orjson.dumps(value)
+        if value.bit_length() > 14_000:  # Python reads back no more than 4,300 digits.
+            raise self._refusal("has over 4,200 digits", "Pass it as a string.")
+        return int.__repr__(value).encode()
+
+    def _text(self, text: str) -> None:
+        check_size(len(self.data) + len(text), self.name, self.limit)
+        if not text.isascii():
+            whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            text, self.repaired = whole, self.repaired or whole != text
+        self.data += b'"'
+        for start in range(0, len(text), _AT_ONCE):
+            self._add(orjson.dumps(text[start : start + _AT_ONCE])[1:-1])
+        self._add(b'"')
+
+    def _list(self, items: list[Any] | tuple[Any, ...]) -> None:
+        self.data += b"["
+        for index, item in enumerate(items):
+            self.data += b"," if index else b""
+            self._inner(index, item)
+        self._add(b"]")
+
+    def _mapping(self, items: Mapping[Any, Any]) -> None:
+        self.data += b"{"
+        for index, (key, item) in enumerate(items.items()):
+            if not isinstance(key.value if isinstance(key, Enum) else key, str | UUID):
+                raise self._refusal("has a key that is not a string", "Use string keys, as JSON does.")
+            self.data += b"," if index else b""
+            self._value(key)
+            self.data += b":"
+            self._inner(str(key), item)
+        self._add(b"}")
+
+    def _inner(self, step: str | int, value: Any) -> None:
+        self.path.append(step)
+        self._value(value)
+        self.path.pop()
+
+    def _add(self, piece: bytes) -> None:
+        self.data += piece
+        check_size(len(self.data), self.name, self.limit)
+
+    def _refusal(self, what: str, remedy: str) -> InvalidInput:
+        place = self.name + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+        return InvalidInput(f"{place if len(place) <= 200 else place[:200] + '...'} {what}.", remedy)
 
 
 def from_sdk(model: Any) -> Json:

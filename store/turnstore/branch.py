@@ -7,8 +7,8 @@ from uuid import uuid4
 
 from turnstore_projections.commands import edits, turns
 from turnstore_projections.commands.draft import Draft
-from turnstore_projections.commands.inputs import Annotated, Input, admit, pack_metadata
-from turnstore_projections.errors import Conflict, InvalidInput, NotFound
+from turnstore_projections.commands.inputs import Annotated, Input, pack_metadata
+from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Payload
 from turnstore_projections.history.message import Event, Message
@@ -17,13 +17,12 @@ from turnstore_projections.payloads import build
 from turnstore_projections.payloads.profile import Profile, cache_key_for, profile_of, stored_profile_for
 from turnstore_projections.payloads.render import seen_by
 from turnstore_projections.validation import check_count, check_name, check_optional_name
-from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import ToolCall
 
-from .engine import keys, pages, requests
+from .engine import pages, requests
 from .engine.context import Context
-from .engine.keys import EnteredTurn
-from .engine.loading import LoadedBranch, load
+from .engine.leases import BranchStatus
+from .engine.loading import LoadedBranch
 from .engine.pages import Page, Span
 from .engine.reader import Reader, check_live
 from .engine.requests import Request
@@ -83,10 +82,9 @@ class Branch:
         return self._read(open_calls)
 
     @property
-    def status(self) -> str:
-        """One of "idle", "running" and "suspended"."""
-        status = self._read(lambda loaded: loaded.history.turn.status if loaded.history.turn else "")
-        return {"open": "running", "suspended": "suspended"}.get(status, "idle")
+    def status(self) -> BranchStatus:
+        """One of "idle", "running", "suspended" and, once a turn's holder has outstayed its lease, "abandoned"."""
+        return self._context.leases.status(self._ref)
 
     # Turns
 
@@ -105,28 +103,18 @@ class Branch:
         own, hold = self._stored(profile), os.urandom(9).hex()
         key, actor = check_optional_name(key, "key"), check_optional_name(actor, "actor")
 
-        def decide(draft: Draft, dead: str | None) -> EnteredTurn:
+        def decide(draft: Draft) -> turns.EnteredTurn:
             if key is not None and key in draft.history.keys:
-                reader = Reader(self._journal.log, self._ref)
-                return keys.repeat(draft, reader, key, input, hold, actor, interrupt=interrupt, dead=dead)
-            turns.make_way(draft, interrupt=interrupt, dead=dead)
-            stored_profile = draft.store(own) if own else draft.stand(self._pinned)
-            point = turns.start(
-                draft, hold, stored_profile, admit(wire_named(stored_profile.wire), input), key, actor
-            ).point
-            return EnteredTurn(point, stored_profile, point)
+                return turns.repeat(draft, hold, key, input, actor, interrupt=interrupt)
+            turns.make_way(draft, interrupt=interrupt)
+            return turns.start(draft, hold, draft.store(own) if own else draft.stand(self._pinned), input, key, actor)
 
-        def enter() -> EnteredTurn:
-            return self._context.leases.when_free(self._ref, decide, durable=False, holder=True)
-
-        return Turn(self._context, self._ref, hold, enter(), enter)
+        return Turn(self._context, self._ref, hold, self._context.leases.when_free(self._ref, decide, holder=True))
 
     def resume(self, *, actor: str | None = None) -> Turn:
         """Takes up the suspended turn. Of several callers one wins, and the rest get `Conflict`."""
         hold, actor = os.urandom(9).hex(), check_optional_name(actor, "actor")
-        entered = self._journal.write(
-            self._ref, lambda draft: keys.taken_up(draft, turns.resume(draft, hold, actor)), holder=True
-        )
+        entered = self._journal.write(self._ref, lambda draft: turns.resume(draft, hold, actor), holder=True)
         return Turn(self._context, self._ref, hold, entered)
 
     def rejoin(self, token: str, request: Request | None = None) -> Turn:
@@ -135,11 +123,13 @@ class Branch:
         Given the `request` whose response is at hand, a turn that has been stopped comes back too, to log it as late.
         """
 
-        def find(draft: Draft) -> EnteredTurn:
-            if request is not None and not turns.is_held(draft.history, token):
-                return EnteredTurn(request.turn or 0, request._setup, 0, None, (request.point, request._setup))
-            turn = turns.held(draft, token)
-            return keys.as_it_stands(draft.history, turn, turn.id)
+        def find(draft: Draft) -> turns.EnteredTurn:
+            if request is None:
+                return turns.as_it_stands(draft.history, turns.held(draft, token))
+            awaited = requests.awaited(draft, request, token)
+            if turns.is_held(draft.history, token):
+                return turns.as_it_stands(draft.history, turns.held(draft, token))._replace(request=awaited)
+            return turns.EnteredTurn(request.turn or 0, awaited.profile, held_at=0, request=awaited)
 
         turn = Turn(self._context, self._ref, token, self._journal.write(self._ref, find))
         turn.renew()
@@ -173,30 +163,14 @@ class Branch:
         """
         key, rewind = check_optional_name(key, "key"), _point(rewind)
         expect = None if expect is None else check_count(expect, "expected head")
+        values = edits.pack_state(state)
 
-        def decide(draft: Draft, dead: str | None) -> list[ev.MessageAdded]:
-            history = draft.history
-            if key is not None and key in history.keys:
-                reader = Reader(self._journal.log, self._ref)
-                return keys.earlier_use(reader, history.keys[key][0], ev.RetryKeyUsed, messages)[1]
-            if expect is not None and expect != history.point:
-                raise Conflict(f"Branch {self.id!r} is at point {history.point}, not {expect}.", "Read it again.")
-            added = []
-            if messages or key is not None or rewind:
-                turns.make_way(draft, dead=dead)
-            if rewind:
-                edits.check_reached(draft, rewind)
-                edits.rewind(draft, load(Reader(self._journal.log, self._ref), rewind).history)
-            if messages or key is not None:
-                profile = draft.stand(self._pinned)
-                admitted = admit(wire_named(profile.wire), messages)
-                if key is not None:
-                    draft.add(ev.RetryKeyUsed, key=key, inputs=len(admitted))
-                added = edits.append(draft, profile, admitted, repair=repair)
-            edits.set_state(draft, {} if state is None else state)
-            return added
+        def decide(draft: Draft) -> list[ev.MessageAdded]:
+            return edits.append_outside_turn(
+                draft, self._pinned, messages, key=key, state=values, expect=expect, to=rewind, repair=repair
+            )
 
-        return list(map(Message, self._context.leases.when_free(self._ref, decide, durable=True, holder=False)))
+        return list(map(Message, self._context.leases.when_free(self._ref, decide)))
 
     def fork(
         self,
@@ -293,10 +267,16 @@ class Branch:
         return {event.name: loads(event.value) for event in self._read(values, at)}
 
     def transcript(
-        self, *, limit: int | None = None, cursor: int | str | None = None, reverse: bool = False
+        self,
+        *,
+        limit: int | None = None,
+        cursor: int | str | None = None,
+        reverse: bool = False,
+        max_bytes: int | None = None,
     ) -> Page[Message, int]:
         """What a person saw, in the order that it happened: compacted turns included, rewound ones not."""
-        return self._journal.scan(self._ref, lambda reader: pages.transcript(reader, Span(limit, cursor, reverse)))
+        span = Span(limit, cursor, reverse, max_bytes)
+        return self._journal.scan(self._ref, lambda reader: pages.transcript(reader, span))
 
     def events(
         self,
@@ -305,9 +285,10 @@ class Branch:
         cursor: int | str | None = None,
         reverse: bool = False,
         inherited: bool = False,
+        max_bytes: int | None = None,
     ) -> Page[Event, int]:
         """This branch's own events, or with `inherited` all from the conversation's first."""
-        span = Span(limit, cursor, reverse)
+        span = Span(limit, cursor, reverse, max_bytes)
         return self._journal.scan(self._ref, lambda reader: pages.events(reader, span, inherited))
 
     def requests(

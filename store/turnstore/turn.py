@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from turnstore_projections.commands import edits, requests, turns
+from turnstore_projections.commands import edits, outcomes, turns
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import Input, admit
+from turnstore_projections.commands.outcomes import AwaitedRequest
 from turnstore_projections.commands.replies import admit_reply
+from turnstore_projections.commands.requests import issue
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
 from turnstore_projections.format import events as ev
 from turnstore_projections.history.fold import TurnState
@@ -18,11 +20,12 @@ from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import ToolCall
 
 from .clients.decoding import decode
+from .engine import requests
 from .engine.context import Context
-from .engine.keys import EnteredTurn
 from .engine.loading import LoadedBranch
 from .engine.requests import Request
 from .log.branches import BranchRef
+from .log.leases import Lease
 
 if TYPE_CHECKING:
     from .clients.streams import Stream
@@ -33,22 +36,16 @@ T = TypeVar("T")
 class Turn:
     """Holds its branch until it is closed or suspended. Its methods may be called from several threads."""
 
-    def __init__(
-        self,
-        context: Context,
-        ref: BranchRef,
-        token: str,
-        entered: EnteredTurn,
-        enter_again: Callable[[], EnteredTurn] | None = None,
-    ) -> None:
+    def __init__(self, context: Context, ref: BranchRef, token: str, entered: turns.EnteredTurn) -> None:
         self._leases, self._journal, self._ref = context.leases, context.journal, ref
         self.token = token
-        self._entered, self._enter_again = entered, enter_again
-        self._reply, self._request = entered.reply, entered.request
+        self._entered, self._reply, self._awaited = entered, entered.reply, entered.request
+        self._issued: Request | None = None  # This turn handed it out for `_awaited`, so it needs no checking.
+        self._lease = Lease(token, ref.conversation, ref.stream, entered.held_at)
         self._holding = bool(entered.held_at)
-        self.end_stream: Callable[[], None] | None = None  # set while a stream is being read
+        self.end_stream: Callable[[], None] | None = None  # It is set while a stream is being read.
         if self._holding:
-            self._leases.keep(self)
+            self._leases.renewal.attach(self, self._lease)
 
     @property
     def id(self) -> int:
@@ -89,7 +86,9 @@ class Turn:
     @property
     def interrupted(self) -> bool:
         """Whether the turn has been stopped or taken over. It asks the database."""
-        return self._holding and not self._still_held() and not self._enter_if_lost()
+        return self._holding and not self._journal.read(
+            self._ref, lambda loaded: turns.is_held(loaded.history, self.token)
+        )
 
     def request(self, **options: Any) -> Request:
         """Records the next request and returns it. An option replaces the param of its name; None drops it."""
@@ -103,14 +102,15 @@ class Turn:
             if draft.events:
                 return None
             turns.check_answerable(draft.history, turn)
-            return requests.issue(draft, turn.id, self._entered.profile, options, path)
+            return issue(draft, turn.id, self._entered.profile, options, path)
 
         self.settle()
         while (issued := self._write(decide)) is None:
             pass
         event, profile, payload = issued
-        self._request = (event.point, profile)
-        return Request(event, profile, lambda: payload)
+        request = Request(event, profile, lambda: payload)
+        self._awaited, self._issued = AwaitedRequest(event.point, profile), request
+        return request
 
     def record(self, response: Any) -> Message:
         """Stores the response to the latest request: bytes, a dict, an SDK's object, or a stream that was read.
@@ -122,34 +122,35 @@ class Turn:
 
     def record_decoded(self, response: dict[str, Any], whole: bool, request: Request | None = None) -> Message:
         """As `record`, for a client that has parsed the response, and knows which request it answers."""
-        point, profile = self._awaited(request)
-        reply, raw = admit_reply(wire_named(profile.wire), response)
-        try:
+        awaited = self._answered_by(request)
+        reply, raw = admit_reply(wire_named(awaited.profile.wire), response)
+
+        def in_time(draft: Draft, turn: TurnState) -> ev.MessageAdded:
             if whole:
-                message = self._write(lambda draft, turn: turns.record(draft, turn, point, profile, reply))
-            else:
-                message = self._write(
-                    lambda draft, _: turns.record_unfinished(draft, point, profile, reply, raw, "cut")
-                )
+                return outcomes.record_reply(draft, turn, awaited, reply)
+            return outcomes.record_unfinished(draft, awaited, reply, raw, "cut")
+
+        try:
+            message = self._reply = self._write(in_time)
         except (Interrupted, Conflict):
             outcome: Literal["cut", "late"] = "late" if whole else "cut"
-            self._journal.write(self._ref, lambda d: turns.record_unfinished(d, point, profile, reply, raw, outcome))
-            self._answered(point)
+            self._journal.write(
+                self._ref, lambda draft: outcomes.record_unfinished(draft, awaited, reply, raw, outcome)
+            )
+            self._stop_awaiting(awaited)
             raise
-        self._reply = message
-        self._answered(point)
+        self._stop_awaiting(awaited)
         return Message(message)
 
     def fail(self, error: str, response: Json = None, request: Request | None = None) -> None:
         """Records that a request, by default the latest, failed. The turn keeps its input, and may send again."""
-        point, _ = self._awaited(request)
+        awaited = self._answered_by(request)
         text = serialise(str(error)[:2000], "error").value
         raw = b"" if response is None else dumps(response, "response")
         self._journal.write(
-            self._ref,
-            lambda draft: draft.add(ev.RequestEnded, request=point, outcome="failed", error=text, response=raw),
+            self._ref, lambda draft: outcomes.end_request(draft, awaited.point, "failed", error=text, response=raw)
         )
-        self._answered(point)
+        self._stop_awaiting(awaited)
 
     def send(self, client: Any, **options: Any) -> Message:
         """Sends the next request through an official SDK's client, and records the reply."""
@@ -174,15 +175,15 @@ class Turn:
         """As `Branch.append`, within this turn."""
         self.settle()
         profile = self._entered.profile
-        admitted = admit(wire_named(profile.wire), messages)
+        admitted, values = admit(wire_named(profile.wire), messages), edits.pack_state(state)
 
         def decide(draft: Draft, turn: TurnState) -> list[ev.MessageAdded]:
             added = edits.append(draft, profile, admitted, turn.id, repair)
-            edits.set_state(draft, state or {})
+            edits.set_state(draft, values)
             return added
 
         added = self._write(decide)
-        if added and self.done:
+        if self.done and any(message.kind != "orphan" for message in added):
             self._reply = None
         return list(map(Message, added))
 
@@ -205,15 +206,20 @@ class Turn:
         status: Literal["closed", "failed"] = "failed" if failed else "closed"
         self._leases.leave(self._ref, self.token, lambda d: turns.leave(d, turns.held(d, self.token), status))
 
-    def detach(self) -> None:
-        """Lets go without leaving the turn, for `Branch.rejoin` to carry on with it before the lease runs out."""
+    def detach(self, keep: float = 0) -> None:
+        """Lets go without leaving the turn, for `Branch.rejoin` to carry on with it before the lease runs out.
+
+        This process goes on renewing the lease for `keep` seconds.
+        """
+        if not isinstance(keep, int | float) or not keep >= 0:
+            raise InvalidInput(f"`keep` is {keep!r:.60}.", "Pass a number of seconds, 0 or more.")
         self._holding = False
-        self._leases.release(self)
+        self._leases.renewal.detach(self, keep)
 
     def renew(self) -> None:
         """Renews the lease. A thread does this for as long as the turn is open and referred to."""
-        if self._still_held():
-            self._journal.log.beat(self._ref)
+        if self._lease.since:
+            self._leases.renewal.renew([self._lease])
 
     def __enter__(self) -> Self:
         return self
@@ -229,42 +235,23 @@ class Turn:
         if end := self.end_stream:
             end()
 
-    def _answered(self, point: int) -> None:
-        if self._request and self._request[0] == point:
-            self._request = None
-
-    def _awaited(self, request: Request | None) -> tuple[int, ev.ProfileStored]:
-        if request is not None:
-            return request.point, request._setup
-        if self._request is None:
+    def _answered_by(self, request: Request | None) -> AwaitedRequest:
+        """The request that a response answers: the one that the caller names, or else the latest."""
+        awaited = self._awaited
+        if request is not None and (request is not self._issued or not awaited or awaited.point != request.point):
+            return self._journal.write(self._ref, lambda draft: requests.awaited(draft, request, self.token))
+        if awaited is None:
             raise InvalidInput("No request is waiting for a response.", "Ask for a request before each response.")
-        return self._request
+        return awaited
 
-    def _still_held(self) -> bool:
-        return self._journal.read(self._ref, lambda loaded: turns.is_held(loaded.history, self.token))
+    def _stop_awaiting(self, request: AwaitedRequest) -> None:
+        if self._awaited and self._awaited.point == request.point:
+            self._awaited = self._issued = None
 
     def _write(self, decide: Callable[[Draft, TurnState], T]) -> T:
-        if not self._holding and self._request is None:
+        if not self._holding and self._awaited is None:
             raise InvalidInput("This turn is over.", "Read its `reply`, or start another.")
-        try:
-            result = self._journal.write(self._ref, lambda d: decide(d, turns.held(d, self.token)), holder=True)
-        except Interrupted:
-            if not self._enter_if_lost():
-                raise
-            return self._write(decide)
-        self._enter_again = None
-        return result
-
-    def _enter_if_lost(self) -> bool:
-        """Entering is not flushed, so a database server that crashes can lose it. That is not an interruption."""
-        enter, point = self._enter_again, self._entered.held_at
-        if enter is None:
-            return False
-        stored = self._journal.scan(self._ref, lambda reader: reader.find(point))
-        if getattr(stored, "hold", None) == self.token:
-            return False
-        self._entered = enter()
-        return bool(self._entered.held_at)
+        return self._journal.write(self._ref, lambda draft: decide(draft, turns.held(draft, self.token)), holder=True)
 
 
 def open_calls(loaded: LoadedBranch) -> list[ToolCall]:

@@ -33,8 +33,26 @@ def test_the_least_recently_used_branch_goes_first():
 def test_a_branch_too_large_for_the_cache_evicts_no_other():
     with turnstore.open(":memory:", cache_bytes=100_000) as store:
         store.conversation("small", profile())
-        store.conversation("large", profile()).append("x" * 200_000)
-        assert cached(store) == ["small"]
+        for id in ("large", "larger"):
+            store.conversation(id, profile()).append("x" * 200_000)
+        assert cached(store) == ["small", "larger"]
+
+
+@pytest.mark.parametrize("cache_bytes", [100, 60_000])
+def test_a_branch_that_outgrew_the_cache_is_not_read_again_for_a_write_or_a_renewal(database, monkeypatch, cache_bytes):
+    store = database.open(cache_bytes=cache_bytes)
+    chat = store.conversation("chat", profile())
+    chat.append(*[f"{number} " + "x" * 1000 for number in range(200)])
+    talk(chat, "Hello")
+    read, rows = [], store._context.log.rows
+    monkeypatch.setattr(store._context.log, "rows", lambda *args: read.extend(found := rows(*args)) or found)
+    for number in range(5):
+        chat.append(f"Note {number}")
+    with chat.turn("Go on") as turn:
+        turn.renew()
+        assert not turn.interrupted
+        assert len(read) < 10
+        assert turn.request().body == database.open().branch("chat").payload().body
 
 
 @pytest.mark.parametrize(("conversations", "turns", "words"), [(200, 0, 0), (100, 1, 5), (12, 15, 5), (20, 2, 5000)])

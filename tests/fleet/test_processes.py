@@ -204,7 +204,7 @@ def test_what_is_meant_for_a_server_never_becomes_a_file(tmp_path, monkeypatch, 
     assert list(tmp_path.iterdir()) == []
 
 
-def test_sqlite_flushes_every_write_but_entering_and_leaving(new_database):
+def test_sqlite_flushes_every_write_but_leaving_a_turn(new_database):
     store = new_database("sqlite").open()
     chat, writer, levels = store.conversation("chat", profile()), store._context.database._writer, []
 
@@ -218,4 +218,4 @@ def test_sqlite_flushes_every_write_but_entering_and_leaving(new_database):
     note()
     chat.append("Hello")
     note()
-    assert levels == ["normal", "full", "normal", "full"]
+    assert levels == ["full", "full", "normal", "full"]

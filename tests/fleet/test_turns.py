@@ -101,7 +101,7 @@ def test_a_dropped_holder_loses_the_branch_and_its_calls_are_closed(database, br
 def test_a_holder_that_wakes_after_a_take_over_cannot_write(database, brief):
     turn = brief.turn("Look it up")
     call = exchange(turn, calling())[1].tool_calls[0]
-    brief._context.leases.release(turn)  # as if its process were paused
+    brief._context.leases.renewal.detach(turn)  # as if its process were paused
     with database.open(wait=10).branch("chat").turn("Well?") as successor:
         head = brief.head
         writes = [turn.request, turn.suspend, lambda: turn.tool_result(call.id, "x"), lambda: turn.append("x")]
@@ -135,7 +135,7 @@ def test_interrupt_ends_the_turn_from_anywhere(chat, elsewhere):
     assert b"outcome is unknown" in talk(chat, "Never mind").body
 
 
-def test_a_turn_stopped_before_its_first_request_does_not_enter_again(chat, elsewhere):
+def test_a_turn_stopped_before_its_first_request_makes_no_request(chat, elsewhere):
     with chat.turn("Hello") as turn:
         elsewhere.interrupt()
         with pytest.raises(Interrupted):

@@ -1,9 +1,9 @@
 """The events of one write, gathered against the history that they follow. Nothing changes until they are stored."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from ..errors import InvalidInput
 from ..format import events as ev
@@ -28,9 +28,25 @@ def is_paused(message: MessageAdded) -> bool:
     return bool(message.request) and message.kind == "message" and not (message.calls or message.traits & ev.FINAL)
 
 
+class Past(Protocol):
+    """The stored events that a history was folded from, rewound ones included. Few rules need more than the fold."""
+
+    def event(self, point: int) -> LogEvent: ...
+
+    def events_from(self, first: int) -> Iterator[LogEvent]: ...
+
+    def history_at(self, point: int) -> History: ...
+
+
 class Draft:
-    def __init__(self, history: History, views: HistoryViews, branch: str, time: int) -> None:
-        self.history, self.views, self.branch, self.time = history, views, branch, time
+    """One write to a branch, while it is being decided. Commands add events to it, and the journal stores all or none.
+
+    `history` stays as the write found it. `open` follows the draft's own events, so that they pair up among themselves.
+    """
+
+    def __init__(self, history: History, views: HistoryViews, past: Past, branch: str, time: int) -> None:
+        self.history, self.views, self.past, self.branch, self.time = history, views, past, branch, time
+        self.abandoned_hold: str | None = None  # The holder of the turn with this token is known to be gone.
         self.events: list[LogEvent] = []
         self.open = history.open
         self._profiles: dict[str, ProfileStored] = {}
@@ -48,7 +64,7 @@ class Draft:
         return event
 
     def store(self, profile: ProfileStored) -> ProfileStored:
-        """The setup with its point, stored now unless this ancestry already has it."""
+        """The profile with its point, stored now unless this ancestry already has it."""
         if point := self.history.profiles.get(profile.digest):
             return self.history.profile(point)
         if profile.digest not in self._profiles:
@@ -58,7 +74,7 @@ class Draft:
         return self._profiles[profile.digest]
 
     def stand(self, profile: ProfileStored | None) -> ProfileStored:
-        """Makes a setup the standing one, and returns the standing one."""
+        """Makes a profile the standing one, and returns the standing one."""
         if profile is None:
             return self.history.profile(self.history.standing)
         profile = self.store(profile)
@@ -80,7 +96,9 @@ class Draft:
         through: int = 0,
     ) -> MessageAdded:
         """Adds a message, if it may come next: results for the open calls, and anything else once there are none."""
-        facts = message.facts
+        if message.aside and kind in ("summary", "boundary"):
+            raise InvalidInput(f"A {kind} is there to be sent, so it cannot be an aside.", "Append the aside apart.")
+        facts, kind = message.facts, "orphan" if message.aside else kind
         answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
         if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
             self._drop_paused_replies()

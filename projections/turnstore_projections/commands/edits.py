@@ -10,11 +10,43 @@ from ..jsonio import Json, dumps
 from ..payloads.render import reasoning_readable
 from ..validation import check_count, check_name
 from ..wires import wire_named
+from . import keys, turns
 from .draft import Draft
-from .inputs import Annotated, IncomingMessage, admit
+from .inputs import Annotated, IncomingMessage, Input, admit
 
 FIRST_POINT = 2  # a conversation starts with its creation and its first profile
 PARENT_HANDLES = "This call runs in the conversation that this one branched from. Its result is not available here."
+
+
+def append_outside_turn(
+    draft: Draft,
+    profile: ProfileStored | None,
+    inputs: Sequence[Input],
+    *,
+    key: str | None,
+    state: Mapping[str, bytes],
+    expect: int | None,
+    to: int | None,
+    repair: bool,
+) -> list[MessageAdded]:
+    """The whole of `Branch.append`. State alone may be set beside a running turn; anything else needs the branch."""
+    if key is not None and key in draft.history.keys:
+        return keys.repeated_append(draft, key, inputs, state, to)
+    if expect is not None and expect != draft.history.point:
+        raise Conflict(f"Branch {draft.branch!r} is at point {draft.history.point}, not {expect}.", "Read it again.")
+    added = []
+    if inputs or key is not None or to:
+        turns.make_way(draft)
+    if to:
+        rewind(draft, to)
+    if inputs or key is not None:
+        profile = draft.stand(profile)
+        messages = admit(wire_named(profile.wire), inputs)
+        if key is not None:
+            draft.add(ev.RetryKeyUsed, key=key, inputs=len(messages))
+        added = append(draft, profile, messages, repair=repair)
+    set_state(draft, state)
+    return added
 
 
 def append(
@@ -35,13 +67,17 @@ def append(
     return added
 
 
-def set_state(draft: Draft, values: Mapping[str, Json]) -> None:
-    if not isinstance(values, Mapping):
+def pack_state(values: Mapping[str, Json] | None) -> dict[str, bytes]:
+    """Named values as they are stored. One that is to be removed has no bytes."""
+    if not isinstance(values, Mapping | None):
         raise InvalidInput(f"The state is of type {type(values).__name__}.", "Pass a dict of values by name.")
+    named = ((check_name(name, "state's name"), value) for name, value in (values or {}).items())
+    return {name: b"" if value is None else dumps(value, name) for name, value in named}
+
+
+def set_state(draft: Draft, values: Mapping[str, bytes]) -> None:
     for name, value in values.items():
-        draft.add(
-            ev.StateSet, name=check_name(name, "state's name"), value=b"" if value is None else dumps(value, name)
-        )
+        draft.add(ev.StateSet, name=name, value=value)
 
 
 def fork(
@@ -148,8 +184,10 @@ def _check_tool_loop(history: History, profile: ProfileStored, kept_from: int) -
             )
 
 
-def rewind(draft: Draft, then: History) -> None:
-    """`then` is the history at the point to return to. The rest of the draft builds on it."""
+def rewind(draft: Draft, to: int) -> None:
+    """Returns to the history at a point. The rest of the draft builds on that."""
+    check_reached(draft, to)
+    then = draft.past.history_at(to)
     draft.add(ev.BranchRewound, to=then.point)
     profile = then.active
     then.point, then.turn, then.inherited = draft.history.point, None, 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import InvalidInput
 from ..format import events as ev
 from ..history.message import Message, to_microseconds
-from ..jsonio import Json, dumps, serialise
+from ..jsonio import Json, check_size, dumps, serialise
 from ..payloads.render import results_opening
 from ..validation import check_count, check_optional_name
 from ..wires.base import Items, MessageFacts, Wire
@@ -78,6 +78,7 @@ def pack_metadata(metadata: Mapping[str, Json] | None) -> bytes:
 
 
 def written(wire: Wire, role: Role, parts: Sequence[Part]) -> IncomingMessage:
+    check_size(sum(len(part.data or b"") for part in parts if isinstance(part, Image | Document)), "message")
     items, omitted = wire.write(role, parts)
     if omitted:
         raise InvalidInput(f"The {wire.name} wire cannot carry this input: {', '.join(omitted)}.", "Convert it first.")
@@ -154,8 +155,8 @@ def _annotated(wire: Wire, note: Annotated) -> IncomingMessage:
     return messages[0]._replace(
         time=to_microseconds(note.time) if note.time else None,
         agent=check_optional_name(note.agent, "agent"),
-        foreign=note.foreign,
-        aside=note.aside,
+        foreign=note.foreign or messages[0].foreign,
+        aside=note.aside or messages[0].aside,
         usage=[check_count(count, "token count") for count in note.usage] if note.usage else None,
         stop_reason=check_optional_name(note.stop_reason, "stop reason"),
         attachment=b"" if note.extra is None else dumps(note.extra, "extra"),

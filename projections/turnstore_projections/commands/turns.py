@@ -1,29 +1,41 @@
 """The rules of a turn: who holds the branch, and what each step may write."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple, cast
 
 from ..errors import BranchBusy, Conflict, Interrupted, InvalidInput
 from ..format import events as ev
 from ..format.events import MessageAdded, ProfileStored
 from ..history.fold import History, TurnState
-from ..history.message import items_in, parts_of, text_of
+from ..history.message import items_in
 from ..wires import wire_named
 from ..wires.neutral import Text
+from . import keys
 from .draft import Draft, is_paused
-from .inputs import IncomingMessage, written
+from .inputs import IncomingMessage, Input, admit, written
+from .outcomes import AwaitedRequest
 
 CARRY_ON = "Your reply was cut off. Continue from where it stopped."
 
 
-def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) -> None:
-    """Ends the turn that holds the branch, if asked to or if its hold is the `dead` one. Else the branch is busy."""
+class EnteredTurn(NamedTuple):
+    """A turn as it stood when it was entered."""
+
+    id: int
+    profile: ProfileStored
+    held_at: int  # This holder had the branch at this point. It is 0 where the turn was already over.
+    reply: MessageAdded | None = None
+    request: AwaitedRequest | None = None
+
+
+def make_way(draft: Draft, *, interrupt: bool = False) -> None:
+    """Ends the turn that holds the branch, if asked to or if its holder is gone. Otherwise the branch is busy."""
     turn = draft.history.turn
     if turn is None or not turn.holds_branch:
         return
     if not interrupt and turn.status == "suspended":
         raise BranchBusy(f"Branch {draft.branch!r} has a suspended turn.", "Resume it, or interrupt it.")
-    if not interrupt and turn.hold != dead:
+    if not interrupt and turn.hold != draft.abandoned_hold:
         raise BranchBusy(
             f"Another turn is running on branch {draft.branch!r}.",
             "Try again when it ends, take over with `interrupt`, or fork. Close every turn, as `with` does.",
@@ -32,21 +44,18 @@ def make_way(draft: Draft, *, interrupt: bool = False, dead: str | None = None) 
 
 
 def start(
-    draft: Draft,
-    hold: str,
-    profile: ProfileStored,
-    inputs: Sequence[IncomingMessage],
-    key: str | None,
-    actor: str | None,
-) -> ev.TurnStarted:
-    if inputs and _is_blank(inputs[-1]):
-        raise InvalidInput("The input is blank, which providers refuse.", "Pass some text, or no input at all.")
-    if inputs and not inputs[0].facts.results:
-        draft.close_calls(profile)
-    started = draft.add(ev.TurnStarted, hold=hold, profile=profile.point, key=key, actor=actor, inputs=len(inputs))
-    for message in inputs:
+    draft: Draft, hold: str, profile: ProfileStored, inputs: Sequence[Input], key: str | None, actor: str | None
+) -> EnteredTurn:
+    messages = admit(wire_named(profile.wire), inputs)
+    if sent := [message for message in messages if not message.aside]:
+        if _is_blank(sent[-1]):
+            raise InvalidInput("The input is blank, which providers refuse.", "Pass some text, or no input at all.")
+        if not sent[0].facts.results:
+            draft.close_calls(profile)
+    started = draft.add(ev.TurnStarted, hold=hold, profile=profile.point, key=key, actor=actor, inputs=len(messages))
+    for message in messages:
         draft.say(message, profile, started.point)
-    return started
+    return EnteredTurn(started.point, profile, started.point)
 
 
 def _is_blank(message: IncomingMessage) -> bool:
@@ -54,22 +63,46 @@ def _is_blank(message: IncomingMessage) -> bool:
     return flawed and not wire_named(message.wire).tidy(items_in(message.data), reasoning=True, markers=True)
 
 
-def resume(draft: Draft, hold: str, actor: str | None) -> TurnState:
+def repeat(
+    draft: Draft, hold: str, key: str, inputs: Sequence[Input], actor: str | None, *, interrupt: bool
+) -> EnteredTurn:
+    """A finished turn gives its reply. An unfinished one is taken up again, unless it waits for `resume`."""
+    history = draft.history
+    started = keys.repeated_turn(draft, key, inputs)
+    if reply := history.keys[key][1]:
+        return EnteredTurn(
+            started.point, history.profile(started.profile), 0, cast(MessageAdded, draft.past.event(reply))
+        )
+    turn = history.turn
+    last = history.message(history.entries[-1]) if history.entries else None
+    overtaken = last and last.point > started.point and last.turn != started.point and not last.through
+    if turn is None or turn.id != started.point or overtaken:
+        raise Conflict("The turn with this key was never finished, and the branch has moved on.", "Use a new key.")
+    make_way(draft, interrupt=interrupt)
+    return _take_up(draft, turn, hold, actor)
+
+
+def resume(draft: Draft, hold: str, actor: str | None) -> EnteredTurn:
     turn = draft.history.turn
     if turn is None or turn.status != "suspended":
         raise Conflict(f"Branch {draft.branch!r} has no suspended turn.", "Another caller may have resumed it already.")
-    draft.add(ev.TurnResumed, hold=hold, actor=actor)
-    return turn
+    return _take_up(draft, turn, hold, actor)
 
 
-def unfinished(history: History, started: int) -> TurnState:
-    """The turn that began at this point, if nothing has followed it."""
-    turn = history.turn
-    last = history.message(history.entries[-1]) if history.entries else None
-    overtaken = last and last.point > started and last.turn != started and not last.through
-    if turn is None or turn.id != started or overtaken:
-        raise Conflict("The turn with this key was never finished, and the branch has moved on.", "Use a new key.")
-    return turn
+def _take_up(draft: Draft, turn: TurnState, hold: str, actor: str | None) -> EnteredTurn:
+    resumed = draft.add(ev.TurnResumed, hold=hold, actor=actor)
+    return as_it_stands(draft.history, turn)._replace(held_at=resumed.point, request=None)
+
+
+def as_it_stands(history: History, turn: TurnState) -> EnteredTurn:
+    reply = None
+    for point in reversed(history.entries):
+        message = history.message(point)
+        if point < turn.id or (message.request and message.turn == turn.id):
+            reply = message if point > turn.id and (turn.reply or not message.traits & ev.FINAL) else None
+            break
+    request = AwaitedRequest(turn.request, history.profile(turn.sent_under)) if turn.request else None
+    return EnteredTurn(turn.id, history.profile(turn.profile), history.point, reply, request)
 
 
 def carry_on(draft: Draft, profile: ProfileStored, turn: int) -> None:
@@ -105,34 +138,3 @@ def leave(draft: Draft, turn: TurnState, status: Literal["closed", "failed", "in
     if draft.open:
         draft.close_calls(draft.history.profile(turn.profile), turn.id)
     draft.add(ev.TurnLeft, status=status)
-
-
-def record(draft: Draft, turn: TurnState, request: int, profile: ProfileStored, reply: IncomingMessage) -> MessageAdded:
-    if turn.request != request:
-        raise Conflict(
-            "The turn has moved on since the request that this answers, so the response is only logged.",
-            "Make one model call at a time in a turn. For several at once, fork.",
-        )
-    return draft.say(reply, profile, turn.id, request=request)
-
-
-def record_unfinished(
-    draft: Draft,
-    request: int,
-    profile: ProfileStored,
-    reply: IncomingMessage,
-    raw: bytes,
-    outcome: Literal["cut", "late"],
-) -> MessageAdded:
-    """Logs a cut or late response. Its text enters the history only if nothing has come after the request.
-
-    Where it does not, the message returned is not stored, and has the point of the log entry.
-    """
-    logged = draft.add(ev.RequestEnded, request=request, outcome=outcome, usage=reply.usage, response=raw)
-    turn = draft.history.turn
-    unstored = MessageAdded(*logged[:4], reply.wire, "assistant", "partial", 0, 0, request, 0, None, None, profile.name)
-    text = text_of(parts_of(unstored._replace(data=reply.data)))
-    if not text.strip() or turn is None or turn.request != request:
-        return unstored
-    partial = written(wire_named(reply.wire), "assistant", [Text(text)])._replace(usage=reply.usage)
-    return draft.say(partial, profile, turn.id, "partial", request)

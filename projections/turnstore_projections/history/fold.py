@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never, cast
 
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored
-from ..format.recipes import expand
+from ..format.recipes import expand, source_of
 
 PREFIXES_TRACKED = 16
 
@@ -75,6 +75,10 @@ class Edit(NamedTuple):
 
 @dataclass(slots=True)
 class History:
+    """What a branch's events add up to at one point: the messages that the model sees, the turn, and all else that the
+    next write or request depends on. It names events by their points, so it stays small however large they are.
+    """
+
     stored: dict[int, LogEvent] = field(default_factory=dict)  # by point; a store may fetch what is missing on demand
     point: int = 0
     branch: str = ""  # whose stream holds `point`
@@ -133,13 +137,15 @@ class History:
     def fold(self, events: Iterable[LogEvent]) -> None:
         """Takes in the events that follow `point`. Pass any that may hold a rewind through `surviving` first."""
         for event in events:
+            if event.branch != self.branch:  # Keys belong to one branch, even where a rewind undoes its first event.
+                self.keys = {}
             self._apply(event)
             self.point, self.branch = event.point, event.branch
 
     def _apply(self, event: LogEvent) -> None:
         match event:
             case MessageAdded():
-                self._said(event)
+                self._message_added(event)
             case ev.RequestIssued():
                 self._requested(event)
             case ev.TurnStarted():
@@ -172,7 +178,7 @@ class History:
             case ev.ConversationCreated():
                 self.owner = event.owner
             case ev.BranchForked():
-                self.standing, self.turn, self.keys = event.profile, None, {}
+                self.standing, self.turn = event.profile, None
                 self.inherited = 0 if event.deliberate else event.profile
             case ev.BranchRewound():
                 self.turn, self.inherited = None, 0
@@ -189,14 +195,14 @@ class History:
         if key is not None:
             self.keys[key] = (point, reply)
 
-    def _said(self, message: MessageAdded) -> None:
+    def _message_added(self, message: MessageAdded) -> None:
         point = message.point
         self.stored[point] = message
         if message.kind in ("orphan", "observed"):
             return
         if message.erased:
             self.holds_erased = True
-        elif self.holds_erased and message.traits & ev.REASONING and not self._request_survives(message):
+        elif self.holds_erased and message.traits & ev.REASONING and not self._request_stands(message):
             self.voided.add(point)
         if message.through:
             self._compacted(message)
@@ -216,8 +222,16 @@ class History:
             calls = None
         self.open = calls
 
-    def _request_survives(self, reply: MessageAdded) -> bool:
-        return any(sent.point == reply.request and sent.digest for sent in self.sent.values())
+    def _request_stands(self, reply: MessageAdded) -> bool:
+        """Whether erasure has left all that the reply's request held as it was sent."""
+        request = next((sent for sent in self.sent.values() if sent.point == reply.request), None)
+        if request is None or not request.digest:
+            return False
+        # A request that starts from a provider's compaction holds nothing older, yet loses that start when it is void.
+        first = source_of(request.items[0]) if request.length else 0
+        renditions = (key for key, point in self.renditions.items() if point == first and "no_reasoning" not in key)
+        first = next((int(key.partition(" ")[0]) for key in renditions), first) if self.voided else first
+        return not (first in self.voided and self.message(first).traits & ev.COMPACTION)
 
     def _requested(self, request: ev.RequestIssued) -> None:
         prefix = self.profile(request.profile).prefix

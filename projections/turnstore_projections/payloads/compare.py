@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import orjson
-
 from ..errors import InvalidInput
-from ..jsonio import Json, Object, dumps, loads, parse
+from ..jsonio import Json, Object, dumps_unlimited, loads, parse
 from ..wires import WIRES, wire_named
 from ..wires.base import Evidence, Items, Wire
 from ..wires.json_access import is_objects, objects, string
@@ -67,7 +65,7 @@ def compare(earlier: object, later: object, *, wire: str | None = None) -> Compa
     view, later_view = spoken.cache_view(head), spoken.cache_view(later_head)
     size = 0
     for key in view | later_view:
-        one, other = _compact(view.get(key)), _compact(later_view.get(key))
+        one, other = dumps_unlimited(view.get(key)), dumps_unlimited(later_view.get(key))
         if one != other:
             return Comparison(False, key, None, 0, size, *excerpts(one, other))
         size += len(one) if key in ("tools", "system") and view[key] else 0
@@ -86,7 +84,7 @@ def _request(given: object, name: str) -> _ParsedBody:
         given if isinstance(given, bytes | bytearray | memoryview | str | Mapping) else getattr(given, "body", None)
     )
     if isinstance(body, Mapping):
-        body = _compact(body)  # an SDK's objects and boto3's blobs become JSON
+        body = dumps_unlimited(body)  # an SDK's objects and boto3's blobs become JSON
     if isinstance(body, bytes | bytearray | memoryview | str):
         body = _parse(body.encode(errors="surrogatepass") if isinstance(body, str) else bytes(body), f"{name} request")
     if not isinstance(body, dict):
@@ -99,13 +97,6 @@ def _parse(data: bytes, name: str) -> Json:
         return loads(data)
     except ValueError:  # a BOM or a lone surrogate, which only the slower parser takes; or else it words the error
         return parse(data, name)
-
-
-def _compact(value: Json) -> bytes:
-    try:
-        return orjson.dumps(value)
-    except TypeError:
-        return dumps(value, "request")
 
 
 def _wires_of(first: _ParsedBody, second: _ParsedBody) -> tuple[str, str]:
@@ -137,15 +128,18 @@ def _detect(value: Json) -> tuple[Evidence, str]:
 
 def _compare_histories(wire: Wire, earlier: Items, later: Items, lead: int, size: int) -> Comparison:
     for index, (item, later_item) in enumerate(zip(earlier, later, strict=False), lead):
-        one, other = _compact(item), _compact(later_item)
+        one, other = dumps_unlimited(item), dumps_unlimited(later_item)
         if one != other:
-            one, other = _compact(_comparable(wire, item, later_item)), _compact(_comparable(wire, later_item, item))
+            one, other = (
+                dumps_unlimited(_comparable(wire, item, later_item)),
+                dumps_unlimited(_comparable(wire, later_item, item)),
+            )
             if one != other:
                 return Comparison(False, "message", index, index, size, *excerpts(one, other))
         size += len(one)
     if len(later) < len(earlier):
         index = lead + len(later)
-        return Comparison(False, "shorter", index, index, size, *excerpts(_compact(earlier[len(later)]), b""))
+        return Comparison(False, "shorter", index, index, size, *excerpts(dumps_unlimited(earlier[len(later)]), b""))
     return Comparison(True, shared_messages=lead + len(earlier), shared_bytes=size)
 
 

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 from ..commands import edits
 from ..commands.draft import Draft
-from ..commands.inputs import IncomingMessage, written
+from ..commands.inputs import IncomingMessage
+from ..commands.outcomes import AwaitedRequest, record_unfinished
 from ..format import events as ev
 from ..format.events import Item, MessageAdded, ProfileStored, RenditionStored
 from ..format.recipes import condense, source_of
 from ..history.fold import History, rendition_key
-from ..history.message import text_of
 from ..wires import wire_named
-from ..wires.neutral import Text
 from .alignment import Alignment, Gap, shared_length
 from .bodies import SplitBody, split
 from .profiles import Endpoint, ObservedProfile, described
-from .similarity import RESPELT, Likeness, ParsedMessage, plainly
+from .similarity import RESPELT, Likeness, plainly
 
 
 @dataclass(slots=True)
@@ -303,12 +302,8 @@ def write_reply(draft: Draft, recorded: RecordedRequest, reply: IncomingMessage)
 
 
 def write_cut(draft: Draft, recorded: RecordedRequest, reply: IncomingMessage, raw: bytes) -> None:
-    request = recorded.request.point
-    draft.add(ev.RequestEnded, request=request, outcome="cut", usage=reply.usage, response=raw)
-    text = text_of(ParsedMessage(reply).parts)
-    if text.strip() and not draft.open and _is_next(draft.history, recorded):
-        partial = written(wire_named(reply.wire), "assistant", [Text(text)])._replace(usage=reply.usage)
-        draft.say(partial, recorded.profile, kind="partial", request=request)
+    request = AwaitedRequest(recorded.request.point, recorded.profile)
+    record_unfinished(draft, request, reply, raw, "cut", is_next=not draft.open and _is_next(draft.history, recorded))
 
 
 def _is_next(history: History, recorded: RecordedRequest) -> bool:

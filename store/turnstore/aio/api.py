@@ -1,8 +1,6 @@
 """AsyncStore, AsyncBranch and AsyncTurn. See the sync classes for what each method does."""
 
 import asyncio
-import random
-import time
 from collections.abc import AsyncIterable, Callable
 from contextlib import suppress
 from functools import partial, wraps
@@ -17,10 +15,12 @@ from turnstore_projections.wires.neutral import ToolCall
 from ..branch import Branch
 from ..clients.sdks.base import AsyncSdkTransport
 from ..clients.sending import ModelCall, final_reply
+from ..engine.leases import LONGEST_PAUSE
 from ..engine.pages import Page
 from ..engine.requests import Request
 from ..store import Store, context_of, open
 from ..turn import Turn
+from ..waiting import Retry
 from .proxies import AsyncProxy, Known, Later, Queried, awaited, finished, opening, wrapped
 from .streams import AsyncStream
 from .workers import Workers, in_own_thread
@@ -162,15 +162,14 @@ class AsyncBranch(AsyncProxy[Branch]):
 
     async def _run(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
         """Waits for a busy branch here, where waiting takes no thread from its holder and can be cancelled."""
-        deadline, pause = time.monotonic() + self._wait, 0.002
+        retry = Retry(self._wait, LONGEST_PAUSE)
         while True:
             try:
                 return await self._workers.run(work, undo)
             except BranchBusy:
-                if time.monotonic() >= deadline or await self.status == "suspended":
+                if (pause := retry.next_pause()) is None or await self.status == "suspended":
                     raise
-            await asyncio.sleep(pause * (0.5 + random.random()))
-            pause = min(2 * pause, 0.05)
+            await asyncio.sleep(pause)
 
 
 class AsyncStore(AsyncProxy[Store]):

@@ -30,5 +30,5 @@ class Context:
         self.leases = Leases(self.journal, wait, lease)
 
     def close(self) -> None:
-        self.leases.close()
+        self.leases.renewal.close()
         self.journal.close()

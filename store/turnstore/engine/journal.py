@@ -13,9 +13,10 @@ from turnstore_projections.commands.edits import no_such_point
 from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable, TurnstoreError
 from turnstore_projections.format import codec, events as ev
 
-from ..log.branches import BranchRef, BranchTip, Log
+from ..log.branches import BranchRef, Log
+from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
-from .loading import LoadedBranch, load
+from .loading import LoadedBranch, StoredPast, load
 from .reader import Reader, StaleRead
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def sealed(ref: BranchRef, events: list[ev.LogEvent], link: bytes) -> list[StoredEvent]:
+def chained(ref: BranchRef, events: list[ev.LogEvent], link: bytes) -> list[StoredEvent]:
     """The events as rows, chained on from the hash `link`."""
     rows, salts = [], os.urandom(codec.SALT_SIZE * len(events))
     for index, event in enumerate(events):
@@ -40,8 +41,14 @@ def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredE
 
 
 class Journal:
+    """The one way to read a branch's state and to write to it.
+
+    A write drafts events against the cached state, and inserts them only if the branch still ends with that state's
+    hash, in the same erasure epoch. So the insert proves the cache current, and a warm write needs no read.
+    """
+
     def __init__(self, log: Log, cache_bytes: int, timeout: float) -> None:
-        self.log, self.cache, self.timeout = log, BranchCache(cache_bytes), timeout
+        self.log, self.cache, self.timeout = log, BranchCache(log, cache_bytes), timeout
 
     def scan(self, ref: BranchRef, use: Callable[[Reader], T]) -> T:
         """Runs `use` on the branch's stored events, again if an erasure overtakes it."""
@@ -71,7 +78,7 @@ class Journal:
                 self.cache.weigh(slot)
 
     def _write(self, slot: CacheSlot, decide: Callable[[Draft], T], durable: bool, holder: bool) -> T:
-        proved, deadline = False, None  # a cached state needs no query first: the insert proves it
+        proved, retry = False, None  # a cached state needs no query first: the insert proves it
         while True:
             try:
                 if proved or slot.loaded is None:
@@ -79,7 +86,7 @@ class Journal:
                     proved = True
                 loaded = slot.loaded
                 assert loaded is not None
-                draft = Draft(loaded.history, loaded.views, slot.ref.id, now())
+                draft = self._draft(slot.ref, loaded, slot.ref.id)
                 result = decide(draft)
                 if self._commit(slot, loaded, draft.events, durable, holder) if draft.events else proved:
                     return result
@@ -90,14 +97,17 @@ class Journal:
             except TurnstoreError:
                 if proved or slot.loaded is None or self._is_current(slot.ref, slot.loaded):
                     raise
-            proved, deadline = True, deadline or time.monotonic() + self.timeout
-            if time.monotonic() > deadline:
+            proved, retry = True, retry or Retry(self.timeout)
+            if not retry.again():
                 raise Conflict(f"Other writes to branch {slot.ref.id!r} kept coming first.", "Try again.")
+
+    def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str) -> Draft:
+        return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now())
 
     def _commit(
         self, slot: CacheSlot, loaded: LoadedBranch, events: list[ev.LogEvent], durable: bool, holder: bool
     ) -> bool:
-        rows = sealed(slot.ref, events, loaded.hash)
+        rows = chained(slot.ref, events, loaded.hash)
         if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder):
             return False
         # The write has succeeded. If the fold does not, the next use loads the branch afresh.
@@ -140,8 +150,8 @@ class Journal:
     def create(self, ref: BranchRef, decide: Callable[[Draft], None]) -> bool:
         """Starts a conversation. False if its id is taken."""
         loaded = LoadedBranch(0)
-        decide(draft := Draft(loaded.history, loaded.views, ref.id, now()))
-        rows = sealed(ref, draft.events, codec.GENESIS)
+        decide(draft := self._draft(ref, loaded, ref.id))
+        rows = chained(ref, draft.events, codec.GENESIS)
         if not self.log.start(ref, rows, codec.GENESIS, 0):
             return False
         _take_in(loaded, draft.events, rows)
@@ -156,21 +166,21 @@ class Journal:
 
         def attempt(loaded: LoadedBranch) -> BranchRef | None:
             history = loaded.history
-            decide(draft := Draft(history, loaded.views, id, now()))
+            decide(draft := self._draft(ref, loaded, id))
             found = None if history.branch == ref.id else self.log.find(ref.tenant, history.branch)
             parent = found[0] if found else ref
             child = parent.new_fork(id, history.point)
-            if not self.log.start(child, sealed(child, draft.events, loaded.hash), loaded.hash, loaded.epoch):
+            if not self.log.start(child, chained(child, draft.events, loaded.hash), loaded.hash, loaded.epoch):
                 return None
             if at is None and loaded.snapshot_due(sooner=2):  # or each of its forks would soon save its own
                 self._save_snapshot(parent, loaded)
             return child
 
-        deadline = time.monotonic() + self.timeout
+        retry = Retry(self.timeout)
         while (child := self.read(ref, attempt, at)) is None:
             if self.log.find(ref.tenant, id):
                 raise Conflict(f"The id {id!r} is taken.", "Choose another, or open that branch.")
-            if time.monotonic() > deadline:
+            if not retry.again():
                 raise Conflict(f"Branch {ref.id!r} kept changing under the fork.", "Try again.")
         return child
 
@@ -178,7 +188,7 @@ class Journal:
         loaded.lag = 0
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
             self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, loaded.snapshot())
-            loaded.shed(Reader(self.log, ref, BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live")))
+            loaded.shed(loaded.reader(self.log, ref))
 
     def close(self) -> None:
         for slot in self.cache.slots():

@@ -1,113 +1,92 @@
-"""Waiting for a branch, and keeping it. Clocks only decide when to take over; the log's version check keeps it safe."""
+"""Waiting for a branch, and taking it from a holder that is gone."""
 
-import random
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from threading import Event, Lock, Thread
-from typing import Protocol, TypeVar
-from weakref import WeakSet, finalize
+from typing import Literal, TypeVar
+from weakref import finalize
 
 from turnstore_projections.commands.draft import Draft
-from turnstore_projections.errors import BranchBusy, Erased, Interrupted, NotFound, StoreUnavailable, TurnstoreError
+from turnstore_projections.errors import BranchBusy, Erased, Interrupted, NotFound, StoreUnavailable
 
 from ..log.branches import BranchRef
-from ..process_fork import ForkAware
+from ..waiting import Retry
 from .journal import Journal
 from .loading import LoadedBranch
+from .renewal import Renewal
 
 T = TypeVar("T")
 
+BranchStatus = Literal["idle", "running", "suspended", "abandoned"]
+
+LONGEST_PAUSE = 0.025  # Seconds between two tries at a busy branch.
+_GRACE = 0.5  # Seconds that a silent holder is given, once the database is known to take its renewal.
 _ENDINGS_KEPT = 4096
 
 
-class Holder(Protocol):
-    def renew(self) -> None: ...
+class Leases:
+    """Decides when a turn may be taken over: once its holder has shown no life for its lease.
 
+    Clocks decide only that. What keeps an old holder from writing is the journal's guarded insert.
+    """
 
-class Leases(ForkAware):
     def __init__(self, journal: Journal, wait: float, lease: float) -> None:
-        self.journal, self.wait, self.lease = journal, wait, lease
-        journal.log.lease = float(lease)
-        # Holds that are known to be over. The log may not say so: leaving can fail, or be lost in a server's crash.
+        self._journal, self._log, self.wait = journal, journal.log, wait
+        self._log.lease = float(lease)
+        self.renewal = Renewal(self._log)
+        finalize(self, self.renewal.close)
+        # These holds are known to be over. The log may not say so: leaving can fail, or be lost in a server's crash.
         self._ended: deque[str] = deque(maxlen=_ENDINGS_KEPT)
-        self._reset()
-        self.watch_forks()
 
-    def _reset(self) -> None:
-        self._holders: WeakSet[Holder] = WeakSet()  # weak, so that a dropped turn loses its branch
-        self._lock, self._closed = Lock(), Event()
-        self._thread: Thread | None = None
-        finalize(self, self._closed.set)
-
-    after_fork_in_child = _reset
-
-    def when_free(self, ref: BranchRef, decide: Callable[[Draft, str | None], T], *, durable: bool, holder: bool) -> T:
-        """Writes once no turn holds the branch. `decide` is told the hold, if any, whose holder is gone."""
-        deadline, pause = time.monotonic() + self.wait, 0.001
-        dead: str | None = None
+    def when_free(self, ref: BranchRef, decide: Callable[[Draft], T], *, holder: bool = False) -> T:
+        """As `Journal.write`, but where `decide` finds the branch busy, it waits or takes over."""
+        retry, abandoned = Retry(self.wait, LONGEST_PAUSE), None
 
         def attempt(draft: Draft) -> T:
             turn = draft.history.turn
             if turn and not turn.holds_branch:
                 self._ended.append(turn.hold)
-            elif turn and turn.hold in self._ended:
-                return decide(draft, turn.hold)
-            return decide(draft, dead)
+            elif turn and (turn.hold == abandoned or turn.hold in self._ended):
+                draft.abandoned_hold = turn.hold
+            return decide(draft)
 
         while True:
             try:
-                return self.journal.write(ref, attempt, durable=durable, holder=holder)
+                return self._journal.write(ref, attempt, holder=holder)
             except BranchBusy:
-                status, hold = self.journal.read(ref, _turn_status)
-                if status == "open" and hold != dead and self.journal.log.lapsed(ref):
-                    dead = hold
-                elif status == "suspended" or (status == "open" and time.monotonic() >= deadline):
+                status, hold = self._journal.read(ref, _turn_status)
+                if status == "open" and hold != abandoned and self._holder_is_gone(ref):
+                    abandoned = hold
+                elif status == "suspended" or (status == "open" and not retry.again()):
                     raise
-                elif status == "open":
-                    time.sleep(pause * (0.5 + random.random()))
-                    pause = min(2 * pause, 0.025)
 
-    def keep(self, holder: Holder) -> None:
-        with self._lock:
-            self._holders.add(holder)
-            if self._thread is None:
-                args = (self._holders, self._lock, self._closed, self.lease / 4)
-                self._thread = Thread(target=_renew_until_closed, args=args, name="turnstore-leases", daemon=True)
-                self._thread.start()
+    def _holder_is_gone(self, ref: BranchRef) -> bool:
+        """A long lock or an outage silences a live holder too, so it first gets a moment in which it could renew."""
+        if (lease := self._log.lapsed(ref)) is None:
+            return False
+        self._log.await_writable(ref)
+        time.sleep(min(_GRACE, lease / 2))
+        return self._log.lapsed(ref) is not None
 
-    def release(self, holder: Holder) -> None:
-        with self._lock:
-            self._holders.discard(holder)
+    def status(self, ref: BranchRef) -> BranchStatus:
+        status, hold = self._journal.read(ref, _turn_status)
+        if status == "suspended":
+            return "suspended"
+        if status != "open" or hold in self._ended:
+            return "idle"
+        return "running" if self._log.lapsed(ref) is None else "abandoned"
 
     def leave(self, ref: BranchRef, hold: str, decide: Callable[[Draft], None]) -> None:
         """Ends a hold. If that cannot be stored, no acknowledged write is at stake, and the lease runs out instead."""
         try:
-            self.journal.write(ref, decide, durable=False)
+            self._journal.write(ref, decide, durable=False)
         except (Interrupted, NotFound, Erased):
-            return  # there is nothing left to release
+            return  # There is nothing left to release.
         except StoreUnavailable:
             pass
         self._ended.append(hold)
-
-    def close(self) -> None:
-        self._closed.set()
 
 
 def _turn_status(loaded: LoadedBranch) -> tuple[str, str]:
     turn = loaded.history.turn
     return (turn.status, turn.hold) if turn else ("closed", "")
-
-
-def _renew_until_closed(holders: WeakSet[Holder], lock: Lock, closed: Event, interval: float) -> None:
-    while not closed.wait(interval):
-        _renew(holders, lock)
-
-
-def _renew(holders: WeakSet[Holder], lock: Lock) -> None:
-    with lock:
-        current = list(holders)
-    for holder in current:
-        with suppress(TurnstoreError):  # the holder hears of it at its next write
-            holder.renew()

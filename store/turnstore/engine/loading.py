@@ -1,7 +1,7 @@
 """A branch's folded state in memory, and how it is loaded: from a cached one, a snapshot, or the first event."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 
 from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format import codec, events as ev
@@ -12,6 +12,7 @@ from turnstore_projections.history.rewinds import surviving, undone_by
 from turnstore_projections.history.views import HistoryViews
 from turnstore_projections.payloads.render import current_view
 
+from ..log.branches import BranchRef, BranchTip, Log
 from .reader import Reader
 
 _BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
@@ -24,6 +25,11 @@ _WIDE_WINDOW = 64
 SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
 _LEAST_LAG = 128
 _BYTES_A_LAG = 3000  # so that writing snapshots costs each event about the same, however long the branch
+
+
+def blob_size(event: LogEvent) -> int:
+    """The size of an event's bytes, such as a message's data, which is nearly all of a large event."""
+    return sum(len(field) for field in event[-2:] if isinstance(field, bytes))
 
 
 class LazyEvents(dict[int, LogEvent]):
@@ -54,12 +60,15 @@ class LazyEvents(dict[int, LogEvent]):
 
 @dataclass(slots=True)
 class LoadedBranch:
+    """A branch's fold and views in memory, with the hash and the epoch that can prove them current."""
+
     epoch: int
     history: History = field(default_factory=History)
     views: HistoryViews = field(default_factory=HistoryViews)
     hash: bytes = codec.GENESIS
     size: int = _BYTES_A_BRANCH  # all but the views
     lag: int = 0  # events folded since the snapshot that a cold load would start from
+    dropped_view: int = 0  # the size of a view that the cache had no room for, and a snapshot would make again
     unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
 
     def take_in(self, events: list[LogEvent], link: bytes, size: int) -> None:
@@ -69,11 +78,15 @@ class LoadedBranch:
         self.size += size + _BYTES_AN_EVENT * len(events)
         self.lag += len(events)
         if self.history.compacted_through != compacted:  # the last snapshot's views are of no use now
-            self.lag, self.unviewable = self.history.point, False
+            self.lag, self.dropped_view, self.unviewable = self.history.point, 0, False
 
     def copy(self) -> "LoadedBranch":
         views = HistoryViews(view.copy() for view in self.views)
-        return LoadedBranch(self.epoch, self.history.copy(), views, self.hash, self.size, self.lag, self.unviewable)
+        return replace(self, history=self.history.copy(), views=views)
+
+    def reader(self, log: Log, ref: BranchRef) -> Reader:
+        """Reads the events behind this state, with no query to find where the branch stands."""
+        return Reader(log, ref, BranchTip(self.history.point, self.hash, self.epoch, "live"))
 
     @property
     def weight(self) -> int:
@@ -90,7 +103,7 @@ class LoadedBranch:
         if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
             return False
         cost = len(self.views[-1].buffer) if self.views else _BYTES_AN_ENTRY * len(self.history.entries)
-        return lag * _BYTES_A_LAG >= cost
+        return lag * _BYTES_A_LAG >= max(cost, self.dropped_view)
 
     def shed(self, reader: Reader) -> None:
         """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
@@ -99,10 +112,21 @@ class LoadedBranch:
             recent = [point for point in self.history.visible()[-_MESSAGES_KEPT:] if point in kept]
             self.fetch_with(reader, [self.history.active, *(kept[point] for point in recent)])
 
+    def slim(self, log: Log, ref: BranchRef, limit: int) -> None:
+        """Lets go of its messages and, if it still weighs more than `limit`, of its views."""
+        history = self.history
+        needed = (history.standing, history.turn.profile if history.turn else 0, *history.entries[-1:])
+        self.fetch_with(
+            self.reader(log, ref), [history.stored[point] for point in {*needed} if point in history.stored]
+        )
+        if self.weight > limit:
+            self.dropped_view = len(self.views[-1].buffer) if self.views else self.dropped_view
+            self.views = HistoryViews()
+
     def fetch_with(self, reader: Reader, at_hand: Collection[LogEvent]) -> None:
         self.history.stored = LazyEvents(reader, self.history.point)
         self.history.stored.update((event.point, event) for event in at_hand)
-        held = sum(len(field) for event in at_hand for field in event[-2:] if isinstance(field, bytes))
+        held = sum(map(blob_size, at_hand))
         self.size = (
             _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(self.history.entries) + _BYTES_AN_EVENT * len(at_hand) + held
         )
@@ -115,6 +139,25 @@ class LoadedBranch:
             if self.unviewable and not self.history.sent:  # nothing but snapshots has used it
                 self.views.remove(view)
         return snapshots.pack(self.history, self.views, self.hash)
+
+
+class StoredPast:
+    """The stored events behind a loaded branch, for the few commands that need more than its fold."""
+
+    def __init__(self, log: Log, ref: BranchRef, loaded: LoadedBranch) -> None:
+        self._log, self._ref, self._loaded = log, ref, loaded
+
+    def event(self, point: int) -> LogEvent:
+        return self._reader().event(point)
+
+    def events_from(self, first: int) -> Iterator[LogEvent]:
+        return self._reader().scan(first, self._loaded.history.point)
+
+    def history_at(self, point: int) -> History:
+        return load(self._reader(), point).history
+
+    def _reader(self) -> Reader:
+        return self._loaded.reader(self._log, self._ref)
 
 
 def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBranch:

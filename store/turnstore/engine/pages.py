@@ -1,7 +1,9 @@
 """A branch's events, transcript and requests, whole or a page at a time. A page costs the same on any branch."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from turnstore_projections.format import events as ev
@@ -10,11 +12,14 @@ from turnstore_projections.history.rewinds import standing, undone_by
 from turnstore_projections.validation import check_count
 
 from ..log.branches import BranchTip
+from .loading import blob_size
 from .reader import Reader
 
 T = TypeVar("T")
 C = TypeVar("C")
 E = TypeVar("E", bound=ev.LogEvent)
+
+_WINDOW = 4096  # events
 
 
 class Page(list[T], Generic[T, C]):
@@ -29,23 +34,46 @@ class Span(NamedTuple):
     """Which page to read: what lies past the point `cursor`, going backwards if `reverse`."""
 
     limit: int | None
-    cursor: int | str | None  # as text where it has been through a URL
+    cursor: int | str | None  # It is text where it has been through a URL.
     reverse: bool
+    max_bytes: int | None = None  # The page ends with the item that takes it to this size.
 
     def scan(self, reader: Reader, ranges: list[tuple[int, int]]) -> Iterator[ev.LogEvent]:
-        window = 4096 if self.limit is None else min(4096, 3 * check_count(self.limit, "limit", 1) + 8)
+        window = _WINDOW if self.limit is None else min(_WINDOW, 3 * check_count(self.limit, "limit", 1) + 8)
         for first, last in reversed(ranges) if self.reverse else ranges:
             if self.cursor is not None:
                 digits = isinstance(self.cursor, str) and self.cursor.isdecimal() and len(self.cursor) < 19
                 cursor = check_count(int(self.cursor) if digits else self.cursor, "cursor")
                 first, last = (first, min(last, cursor - 1)) if self.reverse else (max(first, cursor + 1), last)
-            yield from reader.scan(first, last, reverse=self.reverse, window=window)
+            for start, stop in self._stretches(reader, first, last, window):
+                yield from reader.scan(start, stop, reverse=self.reverse, window=window)
+
+    def _stretches(self, reader: Reader, first: int, last: int, window: int) -> Iterator[tuple[int, int]]:
+        """Cuts a range so that no one read takes much more than `max_bytes`."""
+        if self.max_bytes is None:
+            yield first, last
+            return
+        points = range(last, first - 1, -1) if self.reverse else range(first, last + 1)
+        while ahead := points[:window]:
+            sizes = reader.log.sizes(reader.ref, min(ahead), max(ahead))
+            totals = list(accumulate(sizes.get(point) or 0 for point in ahead))
+            ahead = ahead[: bisect_left(totals, self.max_bytes) + 1]
+            yield min(ahead), max(ahead)
+            points = points[len(ahead) :]
 
     def take(self, events: Iterator[E]) -> tuple[list[E], int | None]:
-        if self.limit is None:
+        """The page's events, and its cursor."""
+        if self.limit is None and self.max_bytes is None:
             return list(events), None
-        taken = list(islice(events, check_count(self.limit, "limit", 1) + 1))
-        return taken[: self.limit], taken[self.limit - 1].point if len(taken) > self.limit else None
+        limit = math.inf if self.limit is None else check_count(self.limit, "limit", 1)
+        room = math.inf if self.max_bytes is None else check_count(self.max_bytes, "`max_bytes`", 1)
+        taken: list[E] = []
+        for event in events:
+            if len(taken) == limit or room <= 0:
+                return taken, taken[-1].point
+            taken.append(event)
+            room -= blob_size(event)
+        return taken, None
 
 
 class Changes(NamedTuple):
@@ -76,8 +104,8 @@ def events(reader: Reader, span: Span, inherited: bool) -> Page[Event, int]:
 
 def transcript(reader: Reader, span: Span) -> Page[Message, int]:
     events = span.scan(reader, standing_ranges(reader))
-    message = (event for event in events if isinstance(event, ev.MessageAdded) and event.kind != "observed")
-    taken, cursor = span.take(message)
+    messages = (event for event in events if isinstance(event, ev.MessageAdded) and event.kind != "observed")
+    taken, cursor = span.take(messages)
     return Page(map(Message, taken), cursor)
 
 

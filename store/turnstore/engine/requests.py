@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
-from typing import Literal
+from typing import Literal, cast
 
+from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.outcomes import AwaitedRequest, check_issued_to
 from turnstore_projections.commands.replies import response_of
-from turnstore_projections.errors import NotFound
+from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id
 from turnstore_projections.history.message import Message, to_datetime
@@ -38,7 +40,7 @@ class Request:
         self.id = request_id(event)
         self.branch, self.point, self.turn, self.erased = event.branch, event.point, event.turn or None, event.erased
         self.agent, self.wire, self.model = profile.name, profile.wire, profile.model
-        self._time, self._setup, self._rebuild = event.time, profile, rebuild
+        self._time, self._rebuild = event.time, rebuild
         self._payload: Payload | None = None
         self._said: ev.MessageAdded | None = None
         self._logged: ev.RequestEnded | None = None
@@ -101,6 +103,22 @@ class Request:
 
     def __repr__(self) -> str:
         return f"Request(id={self.id!r}, agent={self.agent!r}, model={self.model!r}, outcome={self.outcome!r})"
+
+
+def awaited(draft: Draft, request: Request, hold: str) -> AwaitedRequest:
+    """The stored request that a caller has a response to, if it is this branch's and was issued to this holder."""
+    if not isinstance(request, Request):
+        raise InvalidInput(f"A value of type {type(request).__name__} is not a request.", "Pass the Request itself.")
+    event = draft.past.event(request.point) if request.point <= draft.history.point else None
+    # Ids repeat in other tenants and databases, so the time has to agree as well.
+    if not isinstance(event, ev.RequestIssued) or (draft.branch, event.branch, to_datetime(event.time)) != (
+        request.branch,
+        request.branch,
+        request.time,
+    ):
+        raise NotFound(f"Branch {draft.branch!r} did not make request {request.id!r}.", "Use the branch that did.")
+    check_issued_to(draft, event, hold)
+    return AwaitedRequest(event.point, cast(ev.ProfileStored, draft.past.event(event.profile)))
 
 
 def replay(log: Log, tenant: str, id: str) -> Request:

@@ -94,6 +94,10 @@ _ANCESTRY = f"""{_LINEAGE % "line.forked_at >= :first"}
     SELECT found.point, line.id, found.topic, found.state
     FROM line {_look_up("events", "found.stream = line.stream AND found.point BETWEEN :first AND line.last")}"""
 
+_SIZES = f"""{_LINEAGE % "line.forked_at >= :first"}
+    SELECT found.point, length(found.state)
+    FROM line {_look_up("events", "found.stream = line.stream AND found.point BETWEEN :first AND line.last")}"""
+
 _USABLE = """FROM {snapshots} s
     WHERE s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"""
 _NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
@@ -114,6 +118,8 @@ def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
 
 
 class Log:
+    """The stored branches of one database, as rows. It checks no hash: `Reader` does."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.lease = 0.0  # the seconds that each sign of life from this process asks for
@@ -140,7 +146,10 @@ class Log:
     def append(
         self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
     ) -> bool:
-        """Stores the events if the branch still ends with `previous` in this epoch. A holder's renew its lease."""
+        """Stores the events if the branch still ends with the hash `previous`, in this epoch.
+
+        If the writer is the `holder` of the branch's turn, the write also renews its lease.
+        """
         last = events[-1]
         params = {
             "conversation": ref.conversation,
@@ -176,6 +185,10 @@ class Log:
         rows.sort(key=lambda row: row[0])
         return rows
 
+    def sizes(self, ref: BranchRef, first: int, through: int) -> dict[int, int]:
+        """The stored size of each row in the range, by point. Neither database reads a large row to tell its size."""
+        return {row[0]: row[1] for row in self.database.query(_SIZES, {**ref.key, "first": first, "through": through})}
+
     def lineage(self, ref: BranchRef, through: int) -> dict[str, int]:
         """The last point that each ancestor, and the branch itself, gives to the branch's history."""
         sql = f"{_LINEAGE % 'TRUE'} SELECT id, last FROM line"
@@ -185,13 +198,15 @@ class Log:
         """The whole conversation's rows of one rare topic, as `rows` gives them, each with the hash before it."""
         return self.database.query(_SPARSE % topic, ref.key)
 
-    def lapsed(self, ref: BranchRef) -> bool:
-        """Whether the turn's holder has been silent for its lease. A clock that was set back counts as time gone by."""
-        sql = f"SELECT 1 FROM {{branches}} WHERE {_THIS_BRANCH} AND abs({{now}} - beat) > lease"
-        return bool(self.database.query(sql, ref.key))
+    def lapsed(self, ref: BranchRef) -> float | None:
+        """The holder's lease, if it has been silent for that long. A clock that was set back counts as time gone by."""
+        sql = f"SELECT lease FROM {{branches}} WHERE {_THIS_BRANCH} AND abs({{now}} - beat) > lease"
+        rows = self.database.query(sql, ref.key)
+        return float(rows[0][0]) if rows else None
 
-    def beat(self, ref: BranchRef) -> None:
-        self.database.write(f"UPDATE {{branches}} SET {_BEAT} WHERE {_THIS_BRANCH}", {**ref.key, "lease": self.lease})
+    def await_writable(self, ref: BranchRef) -> None:
+        """Returns once no lock keeps the branch's row from being written."""
+        self.database.write(f"UPDATE {{branches}} SET beat = beat WHERE {_THIS_BRANCH}", ref.key)
 
     def snapshot(self, ref: BranchRef, through: int, epoch: int) -> bytes | None:
         sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # planning the walk costs more than the read

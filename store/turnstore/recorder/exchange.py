@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from turnstore_projections.commands.draft import Draft
+from turnstore_projections.commands.outcomes import end_request
 from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import request_id
 from turnstore_projections.jsonio import dumps, loads, parse
 from turnstore_projections.recording.profiles import withhold
@@ -74,9 +74,7 @@ class Exchange(NamedTuple):
         with suppress(InvalidInput):
             response = dumps(parse(scrub(content.decode(errors="replace"), secrets), "response"))
         request, text = self.recorded.request.point, scrub(error, secrets)
-        return lambda draft: draft.add(
-            ev.RequestEnded, request=request, outcome="failed", error=text, response=response
-        )
+        return lambda draft: end_request(draft, request, "failed", error=text, response=response)
 
     def _write(self, outcome: Callable[[], Decide]) -> None:
         if _phases != _COLLECTING:

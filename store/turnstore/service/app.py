@@ -16,7 +16,6 @@ from turnstore_projections.validation import check_count
 from .. import InvalidInput, Store, TurnstoreError
 from . import auditing, following, reading, turns, writing
 from .access import Authenticate
-from .holds import Holds
 from .replies import failure, reply
 from .routing import Service
 from .schemas import Failure
@@ -73,7 +72,7 @@ def create_app(store: Store, authenticate: Authenticate, *, max_body: int = MAX_
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((TurnstoreError, RequestValidationError, HTTPException, Exception), failure),
     )
-    app.state.service = Service(store, authenticate, check_count(max_body, "largest body", 1), Holds(store))
+    app.state.service = Service(store, authenticate, check_count(max_body, "largest body", 1))
     reads = (reading.routes, following.routes, auditing.reads)
     for routes in (*reads, writing.routes, turns.routes, auditing.writes):
         app.include_router(routes)

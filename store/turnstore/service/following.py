@@ -9,13 +9,16 @@ from fastapi import Header, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from turnstore_projections.jsonio import dumps_unlimited
+
 from .. import Branch, TurnstoreError
 from ..serialise import shape
-from .replies import described, encoded
+from .replies import described
 from .routing import BranchId, Reads, Tenant, router
 
 PAUSE, QUIET = 0.2, 15  # seconds between looks, and between signs of life
-PAGE = 100
+PAGE, PAGE_BYTES = 100, 512 * 1024  # A follower that reads nothing holds one page in the server's memory.
+_CHUNK = 256 * 1024
 
 routes = router(Reads, "reading")
 
@@ -39,30 +42,38 @@ def follow(
 
 
 async def _stream(branch: Branch, point: int, deadline: float) -> AsyncIterator[bytes]:
-    yield b"retry: 1000\nid: %d\n\n" % point  # so that a client that hears nothing still resumes from here
+    yield b"retry: 1000\nid: %d\n\n" % point  # A client that hears nothing still resumes from here.
     spoke = time.monotonic()
     while True:
         try:
-            point, frames = await run_in_threadpool(_frames, branch, point)
+            point, frames, behind = await run_in_threadpool(_frames, branch, point)
         except TurnstoreError as error:
             yield b"event: error\ndata: %s\n\n" % described(error)[1]
             return
         if frames or time.monotonic() - spoke > QUIET:
-            yield b"".join(frames) or b":\n\n"
+            frames = frames or b":\n\n"
+            for start in range(0, len(frames), _CHUNK):  # The server copies all that it is given and cannot yet send.
+                yield frames[start : start + _CHUNK]
             spoke = time.monotonic()
-        if len(frames) < PAGE:
+        if not behind:
             if time.monotonic() >= deadline:
                 return
             await asyncio.sleep(PAUSE)
 
 
-def _frames(branch: Branch, after: int) -> tuple[int, list[bytes]]:
-    events = branch.events(limit=PAGE, cursor=after, inherited=True)
+def _frames(branch: Branch, after: int) -> tuple[int, bytes, bool]:
+    """The last point of the next page, its frames, and whether more events are waiting."""
+    events = branch.events(limit=PAGE, cursor=after, inherited=True, max_bytes=PAGE_BYTES)
     count = sum(event.topic == "message" for event in events)
-    stored = {message.point: message for message in branch.transcript(limit=count, cursor=after)} if count else {}
-    frames = [
+    page = branch.transcript(limit=count, cursor=after, max_bytes=PAGE_BYTES) if count else ()
+    messages = {message.point: message for message in page}
+    frames = (
         b"id: %d\nevent: %s\ndata: %s\n\n"
-        % (event.point, event.topic.encode(), encoded({**shape(event), "message": shape(stored.get(event.point))}))
+        % (
+            event.point,
+            event.topic.encode(),
+            dumps_unlimited({**shape(event), "message": shape(messages.get(event.point))}),
+        )
         for event in events
-    ]
-    return events[-1].point if events else after, frames
+    )
+    return events[-1].point if events else after, b"".join(frames), events.cursor is not None

@@ -7,13 +7,14 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Request, Response
 
+from turnstore_projections.jsonio import dumps_unlimited
 from turnstore_projections.validation import check_name
 
 from .. import Conflict, Erased, Store, StoreUnavailable, TurnstoreError
 from ..log import idempotency
 from ..serialise import shape
 from ..store import context_of
-from .replies import as_json, encoded
+from .replies import as_json
 
 ABANDONED = 60  # seconds after which a write that never answered has died with its worker
 
@@ -33,7 +34,7 @@ class WriteCall:
         return None if self.key is None else self._digest("name").hex()[:32]
 
     def reply(self, act: Callable[[], object], branch: str = "", *, repeatable: bool = False) -> Response:
-        return as_json(self.run(lambda: encoded(shape(act())), branch, repeatable=repeatable))
+        return as_json(self.run(lambda: dumps_unlimited(shape(act())), branch, repeatable=repeatable))
 
     def run(self, act: Callable[[], bytes], branch: str = "", *, repeatable: bool = False) -> bytes:
         """An answer that quotes a `branch` is erased with it. A `repeatable` act is safe to run again if in doubt."""

@@ -17,6 +17,8 @@ from .replies import exact_bytes, reply
 from .routing import At, BranchId, Limit, Reads, RequestId, Tenant, gives, router
 from .schemas import Object, PageOf
 
+PAGE_BYTES = 8 * 1024 * 1024  # A page waits in memory, several times over, for as long as its reader takes.
+
 routes = router(Reads, "reading")
 
 Clip = Annotated[int, Query(ge=1, description="The most characters to give of any one text.")]
@@ -89,7 +91,7 @@ def transcript(
     reverse: bool = False,
 ) -> Response:
     """What a person saw. A page starts past the point `cursor`."""
-    return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse))
+    return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES))
 
 
 @routes.get("/branch/outline", responses=gives(PageOf[Object, int]))
@@ -102,7 +104,7 @@ def transcript_outline(
     clip: Clip = 2000,
 ) -> Response:
     """The transcript for a person to read, with long texts cut."""
-    page = store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse)
+    page = store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES)
     return reply(Page((clipped(message, clip) for message in page), page.cursor))
 
 
@@ -122,7 +124,11 @@ def events(
     inherited: bool = False,
 ) -> Response:
     """The branch's own events, or with `inherited` all from the conversation's first."""
-    return reply(store.branch(branch).events(limit=limit, cursor=cursor, reverse=reverse, inherited=inherited))
+    return reply(
+        store.branch(branch).events(
+            limit=limit, cursor=cursor, reverse=reverse, inherited=inherited, max_bytes=PAGE_BYTES
+        )
+    )
 
 
 @routes.get("/branch/requests", responses=gives(PageOf[schemas.Recorded, int]))

@@ -7,13 +7,12 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-import orjson
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from turnstore_projections import errors
-from turnstore_projections.jsonio import Json
+from turnstore_projections.jsonio import dumps_unlimited
 
 from .. import Page, Payload, Request
 from ..serialise import shape
@@ -37,19 +36,14 @@ class Refusal(HTTPException):
         self.remedy = remedy
 
 
-def encoded(plain: Json) -> bytes:
-    try:
-        return orjson.dumps(plain)
-    except TypeError:  # a big integer, or a lone surrogate that an error quotes
-        return json.dumps(plain, separators=(",", ":")).encode()
-
-
 def as_json(data: bytes, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(data, status, headers, "application/json")
 
 
 def reply(value: object) -> Response:
-    return as_json(encoded(shape({"items": value, "cursor": value.cursor} if isinstance(value, Page) else value)))
+    return as_json(
+        dumps_unlimited(shape({"items": value, "cursor": value.cursor} if isinstance(value, Page) else value))
+    )
 
 
 def exact_bytes(source: Payload | Request) -> Response:
@@ -91,7 +85,7 @@ def described(error: Exception) -> tuple[int, bytes]:
         fields = name, str(error.detail), getattr(error, "remedy", "See openapi.json.")
     else:
         status, fields = 500, ("InternalError", "The service failed.", "See its log.")
-    return status, encoded({"error": dict(zip(("type", "cause", "remedy"), fields, strict=True))})
+    return status, dumps_unlimited({"error": dict(zip(("type", "cause", "remedy"), fields, strict=True))})
 
 
 async def failure(_: Any, error: Exception) -> Response:

@@ -13,7 +13,6 @@ from starlette.types import Message
 
 from .. import InvalidInput, Store
 from .access import Access, Authenticate
-from .holds import Holds
 from .replies import Refusal
 
 
@@ -22,7 +21,6 @@ class Service:
     store: Store
     authenticate: Authenticate
     max_body: int
-    holds: Holds
 
     async def access(self, request: Request) -> Access:
         check = self.authenticate

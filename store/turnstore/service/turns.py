@@ -1,25 +1,19 @@
 """A turn over several calls, each of which may reach another worker."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from fastapi import Depends, Header, Query, Request, Response
+from fastapi import Depends, Header, Query, Response
 
-from turnstore_projections.wires import wire_named
-
-from .. import Branch, Conflict, Interrupted, Request as Sent, Turn
-from ..clients.decoding import decode
+from .. import Branch, Interrupted, Request as Sent, Turn
 from ..engine.requests import no_such_request, parse_id
 from . import schemas
-from .holds import Holds
 from .idempotency import Idempotent, WriteCall
 from .replies import exact_bytes
 from .routing import BranchId, Writes, gives, raw_body, router
 from .schemas import Object, profile_from
-
-T = TypeVar("T")
 
 HOLD, MODEL_HOLD = 60, 600  # seconds: after most steps, and while the model answers
 
@@ -35,45 +29,37 @@ Hold = Annotated[
 
 @dataclass(frozen=True)
 class TurnStep:
+    """One call in a turn. This worker then keeps the turn alive for a while, though any worker can carry it on."""
+
     write: WriteCall
     branch: str
-    holds: Holds
     hold: float | None
 
-    def keep(self, turn: Turn, default: float = HOLD) -> Turn:
-        self.holds.keep(turn, default if self.hold is None else self.hold)
-        return turn
-
-    def take(self, token: str, act: Callable[[Turn], T], hold: float = HOLD) -> T:
-        turn = self.write.store.branch(self.branch).rejoin(token)
+    @contextmanager
+    def keeping(self, turn: Turn, default: float = HOLD) -> Iterator[Turn]:
         try:
-            return act(turn)
+            yield turn
         finally:
-            self.keep(turn, hold)
+            turn.detach(keep=default if self.hold is None else self.hold)
+
+    def rejoin(self, token: str) -> Turn:
+        return self.write.store.branch(self.branch).rejoin(token)
+
+    def standing(self, turn: Turn, act: Callable[[Turn], object] = lambda turn: None) -> Object:
+        """Does something in the turn, and gives how the turn then stands."""
+        with self.keeping(turn):
+            act(turn)
+            return {name: getattr(turn, name) for name in schemas.Turn.model_fields}
 
     def reply(self, token: str, act: Callable[[Turn], object]) -> Response:
-        """Does something in the turn, and answers with how the turn then stands."""
-
-        def stand(turn: Turn) -> Object:
-            act(turn)
-            return _standing(turn)
-
-        return self.write.reply(lambda: self.take(token, stand), self.branch)
-
-    def leave(self, token: str, act: Callable[[Turn], None]) -> None:
-        act(self.write.store.branch(self.branch).rejoin(token))
-        self.holds.drop(token)
+        return self.write.reply(lambda: self.standing(self.rejoin(token), act), self.branch)
 
 
-async def _step(request: Request, write: Idempotent, branch: BranchId, hold: Hold = None) -> TurnStep:
-    return TurnStep(write, branch, request.app.state.service.holds, hold)
+async def _step(write: Idempotent, branch: BranchId, hold: Hold = None) -> TurnStep:
+    return TurnStep(write, branch, hold)
 
 
 Stepping = Annotated[TurnStep, Depends(_step)]
-
-
-def _standing(turn: Turn) -> Object:
-    return {name: getattr(turn, name) for name in schemas.Turn.model_fields}
 
 
 @routes.post("/turn", responses=gives(schemas.Turn))
@@ -84,7 +70,7 @@ def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
     def start() -> Object:
         branch, own = step.write.store.branch(step.branch, profile_from(body.standing)), profile_from(body.profile)
         turn = branch.turn(*body.input, profile=own, key=key, actor=body.actor, interrupt=body.interrupt)
-        return _standing(turn if turn.done else step.keep(turn))
+        return step.standing(turn)
 
     return step.write.reply(start, step.branch, repeatable=True)
 
@@ -93,7 +79,7 @@ def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
 def resume_turn(step: Stepping, body: schemas.ResumeIn | None = None) -> Response:
     """Takes up the suspended turn. Of several callers, one wins."""
     store, actor = step.write.store, body.actor if body else None
-    return step.write.reply(lambda: _standing(step.keep(store.branch(step.branch).resume(actor=actor))), step.branch)
+    return step.write.reply(lambda: step.standing(store.branch(step.branch).resume(actor=actor)), step.branch)
 
 
 @routes.post("/turn/request")
@@ -102,7 +88,8 @@ def next_request(step: Stepping, token: Token, body: schemas.RequestIn | None = 
     issued = []
 
     def issue() -> bytes:  # only the id is kept for a repeat, since the log can rebuild the bytes
-        issued.append(step.take(token, lambda turn: turn.issue(body.options if body else {}), MODEL_HOLD))
+        with step.keeping(step.rejoin(token), MODEL_HOLD) as turn:
+            issued.append(turn.issue(body.options if body else {}))
         return issued[0].id.encode()
 
     id = step.write.run(issue).decode()
@@ -120,20 +107,17 @@ def record_response(step: Stepping, token: Token, request: Answered = None) -> R
 
     def record() -> Object:
         branch = step.write.store.branch(step.branch)
-        sent = _unanswered(branch, request)
-        turn = step.keep(branch.rejoin(token, sent))
-        turn.record_decoded(*decode(wire_named(sent.wire), step.write.body), sent)
-        return _standing(turn)
+        return step.standing(
+            branch.rejoin(token, _request_named(branch, request)), lambda turn: turn.record(step.write.body)
+        )
 
     return step.write.reply(record, step.branch)
 
 
-def _unanswered(branch: Branch, id: str) -> Sent:
+def _request_named(branch: Branch, id: str) -> Sent:
     found = branch.requests(limit=1, cursor=max(parse_id(id)[1] - 1, 0))
     if not found or found[0].id != id:
         raise no_such_request(id)
-    if found[0].outcome != "unknown":
-        raise Conflict(f"Request {id!r} has its outcome already.", "Ask for the next request.")
     return found[0]
 
 
@@ -164,7 +148,7 @@ def renew_turn(step: Stepping, token: Token) -> Response:
 @routes.post("/turn/suspend")
 def suspend_turn(step: Stepping, token: Token) -> Response:
     """Leaves the turn with its calls open, for an approval. The branch stays taken, with no expiry."""
-    return step.write.reply(lambda: step.leave(token, Turn.suspend))
+    return step.write.reply(lambda: step.rejoin(token).suspend())
 
 
 @routes.post("/turn/close")
@@ -173,6 +157,6 @@ def close_turn(step: Stepping, token: Token, failed: bool = False) -> Response:
 
     def close() -> None:
         with suppress(Interrupted):
-            step.leave(token, lambda turn: turn.close(failed=failed))
+            step.rejoin(token).close(failed=failed)
 
     return step.write.reply(close, repeatable=True)
