@@ -18,7 +18,7 @@ from .disks import small_disk
 from .workers import PATIENCE, Job, work
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([work.__module__, "turnstore.store", "turnstore.log.postgres"])
+_processes.set_forkserver_preload([work.__module__, "turnstore.store", "turnstore.log.postgres.database"])
 
 
 class Stuck(Exception):

@@ -171,14 +171,14 @@ def test_retention_spares_what_is_active_on_any_branch_even_at_the_last_moment(s
     cutoff = datetime.now(UTC)
     chats["redacted"].redact(said.point)
     chats["forked"].fork()
-    transaction = store._context.database.transaction
+    transaction = store._context.database.erasing
 
     def woken(**options):
         monkeypatch.undo()
         chats["waking"].append("Just in time.")
         return transaction(**options)
 
-    monkeypatch.setattr(store._context.database, "transaction", woken)
+    monkeypatch.setattr(store._context.database, "erasing", woken)
     assert store.erase(before=cutoff).conversations == ["idle", "redacted"]
 
 

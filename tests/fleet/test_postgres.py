@@ -105,7 +105,7 @@ def test_a_direct_connection_prepares_its_statements(connect):
 
 
 def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schema, monkeypatch):
-    monkeypatch.setattr("turnstore.log.pgconnection._REPLAN_EVERY", 20)
+    monkeypatch.setattr("turnstore.log.postgres.connection._REPLAN_EVERY", 20)
     store = connect()
     chat = store.conversation("chat", profile())
     admin(f"ANALYZE {schema}.turnstore_branches")

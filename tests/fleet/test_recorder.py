@@ -148,14 +148,14 @@ def test_a_deep_fork_loads_cold_in_a_few_queries(database, monkeypatch):
     assert len(queries) <= 4
 
 
-def test_ancestors_are_found_by_index_once_the_planner_has_statistics(store):
+def test_ancestors_are_found_by_index_once_the_planner_has_statistics(store, database):
     branch, log = store.conversation("chat", profile()), store._context.database
     for _ in range(40):
         branch = branch.fork()
     with log.transaction() as transaction:
         for table in ("{branches}", "{events}"):
             transaction.execute(f"ANALYZE {table}")
-    explain = {"sqlite": "EXPLAIN QUERY PLAN", "postgres": "EXPLAIN"}[log.kind]
+    explain = {"sqlite": "EXPLAIN QUERY PLAN", "postgres": "EXPLAIN"}[database.kind]
     for statement in (branches._ANCESTRY, branches._NEAREST_SNAPSHOT):
         plan = str(log.query(f"{explain} {statement}", {**branch._ref.key, "first": 1, "through": 99, "epoch": 0}))
         assert "line" in plan

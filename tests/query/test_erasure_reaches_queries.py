@@ -5,7 +5,8 @@ import pytest
 from support.agents import profile, talk
 from turnstore import Erased
 from turnstore.catalogue import catching_up
-from turnstore.log import catalogue, fulltext
+from turnstore.log import catalogue
+from turnstore.log.sqlite.dialect import Fts5
 from turnstore_projections.catalogue import words
 
 SECRET = "zebrafinch"
@@ -15,7 +16,7 @@ TERM = words.terms_of(SECRET, "default")
 def indexed_terms(database):
     if database.kind == "postgres":
         return " ".join(row[0] for row in database.sql("SELECT CAST(terms AS TEXT) FROM {documents}"))
-    shards = (database.sql(f"SELECT block FROM {{terms_{shard}_data}}") for shard in range(fulltext.Fts5.SHARDS))
+    shards = (database.sql(f"SELECT block FROM {{terms_{shard}_data}}") for shard in range(Fts5.SHARDS))
     return b"".join(row[0] for rows in shards for row in rows).decode("latin-1")
 
 
@@ -64,14 +65,14 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
 @pytest.mark.parametrize("searching", [False, True])
 def test_an_erasure_just_before_a_query_reads_hides_nothing_else(database, store, monkeypatch, searching):
     said, _ = store.conversation("a", profile()).append(SECRET, "common")
-    module, name = (fulltext, "candidates") if searching else (catalogue, "latest")
+    name = "candidates" if searching else "latest"
 
     def overtaken(*arguments):
         monkeypatch.undo()
         database.open().branch("a").redact(said.point)
-        return getattr(module, name)(*arguments)
+        return getattr(catalogue, name)(*arguments)
 
-    monkeypatch.setattr(module, name, overtaken)
+    monkeypatch.setattr(catalogue, name, overtaken)
     assert len(store.search("common") if searching else store.conversations()) == 1
 
 

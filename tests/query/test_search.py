@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from support.agents import exchange, profile, talk
 from support.provider import Say
 from turnstore import WIRES, InvalidInput, NotFound
-from turnstore.log.fulltext import Tsvector
+from turnstore.log.postgres.dialect import Tsvector
 from turnstore_projections.catalogue import words
 
 

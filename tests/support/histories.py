@@ -4,6 +4,7 @@ import zlib
 from contextlib import suppress
 
 from turnstore import Erased
+from turnstore.log.sqlite.database import SQLiteDatabase
 
 from .agents import calling, exchange, profile, talk
 from .provider import Say
@@ -53,7 +54,7 @@ def bodies(store, branches=("ticket", "side", "deep", "card")):
 def everything(store):
     """Every value of every table, with compressed content inflated."""
     database, found = store._context.database, []
-    if database.kind == "sqlite":
+    if on_sqlite := isinstance(database, SQLiteDatabase):
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"  # not virtual ones
         tables = [row[0] for row in database.query(sql, {})]
     else:
@@ -62,7 +63,7 @@ def everything(store):
         tables = [row[0] for row in database.query(sql, {})]
     assert len(tables) >= 4
     for table in tables:
-        whole = "*" if database.kind == "sqlite" else "CAST(t AS TEXT)"
+        whole = "*" if on_sqlite else "CAST(t AS TEXT)"
         for row in database.query(f"SELECT {whole} FROM {table} t", {}):
             found += [value if isinstance(value, bytes) else str(value).encode() for value in row]
     for (state,) in database.query("SELECT state FROM {events}", {}):

@@ -62,7 +62,7 @@ def loaded_for(source: File, request_id: str, tenant: str | None) -> Iterator[tu
             raise InvalidInput(f"Several tenants in the bundle have a branch {branch!r}.", "Name the tenant.")
         refuse_damage(verification.verify(found[0]).problems)
         with context.database.transaction() as transaction:
-            merge(transaction, context.database.kind, found[0])
+            merge(transaction, found[0])
         yield context, found[0].tenant
 
 

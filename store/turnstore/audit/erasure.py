@@ -22,7 +22,7 @@ from ..engine.reader import check_live, not_found
 from ..log import conversations, rewriting
 from ..log.branches import BranchRef, BranchTip
 from ..log.conversations import StoredConversation
-from ..log.database import Transaction
+from ..log.database import SqlTransaction
 from .scope import named
 from .seals import SealedHead
 
@@ -126,7 +126,7 @@ class _Eraser:
                 if conversation := StoredConversation.read(self.database.query, key):
                     self._count(conversation, plan(conversation))
                 continue
-            with self.database.transaction() as transaction:
+            with self.database.erasing() as transaction:
                 if conversation := rewriting.lock(transaction, key):
                     self._apply(transaction, conversation, plan(conversation))
             self.context.journal.cache.forget(key)
@@ -135,31 +135,32 @@ class _Eraser:
         self.receipt.conversations.sort()
         return self.receipt
 
-    def _apply(self, transaction: Transaction, conversation: StoredConversation, losses: list[BranchErasure]) -> None:
+    def _apply(
+        self, transaction: SqlTransaction, conversation: StoredConversation, losses: list[BranchErasure]
+    ) -> None:
         for loss in losses:
             doomed = (row for row in conversation.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
             blanks = ((point, topic, erasure_plans.destroyed(state)) for point, topic, state in doomed)
-            rewriting.overwrite(transaction, self.database.kind, conversation.stream(loss.branch), blanks)
+            rewriting.overwrite(transaction, conversation.stream(loss.branch), blanks)
         if losses and self.receipt.action == "erase":
             self._destroy_strays(transaction, conversation)
         for loss in losses:
             self._record(transaction, conversation, loss)
         if losses:
-            rewriting.invalidate(transaction, self.database.kind, conversation.key)
+            rewriting.invalidate(transaction, conversation.key)
         self._count(conversation, losses)
 
-    def _destroy_strays(self, transaction: Transaction, conversation: StoredConversation) -> None:
+    def _destroy_strays(self, transaction: SqlTransaction, conversation: StoredConversation) -> None:
         """Rows that damage has parted from their branch's record hold content too."""
         for stream in ({"conversation": conversation.key, "stream": row[0]} for row in conversation.strays()):
             rows = conversations.stream_rows(transaction.execute, stream)
             rewriting.overwrite(
                 transaction,
-                self.database.kind,
                 stream,
                 ((p, topic, erasure_plans.destroyed(s)) for p, topic, s in rows),
             )
 
-    def _record(self, transaction: Transaction, conversation: StoredConversation, loss: BranchErasure) -> None:
+    def _record(self, transaction: SqlTransaction, conversation: StoredConversation, loss: BranchErasure) -> None:
         branch, stream, receipt = loss.branch, conversation.stream(loss.branch), self.receipt
         # The two differ only after damage, which following the later of them does not hide.
         head, link = max((branch.head, branch.hash), rewriting.last_row(transaction, stream), key=lambda end: end[0])
@@ -167,7 +168,7 @@ class _Eraser:
         event = ev.ContentErased(head + 1, branch.id, False, self.time, *fields)
         topic, state = codec.encode(event, link, os.urandom(codec.SALT_SIZE))
         moved = branch._replace(head=event.point, hash=state[: codec.HASH_SIZE], status=loss.status)
-        rewriting.insert(transaction, self.database.kind, stream, [(event.point, topic, state)])
+        rewriting.insert(transaction, stream, [(event.point, topic, state)])
         rewriting.move_branch(transaction, stream, moved)
         receipt.records.append(SealedHead.of(conversation, moved))
 

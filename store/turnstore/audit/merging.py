@@ -11,19 +11,17 @@ from turnstore_projections.format.conversation import BranchRecord, Conversation
 from ..log import conversations, rewriting
 from ..log.branches import BranchRef
 from ..log.conversations import StoredConversation
-from ..log.database import Transaction
+from ..log.database import SqlTransaction
 
 Outcome = Literal["added", "extended", "unchanged", "erased"]
 
 
-def merge(transaction: Transaction, kind: str, incoming: ConversationRows) -> tuple[Outcome, int | None]:
+def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
     """What became of it, and its key if that applied an erasure."""
     key = conversations.key_of(transaction.execute, incoming.tenant, incoming.id)
     stored = None if key is None else rewriting.lock(transaction, key)
     if stored is None:
-        _add_branches(
-            transaction, kind, incoming, {incoming.id: BranchRef.new_root(incoming.tenant, incoming.id)}, {}, 0
-        )
+        _add_branches(transaction, incoming, {incoming.id: BranchRef.new_root(incoming.tenant, incoming.id)}, {}, 0)
         return "added", None
     if stored.id != incoming.id:
         raise _taken(incoming.id)
@@ -35,14 +33,14 @@ def merge(transaction: Transaction, kind: str, incoming: ConversationRows) -> tu
     known = {record.id: record for record in stored.records}
     for record in incoming.records:
         if (own := known.get(record.id)) and record.head > own.head:
-            _extend(transaction, kind, stored, own, incoming, record, erases)
+            _extend(transaction, stored, own, incoming, record, erases)
     refs = {
         id: BranchRef.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
         for id, member in stored.members.items()
     }
-    _add_branches(transaction, kind, incoming, refs, known, stored.root.epoch)
+    _add_branches(transaction, incoming, refs, known, stored.root.epoch)
     if erases:
-        rewriting.invalidate(transaction, kind, stored.key)
+        rewriting.invalidate(transaction, stored.key)
     return "extended", stored.key if erases else None
 
 
@@ -70,8 +68,7 @@ def _compare(stored: StoredConversation, incoming: ConversationRows) -> tuple[bo
 
 
 def _extend(
-    transaction: Transaction,
-    kind: str,
+    transaction: SqlTransaction,
     stored: StoredConversation,
     own: BranchRecord,
     incoming: ConversationRows,
@@ -82,14 +79,13 @@ def _extend(
     if erases:
         blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
         doomed = (row for row in stored.rows(own) if row[0] in blank)
-        rewriting.overwrite(transaction, kind, stream, ((p, topic, codec.destroy(state)) for p, topic, state in doomed))
-    rewriting.insert(transaction, kind, stream, (row for row in incoming.rows(record) if row[0] > own.head))
+        rewriting.overwrite(transaction, stream, ((p, topic, codec.destroy(state)) for p, topic, state in doomed))
+    rewriting.insert(transaction, stream, (row for row in incoming.rows(record) if row[0] > own.head))
     rewriting.move_branch(transaction, stream, record)
 
 
 def _add_branches(
-    transaction: Transaction,
-    kind: str,
+    transaction: SqlTransaction,
     incoming: ConversationRows,
     refs: dict[str, BranchRef],
     known: dict[str, BranchRecord],
@@ -101,7 +97,7 @@ def _add_branches(
                 raise _taken(record.id)
             refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
         rewriting.add_branch(transaction, refs[record.id], record, epoch)
-        rewriting.insert(transaction, kind, refs[record.id].key, incoming.rows(record))
+        rewriting.insert(transaction, refs[record.id].key, incoming.rows(record))
 
 
 def _taken(id: str) -> Conflict:

@@ -15,7 +15,7 @@ from ..progress import Progress
 
 
 class Scope(NamedTuple):
-    families: Iterable[StoredConversation]
+    conversations: Iterable[StoredConversation]
     events: int
 
 
@@ -27,7 +27,7 @@ def scope(database: Database, tenant: str | None, ids: Sequence[str] = ()) -> Sc
         found = [named(database, tenant, id) for id in ids]
         return Scope((found.pop(0) for _ in ids), sum(conversation.size for conversation in found))
     tenants = tenants_in(database, tenant)
-    every = (conversation for name in tenants for conversation in conversations.families(database, name))
+    every = (conversation for name in tenants for conversation in conversations.of_tenant(database, name))
     return Scope(every, sum(conversations.count_events(database, name) for name in tenants))
 
 

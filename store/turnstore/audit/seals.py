@@ -77,7 +77,7 @@ class _SealFile(BaseModel, defer_build=True):
 
 
 def seal(context: Context, tenant: str | None) -> Seal:
-    time, found = to_datetime(now()), scope(context.database, tenant).families
+    time, found = to_datetime(now()), scope(context.database, tenant).conversations
     return Seal(
         time, [SealedHead.of(conversation, record) for conversation in found for record in sorted(conversation.records)]
     )

@@ -53,7 +53,7 @@ def export(
     skipped: list[Problem] = []
     with writing(target, "bundle") as file, spool() as draft:
         file.write(bundle_lines.OPENING + b"\n")
-        for conversation in covered.families:
+        for conversation in covered.conversations:
             with meter.over(conversation.size):
                 report = settled(conversation, partial(_draft, draft, meter))
             if not report.ok and not skip_damaged:
@@ -105,9 +105,9 @@ def restore(context: Context, tenant: str | None, source: File, progress: Progre
         meter = Meter(progress, 2 * size_of(file))
         report = _vetted(first := Scan(file, meter), tenant)
         try:
-            with database.transaction() as transaction:
+            with database.erasing() if report.erasures else database.transaction() as transaction:
                 for conversation in (second := Scan(file, meter)).conversations():
-                    outcome, key = merge(transaction, database.kind, conversation)
+                    outcome, key = merge(transaction, conversation)
                     outcomes[outcome] += 1
                     erased += [] if key is None else [key]
                 if second.checksum.digest() != first.checksum.digest():

@@ -32,7 +32,7 @@ def verify(
     if present or not gone:
         covered = scope(database, tenant, present)
         meter = Meter(progress, covered.events)
-        for conversation in covered.families:
+        for conversation in covered.conversations:
             report.add(_conversation(context.log, conversation, expected.take(conversation), meter))
         meter.finish()
     report.fail(*expected.missing(), *(() if conversations else _lost(database, tenant)))

@@ -15,7 +15,7 @@ from ..engine.context import Context
 from ..engine.reader import Reader, StaleRead
 from ..log import intake
 from ..log.branches import Log
-from ..log.database import Transaction
+from ..log.database import SqlTransaction
 from ..log.intake import Lag
 from ..progress import Progress
 
@@ -42,7 +42,7 @@ class Projection(NamedTuple):
 
     stage: intake.Stage
     derive: Callable[[Stretch], Any]
-    store: Callable[[Transaction, str, list[tuple[Lag, Any]]], None]
+    store: Callable[[SqlTransaction, list[tuple[Lag, Any]]], None]
 
 
 def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
@@ -89,11 +89,10 @@ def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list
             batch.append((stretch.lag, projection.derive(stretch)))
             size += stretch.size
         if batch and (size >= BATCH or lag is lags[-1]):
-            kind = log.database.kind
             with log.database.transaction(durable=False) as transaction:
-                won = intake.claim(transaction, kind, projection.stage, [read for read, _ in batch])
+                won = intake.claim(transaction, projection.stage, [read for read, _ in batch])
                 if kept := [(read, derived) for read, derived in batch if read.key in won]:
-                    projection.store(transaction, kind, kept)
+                    projection.store(transaction, kept)
             yield [read for read, _ in kept]
             batch, size = [], 0
 

@@ -16,7 +16,7 @@ from turnstore_projections.wires.neutral import Usage
 from ..engine.context import Context
 from ..engine.pages import Page
 from ..log import catalogue
-from ..log.database import Row, Transaction
+from ..log.database import Row, SqlTransaction
 from ..log.intake import Lag
 from .catching_up import Projection, when_current
 from .cursors import END, read_cursor, tie_of, write_cursor
@@ -129,15 +129,15 @@ def _listing(tally: Tally) -> Listing:
     )
 
 
-def add_tallies(transaction: Transaction, kind: str, tallies: list[tuple[Lag, Tally]]) -> None:
-    stored = catalogue.entries(transaction, kind, (lag.ref.conversation for lag, _ in tallies))
+def add_tallies(transaction: SqlTransaction, tallies: list[tuple[Lag, Tally]]) -> None:
+    stored = catalogue.entries(transaction, (lag.ref.conversation for lag, _ in tallies))
     totals = {conversation: _unpacked(row) for conversation, row in stored.items()}
     for lag, tally in tallies:
         if lag.tip.status != "erased":
             key = lag.ref.conversation
             totals[key] = totals[key].plus(tally) if key in totals else tally
     if totals:
-        catalogue.save(transaction, kind, [_entry(tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
+        catalogue.save(transaction, [_entry(tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
 
 
 def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:

@@ -18,10 +18,10 @@ from turnstore_projections.wires.neutral import Role
 from ..engine.context import Context
 from ..engine.pages import Page, standing_ranges
 from ..engine.reader import Reader, StaleRead, check_live, not_found
-from ..log import fulltext
+from ..log import catalogue
 from ..log.branches import BranchRef, BranchTip, Log, branch_in
-from ..log.database import Transaction
-from ..log.fulltext import IndexedMessage, SearchPosition
+from ..log.catalogue import SearchPosition
+from ..log.database import IndexedMessage, SqlTransaction
 from ..log.intake import Lag
 from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
@@ -92,7 +92,7 @@ class _Finder:
 
     def hits(self, terms: list[str], before: SearchPosition, batch: int) -> Iterator[tuple[SearchPosition, Hit]]:
         while True:
-            rows = fulltext.candidates(self.log.database, terms, before, batch)
+            rows = catalogue.candidates(self.log.database, terms, before, batch)
             for row in rows:
                 before = SearchPosition(*row[:3])
                 if row[3] == self.tenant and (hit := self._check(*branch_in(row[3:]), before)):
@@ -154,13 +154,11 @@ def _derive(stretch: Stretch) -> tuple[list[IndexedMessage], str | None]:
     return documents, stretch.damage
 
 
-def _store(
-    transaction: Transaction, kind: str, derived: list[tuple[Lag, tuple[list[IndexedMessage], str | None]]]
-) -> None:
+def _store(transaction: SqlTransaction, derived: list[tuple[Lag, tuple[list[IndexedMessage], str | None]]]) -> None:
     if documents := [document for _, (own, _) in derived for document in own]:
-        fulltext.ENGINES[kind].add(transaction, documents)
+        transaction.dialect.index.add(transaction, documents)
     if damaged := [(lag, Tally(lag.ref.root, damage=damage)) for lag, (_, damage) in derived if damage]:
-        add_tallies(transaction, kind, damaged)
+        add_tallies(transaction, damaged)
 
 
 INDEXING = Projection("indexed", _derive, _store)

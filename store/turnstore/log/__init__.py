@@ -8,9 +8,9 @@ def connect(url: str, *, create: bool, schema: str | None, timeout: float) -> Da
     scheme, slashes, rest = url.strip().partition("://")
     if slashes and scheme.lower() in ("postgresql", "postgres"):
         require("psycopg_pool", "postgres")
-        from .postgres import PostgresDatabase
+        from .postgres.database import PostgresDatabase
 
         return PostgresDatabase(f"postgresql://{rest}", create=create, schema=schema, timeout=timeout)
-    from .sqlite import SQLiteDatabase
+    from .sqlite.database import SQLiteDatabase
 
     return SQLiteDatabase(url, create=create, timeout=timeout)

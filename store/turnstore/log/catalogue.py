@@ -1,10 +1,9 @@
-"""The statements that keep and page the list of conversations."""
+"""The statements that keep and page the list of conversations, and that page the search index."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .bulk import AMONG, among, insert
-from .database import Database, Row, Transaction
+from .database import Database, Row, SqlTransaction
 
 
 class CatalogueRow(NamedTuple):
@@ -17,19 +16,27 @@ class CatalogueRow(NamedTuple):
     labels: Iterable[bytes]
 
 
-def entries(transaction: Transaction, kind: str, conversations: Iterable[int]) -> dict[int, Row]:
+class SearchPosition(NamedTuple):
+    """A document's place in the order of results."""
+
+    time: int
+    tie: int
+    point: int
+
+
+def entries(transaction: SqlTransaction, conversations: Iterable[int]) -> dict[int, Row]:
     """Owner, tally and metadata, by conversation."""
-    sql = f"SELECT conversation, owner, tally, metadata FROM {{catalogue}} WHERE conversation {AMONG[kind]}"
-    return {row[0]: row[1:] for row in transaction.execute(sql, among(kind, conversations))}
+    sql = "SELECT conversation, owner, tally, metadata FROM {catalogue} WHERE conversation {among}"
+    return {row[0]: row[1:] for row in transaction.execute(sql, transaction.dialect.among(conversations))}
 
 
-def save(transaction: Transaction, kind: str, changed: Sequence[CatalogueRow]) -> None:
-    conversations = among(kind, (entry.conversation for entry in changed))
+def save(transaction: SqlTransaction, changed: Sequence[CatalogueRow]) -> None:
+    conversations = transaction.dialect.among(entry.conversation for entry in changed)
     for table in ("{catalogue}", "{labels}"):
-        transaction.execute(f"DELETE FROM {table} WHERE conversation {AMONG[kind]}", conversations)
-    insert(transaction, kind, "{catalogue}", [entry[:4] for entry in changed])
+        transaction.execute(f"DELETE FROM {table} WHERE conversation {{among}}", conversations)
+    transaction.dialect.insert(transaction, "{catalogue}", [entry[:4] for entry in changed])
     labels = [(entry.conversation, label, entry.updated, entry.tie) for entry in changed for label in entry.labels]
-    insert(transaction, kind, "{labels}", labels)
+    transaction.dialect.insert(transaction, "{labels}", labels)
 
 
 def latest(database: Database, labels: Sequence[bytes], since: int, before: Sequence[int], limit: int) -> list[Row]:
@@ -45,4 +52,19 @@ def latest(database: Database, labels: Sequence[bytes], since: int, before: Sequ
             {others if len(names) > 1 else ""} {newest} LIMIT :limit) page
         JOIN {{catalogue}} c ON c.conversation = page.conversation {newest}""",
         dict(zip(names, labels, strict=True), since=since, updated=before[0], tie=before[1], limit=limit),
+    )
+
+
+def candidates(database: Database, terms: Sequence[str], before: SearchPosition, limit: int) -> list[Row]:
+    """The newest documents that hold every term: each one's place, then its branch as in SELECT_BRANCHES."""
+    if (matching := database.dialect.index.matching(database, terms)) is None:
+        return []
+    newest = "ORDER BY time DESC, tie DESC, point DESC"
+    return database.query(
+        f"""SELECT time, tie, point, b.tenant, b.id, root.id, b.conversation, b.stream, b.parent, b.forked_at,
+            b.head, b.hash, b.epoch, b.status
+        FROM (SELECT * FROM ({matching[0]}) m WHERE (time, tie, point) < (:time, :tie, :point) {newest} LIMIT :limit) d
+        LEFT JOIN {{branches}} b ON b.conversation = d.conversation AND b.stream = d.stream
+        LEFT JOIN {{branches}} root ON root.conversation = d.conversation AND root.stream = 0 {newest}""",
+        {**matching[1], **before._asdict(), "limit": limit},
     )

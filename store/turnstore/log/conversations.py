@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from turnstore_projections.format import conversation
-from turnstore_projections.format.conversation import BranchRecord
+from turnstore_projections.format.conversation import BranchRecord, Row as EventRow
 
 from .database import Database, Params, Row
 
@@ -52,8 +51,6 @@ _FIRST_EVENTS = f"""WITH RECURSIVE found (conversation, step) AS (
             WHERE e.conversation = found.conversation AND e.stream = 0 AND e.point = 1)
     FROM found WHERE found.conversation IS NOT NULL ORDER BY step"""
 
-_CONTAINS = {"sqlite": f"instr({_STATE}, :mark) > 0", "postgres": "position(:mark in state) > 0"}
-
 
 class BranchKeys(NamedTuple):
     """The columns of a branch's row that hold in this database alone."""
@@ -93,7 +90,7 @@ class StoredConversation:
     def stream(self, branch: BranchRecord) -> Params:
         return {"conversation": self.key, "stream": self.members[branch.id].stream}
 
-    def rows(self, branch: BranchRecord) -> Iterator[conversation.Row]:
+    def rows(self, branch: BranchRecord) -> Iterator[EventRow]:
         if (self.root.rows or HIGHEST) > PAGE:
             return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
         if self._small is None:
@@ -104,7 +101,7 @@ class StoredConversation:
             return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
         return _filled(self.query, self.stream(branch), own)
 
-    def row(self, branch: BranchRecord, point: int) -> conversation.Row | None:
+    def row(self, branch: BranchRecord, point: int) -> EventRow | None:
         rows = self.query(_ONE_ROW, {**self.stream(branch), "point": point})
         return (point, rows[0][1], rows[0][2]) if rows else None
 
@@ -122,16 +119,14 @@ class StoredConversation:
             after.update(stream=rows[0][0], point=rows[0][1])
 
 
-def stream_rows(
-    query: Query, stream: Params, after: int = LOWEST, through: int = HIGHEST
-) -> Iterator[conversation.Row]:
+def stream_rows(query: Query, stream: Params, after: int = LOWEST, through: int = HIGHEST) -> Iterator[EventRow]:
     while after < through:
         page = query(_PAGE_OF_STREAM, {**stream, "after": after, "through": through})
         yield from _filled(query, stream, page)
         after = page[-1][0] if len(page) == PAGE else through
 
 
-def _filled(query: Query, stream: Params, page: list[Row]) -> Iterator[conversation.Row]:
+def _filled(query: Query, stream: Params, page: list[Row]) -> Iterator[EventRow]:
     for row in page:
         if row[2] is not None:
             yield row[0], row[1], row[2]
@@ -165,7 +160,7 @@ def _pages_of_roots(database: Database, tenant: str) -> Iterator[Params]:
         params = {"tenant": tenant, "after": through}
 
 
-def families(database: Database, tenant: str) -> Iterator[StoredConversation]:
+def of_tenant(database: Database, tenant: str) -> Iterator[StoredConversation]:
     sql = f"{_MEMBERS} WHERE b.conversation IN (SELECT r.conversation {_ROOTS} AND r.id <= :through)"
     for page in _pages_of_roots(database, tenant):
         rows = sorted(database.query(sql, page), key=lambda row: row[0])
@@ -178,13 +173,13 @@ def families(database: Database, tenant: str) -> Iterator[StoredConversation]:
 def marked(database: Database, tenant: str, mark: bytes) -> Iterator[int]:
     """The conversations whose first event holds these bytes."""
     sql = f"""SELECT r.conversation {_ROOTS} AND r.id <= :through AND (
-        SELECT {_CONTAINS[database.kind]} FROM {{events}} e
+        SELECT {{state_has_mark}} FROM {{events}} e
         WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = 1)"""
     for page in _pages_of_roots(database, tenant):
         yield from (row[0] for row in database.query(sql, {**page, "mark": mark}))
 
 
-def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, conversation.Row]]:
+def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, EventRow]]:
     """Each conversation that is not erased, with the start of its root's last row."""
     head = "FROM {events} e WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = r.head"
     sql = f"""SELECT r.conversation, r.head, (SELECT topic {head}), (SELECT substr({_STATE}, 1, 512) {head})

@@ -4,7 +4,8 @@ Statements are written once for both databases. `:name` is a parameter. `{name}`
 dialect or, failing that, a table.
 """
 
-from abc import abstractmethod
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -16,6 +17,7 @@ Params = Mapping[str, Any]
 Row = Sequence[Any]
 
 _HALF = 1 << 63
+_FIELD = re.compile(r"\{(\w+)\}")
 
 
 def stream_id(conversation: int, stream: int) -> UUID:
@@ -35,25 +37,69 @@ class Guard(NamedTuple):
     params: Params
 
 
-class Transaction(Protocol):
+class IndexedMessage(NamedTuple):
+    """A message. `terms` are distinct, of eight characters each and parted by spaces; `scopes` are further terms."""
+
+    conversation: int
+    stream: int
+    point: int
+    time: int
+    tie: int
+    terms: str
+    scopes: str
+
+
+class SqlTransaction(Protocol):
+    """Statements that take effect together."""
+
+    @property
+    def dialect(self) -> "Dialect": ...
+
     def execute(self, sql: str, params: Params = ...) -> list[Row]: ...
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None: ...
 
 
-class Dialect(dict[str, str]):
-    def __init__(self, table_prefix: str, **fragments: str) -> None:
-        super().__init__(fragments)
-        self.table_prefix = table_prefix
+class SearchIndex(Protocol):
+    """It is given terms that are already cut, folded and hashed, so each database finds the same messages."""
 
-    def __missing__(self, table: str) -> str:
-        return self.table_prefix + table
+    def add(self, transaction: SqlTransaction, documents: Sequence[IndexedMessage]) -> None: ...
+
+    def forget(self, transaction: SqlTransaction, conversation: int) -> bool:
+        """True if other conversations' documents had to go too."""
+
+    def matching(self, database: "Database", terms: Sequence[str]) -> tuple[str, Params] | None:
+        """A statement and its parameters, for the time, tie, point and keys of each document with every term."""
+
+
+class Dialect(ABC):
+    """All that one database says differently from the other."""
+
+    fragments: ClassVar[Mapping[str, str]]
+    index: ClassVar[SearchIndex]
+    own_tables: ClassVar[Sequence[str]]  # the statements that follow the shared ones in a new database
+
+    def spell(self, statement: str, table_prefix: str = "turnstore_") -> str:
+        """The statement with its fragments and tables filled in."""
+        return _FIELD.sub(lambda field: self.fragments.get(field[1], table_prefix + field[1]), statement)
+
+    @abstractmethod
+    def among(self, numbers: Iterable[int]) -> Params:
+        """The parameter of the fragment `{among}`. There must be at least one number."""
+
+    @abstractmethod
+    def insert(self, transaction: SqlTransaction, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Inserts whole rows, with no round trip for each. No value may be None."""
+
+    @abstractmethod
+    def lock_derived(self, transaction: SqlTransaction, tenant: str, params: Params, *, shared: bool) -> None:
+        """Keeps intakes apart from each other and from erasures. `tenant` is an SQL expression."""
 
 
 class Database(AggregateRecorder):
     """Every method raises StoreUnavailable or CorruptLog in place of the driver's own errors."""
 
-    kind: ClassVar[str]  # "sqlite" or "postgres"
+    dialect: Dialect
 
     @abstractmethod
     def insert_events(
@@ -70,8 +116,12 @@ class Database(AggregateRecorder):
         """One statement that only reads."""
 
     @abstractmethod
-    def transaction(self, *, durable: bool = True) -> AbstractContextManager[Transaction]:
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[SqlTransaction]:
         """For writing. It raises eventsourcing's IntegrityError where a key is taken."""
+
+    def erasing(self) -> AbstractContextManager[SqlTransaction]:
+        """A transaction that may overwrite events. Call `purge` after the last one."""
+        return self.transaction()
 
     @abstractmethod
     def purge(self) -> None:

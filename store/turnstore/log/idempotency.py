@@ -2,19 +2,9 @@
 
 from typing import NamedTuple
 
-from .database import Database, Transaction
+from .database import Database, SqlTransaction
 
 KEPT = 24 * 3600  # seconds
-
-TABLES = (
-    # `key` is a hash of tenant and key. `answer` is NULL while the write runs, and empty once erased.
-    """CREATE TABLE IF NOT EXISTS {retries} (
-        key {bytes} PRIMARY KEY, conversation BIGINT, started DOUBLE PRECISION NOT NULL,
-        fingerprint {bytes} NOT NULL, answer {bytes})""",
-    "CREATE INDEX IF NOT EXISTS turnstore_retries_started ON {retries} (started)",
-    "CREATE INDEX IF NOT EXISTS turnstore_retries_conversation ON {retries} (conversation)",
-)
-UNSAMPLED = "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0"
 
 
 class EarlierCall(NamedTuple):
@@ -53,7 +43,7 @@ def expire(database: Database) -> None:
     database.write(f"DELETE FROM {{retries}} WHERE key IN ({old})", {})
 
 
-def forget(transaction: Transaction, conversation: int) -> None:
+def forget(transaction: SqlTransaction, conversation: int) -> None:
     """Answers quote messages. The keys stay, so that a late retry still does not write twice."""
     sql = "UPDATE {retries} SET fingerprint = :empty, answer = :empty WHERE conversation = :conversation"
     transaction.execute(sql, {"conversation": conversation, "empty": b""})

@@ -1,12 +1,10 @@
-"""The statements that say what the derived tables have yet to take in, and record what they have."""
+"""The statements that say what the derived tables have yet to take in, record what they have, and clear them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from . import derived
 from .branches import BranchRef, BranchTip, branch_in
-from .bulk import AMONG, among, insert
-from .database import Database, Row, Transaction
+from .database import Database, Row, SqlTransaction
 
 Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, which follows the log
 
@@ -20,11 +18,11 @@ _BACKLOG = {
 }
 
 _ADVANCE = "ON CONFLICT (conversation, stream) DO UPDATE SET %s = excluded.%s"
-_CAUGHT_UP = f"""SELECT b.conversation, b.stream FROM {_JOINED}
-    WHERE b.conversation %s AND b.stale AND b.head = i.listed"""
-_MARK_FRESH = "UPDATE {branches} SET stale = FALSE WHERE (conversation, stream) IN (%s)"
 # A locked row is being written, so it may as well stay stale. To wait for it could deadlock with an erasure.
-_UNLESS_LOCKED = {"sqlite": "", "postgres": " FOR NO KEY UPDATE OF b SKIP LOCKED"}
+_MARK_FRESH = f"""UPDATE {{branches}} SET stale = FALSE WHERE (conversation, stream) IN (
+    SELECT b.conversation, b.stream FROM {_JOINED}
+    WHERE b.conversation {{among}} AND b.stale AND b.head = i.listed {{unless_locked}})"""
+_COUNT = "INSERT INTO {clearings} AS c %s ON CONFLICT (tenant) DO UPDATE SET times = c.times + 1"
 
 
 class Lag(NamedTuple):
@@ -60,27 +58,28 @@ def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list
         FROM {_JOINED}
         LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
         LEFT JOIN {{catalogue}} c ON c.conversation = b.conversation
-        WHERE b.conversation {AMONG[database.kind]} AND {_BEHIND[stage]} ORDER BY b.conversation, b.stream""",
-        among(database.kind, conversations),
+        WHERE b.conversation {{among}} AND {_BEHIND[stage]} ORDER BY b.conversation, b.stream""",
+        database.dialect.among(conversations),
     )
     return [Lag(*branch_in(row[:11]), *row[11:]) for row in rows]
 
 
-def claim(transaction: Transaction, kind: str, stage: Stage, read: Sequence[Lag]) -> set[tuple[int, int]]:
+def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set[tuple[int, int]]:
     """Records these stretches as taken in, less those that another intake or an erasure has overtaken."""
-    derived.lock(transaction, kind, read[0].ref.tenant)
-    conversations = among(kind, (lag.ref.conversation for lag in read))
+    dialect = transaction.dialect
+    dialect.lock_derived(transaction, "CAST(:tenant AS TEXT)", {"tenant": read[0].ref.tenant}, shared=False)
+    conversations = dialect.among(lag.ref.conversation for lag in read)
     rows = transaction.execute(
         f"""SELECT b.conversation, b.stream, b.epoch, coalesce(i.{stage}, 0), coalesce({_GOAL[stage]}, 0)
-        FROM {_JOINED} WHERE b.conversation {AMONG[kind]} AND {_BEHIND[stage]}""",
+        FROM {_JOINED} WHERE b.conversation {{among}} AND {_BEHIND[stage]}""",
         conversations,
     )
     goals = {tuple(row[:4]): row[4] for row in rows}
     won = [lag for lag in read if lag.through <= goals.get((*lag.key, lag.tip.epoch, lag.done), -1)]
     advanced = [(*lag.key, lag.ref.tenant, lag.through, lag.through if stage == "indexed" else 0) for lag in won]
-    insert(transaction, kind, "{intake}", advanced, _ADVANCE % (stage, stage))
+    dialect.insert(transaction, "{intake}", advanced, _ADVANCE % (stage, stage))
     if stage == "listed":
-        transaction.execute(_MARK_FRESH % (_CAUGHT_UP % AMONG[kind] + _UNLESS_LOCKED[kind]), conversations)
+        transaction.execute(_MARK_FRESH, conversations)
     return {lag.key for lag in won}
 
 
@@ -88,4 +87,18 @@ def forget_tenant(database: Database, tenant: str) -> None:
     roots = database.query("SELECT DISTINCT conversation FROM {branches} WHERE tenant = :tenant", {"tenant": tenant})
     for (conversation,) in roots:
         with database.transaction(durable=False) as transaction:
-            derived.clear(transaction, database.kind, conversation)
+            clear(transaction, conversation)
+
+
+def clear(transaction: SqlTransaction, conversation: int) -> None:
+    """Removes all that was derived from a conversation, and marks its branches to be taken in again."""
+    params = {"conversation": conversation}
+    tenant = "(SELECT tenant FROM {branches} WHERE conversation = :conversation AND stream = 0)"
+    transaction.dialect.lock_derived(transaction, tenant, params, shared=True)
+    transaction.execute("UPDATE {branches} SET stale = TRUE WHERE conversation = :conversation", params)
+    if transaction.dialect.index.forget(transaction, conversation):
+        transaction.execute(_COUNT % "VALUES ('', 1)")
+    for table in ("{snapshots}", "{intake}", "{catalogue}", "{labels}"):
+        transaction.execute(f"DELETE FROM {table} WHERE conversation = :conversation", params)
+    surviving = "SELECT DISTINCT tenant, 1 FROM {branches} WHERE conversation = :conversation AND status = 'live'"
+    transaction.execute(_COUNT % surviving, params)

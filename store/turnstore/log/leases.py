@@ -17,34 +17,23 @@ class Lease(NamedTuple):
 
 
 # `held` has a row for each lease: its position in the list, its branch, and its `since`.
-_HELD = {
-    "sqlite": """(SELECT key AS position, json_extract(value, '$[0]') AS conversation,
-            json_extract(value, '$[1]') AS stream, json_extract(value, '$[2]') AS since FROM json_each(:leases)) held
-        CROSS JOIN {branches} b""",
-    "postgres": """(SELECT n - 1 AS position, CAST(value ->> 0 AS BIGINT) AS conversation,
-            CAST(value ->> 1 AS BIGINT) AS stream, CAST(value ->> 2 AS BIGINT) AS since
-            FROM json_array_elements(CAST(:leases AS JSON)) WITH ORDINALITY given (value, n)) held
-        JOIN {branches} b""",
-}
-_UNLESS_LOCKED = {"sqlite": "", "postgres": "FOR NO KEY UPDATE OF b SKIP LOCKED"}
-_JOINED = {"sqlite": "group_concat", "postgres": "string_agg"}
+_HELD = "{leases} held {then_join} {branches} b ON b.conversation = held.conversation AND b.stream = held.stream"
 _STILL_HELD = """b.status = 'live' AND NOT EXISTS (SELECT 1 FROM {events} e WHERE e.conversation = b.conversation
     AND e.stream = b.stream AND e.point > held.since AND e.topic = 'left')"""
 
 
 def renew(database: Database, leases: Sequence[Lease], seconds: float) -> tuple[set[Lease], set[Lease]]:
     """Renews these leases without waiting for any one row. Returns the leases that were locked, and those ended."""
-    kind, params = database.kind, {"lease": seconds, "leases": json.dumps([lease[1:] for lease in leases])}
-    held = f"{_HELD[kind]} ON b.conversation = held.conversation AND b.stream = held.stream"
+    params = {"lease": seconds, "leases": json.dumps([lease[1:] for lease in leases])}
     database.write(
         f"""UPDATE {{branches}} SET beat = {{now}}, lease = :lease WHERE (conversation, stream) IN (
-            SELECT b.conversation, b.stream FROM {held} WHERE {_STILL_HELD} {_UNLESS_LOCKED[kind]})""",
+            SELECT b.conversation, b.stream FROM {_HELD} WHERE {_STILL_HELD} {{unless_locked}})""",
         params,
     )
     # The answer is one row, since in a busy process each row from SQLite waits for the interpreter's lock.
-    positions = f"{_JOINED[kind]}(CASE WHEN %s THEN CAST(held.position AS TEXT) END, ' ')"
+    positions = "{joined}(CASE WHEN %s THEN CAST(held.position AS TEXT) END, ' ')"
     [row] = database.query(
-        f"SELECT {positions % f'NOT ({_STILL_HELD})'}, {positions % 'abs({now} - b.beat) > :lease / 5'} FROM {held}",
+        f"SELECT {positions % f'NOT ({_STILL_HELD})'}, {positions % 'abs({now} - b.beat) > :lease / 5'} FROM {_HELD}",
         params,
     )
     ended, silent = ({leases[int(position)] for position in (text or "").split()} for text in row)

@@ -1,12 +1,11 @@
-"""The tables of the log, and the check of its format version."""
+"""The tables, and the check of their format's version."""
 
 from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from turnstore_projections.format.codec import FORMAT
 
-from . import derived
-from .database import Row, Transaction
+from .database import Row, SqlTransaction
 
-_TABLES = (
+_LOG = (
     """CREATE TABLE IF NOT EXISTS {events} (
         conversation BIGINT NOT NULL, stream BIGINT NOT NULL, point BIGINT NOT NULL,
         topic TEXT NOT NULL, state {bytes} NOT NULL,
@@ -33,11 +32,40 @@ _TABLES = (
     f"INSERT INTO {{format}} SELECT {FORMAT} WHERE NOT EXISTS (SELECT 1 FROM {{format}})",
 )
 
+# Dropping and rebuilding these changes no result.
+_DERIVED = (
+    # The points through which the catalogue and the search index have taken in each branch.
+    """CREATE TABLE IF NOT EXISTS {intake} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, tenant TEXT NOT NULL,
+        listed BIGINT NOT NULL, indexed BIGINT NOT NULL,
+        PRIMARY KEY (conversation, stream)) {clustered}""",
+    "CREATE INDEX IF NOT EXISTS turnstore_intake_behind ON {intake} (tenant) WHERE indexed < listed",
+    """CREATE TABLE IF NOT EXISTS {catalogue} (
+        conversation BIGINT PRIMARY KEY, owner TEXT NOT NULL, tally {bytes} NOT NULL, metadata {bytes} NOT NULL)""",
+    # A row for each filter that a conversation matches, so that any filter's page is one range of an index.
+    """CREATE TABLE IF NOT EXISTS {labels} (
+        conversation BIGINT NOT NULL, label {bytes} NOT NULL, updated BIGINT NOT NULL, tie BIGINT NOT NULL,
+        PRIMARY KEY (conversation, label)) {clustered}""",
+    "CREATE INDEX IF NOT EXISTS turnstore_labels_latest ON {labels} (label, updated, tie)",
+    # How often rows that queries still need were cleared. Tenant "" counts the shards of the index, which all share.
+    # SQLite's scrubber keeps a row here too.
+    "CREATE TABLE IF NOT EXISTS {clearings} (tenant TEXT PRIMARY KEY, times BIGINT NOT NULL) {clustered}",
+)
+
+_SHORT_LIVED = (
+    # `key` is a hash of tenant and key. `answer` is NULL while the write runs, and empty once erased.
+    """CREATE TABLE IF NOT EXISTS {retries} (
+        key {bytes} PRIMARY KEY, conversation BIGINT, started DOUBLE PRECISION NOT NULL,
+        fingerprint {bytes} NOT NULL, answer {bytes})""",
+    "CREATE INDEX IF NOT EXISTS turnstore_retries_started ON {retries} (started)",
+    "CREATE INDEX IF NOT EXISTS turnstore_retries_conversation ON {retries} (conversation)",
+)
+
 READ_FORMAT = "SELECT version FROM {format}"
 
 
-def create_tables(transaction: Transaction, kind: str) -> None:
-    for statement in (*derived.TABLES[kind], *_TABLES):
+def create_tables(transaction: SqlTransaction) -> None:
+    for statement in (*_DERIVED, *_SHORT_LIVED, *_LOG, *transaction.dialect.own_tables):
         transaction.execute(statement)
 
 

@@ -17,14 +17,15 @@ from psycopg import errors, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
-from .database import Dialect, Params, Row
+from ..database import Params, Row
+from .dialect import DIALECT
 
 _PREPARE_AFTER = 3  # uses
 _MOST_STATEMENTS = 200
 _REPLAN_EVERY = 2000  # statements; a plan that was made for a small table would scan it however large it grew
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # unlike epoll, not shared across a fork
 _BINARY, _FAILED = int(pq.Format.BINARY), int(pq.ExecStatus.FATAL_ERROR)
-_TOKEN = re.compile(r"'[^']*'|::|:([A-Za-z_]\w*)")
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|::|:([A-Za-z_]\w*)""")
 
 # Each Python type's PostgreSQL type and binary form. An int is a bigint whatever its size, so that one prepared
 # statement serves every call.
@@ -51,20 +52,7 @@ def _numbered(statement: str, schema_prefix: str) -> tuple[bytes, tuple[str, ...
     def number(token: re.Match[str]) -> str:
         return f"${numbers.setdefault(token[1], len(numbers) + 1)}" if token[1] else token[0]
 
-    dialect = Dialect(
-        f"{schema_prefix}turnstore_",
-        schema=schema_prefix.removesuffix("."),
-        bytes="BYTEA",
-        bytewise='COLLATE "C"',
-        clustered="",
-        now="date_part('epoch', clock_timestamp())",
-        look_up="CROSS JOIN LATERAL (SELECT * FROM",
-        by_index="OFFSET 0) found",
-        for_share="FOR SHARE",
-        for_update="FOR UPDATE",
-        mark_stale=", stale = TRUE",
-    )
-    return _TOKEN.sub(number, statement).format_map(dialect).encode(), tuple(numbers)
+    return _TOKEN.sub(number, DIALECT.spell(statement, f"{schema_prefix}turnstore_")).encode(), tuple(numbers)
 
 
 def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
@@ -88,6 +76,8 @@ def _dumped(value: Any) -> tuple[int, bytes | None]:
 
 
 class PostgresConnection(psycopg.Connection[Any]):
+    retired = False  # its server may no longer be the primary
+
     def set_up(self, schema_prefix: str, timeout: float) -> None:
         self._schema_prefix, self._timeout = schema_prefix, timeout
         self._transformer = Transformer(self)
@@ -123,9 +113,10 @@ class PostgresConnection(psycopg.Connection[Any]):
         self._transformer.set_pgresult(None)  # or an idle connection would keep its last result
         return rows
 
-    def run_script(self, statements: str) -> None:
+    def run_script(self, statements: str) -> PGresult:
+        """Runs statements that take no parameters, and gives the result of the last."""
         self.pgconn.send_query(statements.encode())
-        self._result()
+        return self._result()
 
     def _prepare(self, sql: bytes, types: tuple[int, ...]) -> bytes | None:
         key = (sql, types)

@@ -1,6 +1,5 @@
 """The log in PostgreSQL. An append is one statement, and nothing depends on a connection's state."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -13,10 +12,12 @@ from psycopg import errors, pq
 from turnstore_projections.errors import CorruptLog, InvalidInput, StoreUnavailable
 from turnstore_projections.validation import check_name
 
-from .database import Database, Guard, Params, Row, Transaction, stream_columns
-from .pgconnection import PostgresConnection, Silence
-from .pgpool import Pool, Unreachable
-from .schema import READ_FORMAT, check_format, create_tables
+from ...waiting import Retry
+from ..database import Database, Guard, Params, Row, stream_columns
+from ..schema import READ_FORMAT, check_format, create_tables
+from .connection import PostgresConnection, Silence
+from .dialect import DIALECT
+from .pool import Pool, Unreachable
 
 _SET_UP_LOCK = int.from_bytes(b"turnstor")
 _COLUMNS = ("_conversation", "_stream", "_point", "_topic", "_state")  # named apart from any guard's parameters
@@ -55,6 +56,8 @@ def _translated(error: psycopg.Error) -> Exception:
         return CorruptLog(f"The PostgreSQL database is damaged: {cause}.")
     if isinstance(error, errors.DiskFull):
         remedy = "Check that the server's disk has room, then try again."
+    elif isinstance(error, errors.ReadOnlySqlTransaction):
+        remedy = "Name the primary in the URL, or every host that may become it. After a failover, try again."
     elif isinstance(error, errors.InsufficientPrivilege):
         remedy = "Grant the role what it lacks, or create the tables by opening the store once as their owner."
     else:
@@ -63,19 +66,23 @@ def _translated(error: psycopg.Error) -> Exception:
 
 
 class _PostgresTransaction:
+    dialect = DIALECT
+
     def __init__(self, connection: PostgresConnection) -> None:
-        self._connection = connection
+        self.connection = connection
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return self._connection.run(sql, params or {})
+        return self.connection.run(sql, params or {})
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
         for each in params:
-            self._connection.run(sql, each)
+            self.connection.run(sql, each)
 
 
 class PostgresDatabase(Database):
-    kind = "postgres"
+    """A database on a PostgreSQL server, reached through a pool of connections."""
+
+    dialect = DIALECT
 
     def __init__(self, url: str, *, create: bool = True, schema: str | None = None, timeout: float = 30) -> None:
         self.timeout = timeout
@@ -129,12 +136,12 @@ class PostgresDatabase(Database):
 
         `losses` collects those. Once it holds one, a write may have been stored, so finding out is worth a long wait.
         """
-        deadline = time.monotonic() + self.timeout
+        retry, moved = Retry(self.timeout), False
         while True:
             try:
                 connection = self._pool.take()
             except Unreachable as error:
-                if losses and time.monotonic() < deadline:
+                if losses and retry.again():
                     continue
                 raise _in_doubt(error) if losses else error from None
             try:
@@ -142,13 +149,16 @@ class PostgresDatabase(Database):
             except psycopg.Error as error:
                 if connection.closed and losses is not None:
                     losses.append(error)
-                if not _passing(error, connection) or time.monotonic() >= deadline:
+                if isinstance(error, errors.ReadOnlySqlTransaction) and not moved:
+                    moved = True
+                    self._pool.follow_failover()
+                elif not _passing(error, connection) or not retry.again():
                     raise _in_doubt(_translated(error)) if losses else _translated(error) from error
             finally:
                 self._pool.give_back(connection)
 
     @contextmanager
-    def transaction(self, *, durable: bool = True) -> Iterator[Transaction]:
+    def transaction(self, *, durable: bool = True) -> Iterator[_PostgresTransaction]:
         connection = self._begin(durable)
         try:
             yield _PostgresTransaction(connection)
@@ -168,20 +178,25 @@ class PostgresDatabase(Database):
         """The server ends a transaction whose client stalls, so that a paused process cannot keep its locks."""
         limit = int(min(1000 * self.timeout, 2**31 - 1))
         script = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit};
-            SET LOCAL idle_in_transaction_session_timeout = {limit}; SELECT {_FLUSH[durable]}"""
-        deadline = time.monotonic() + self.timeout
+            SET LOCAL idle_in_transaction_session_timeout = {limit};
+            SELECT current_setting('transaction_read_only'), {_FLUSH[durable]}"""
+        retry, moved = Retry(self.timeout), False
         while True:
             connection = self._pool.take()
             try:
-                connection.run_script(script)
+                read_only = connection.run_script(script).get_value(0, 0) == b"on"
             except BaseException as error:
                 self._pool.give_back(connection)
                 if not isinstance(error, psycopg.Error):
                     raise
-                if not _passing(error, connection) or time.monotonic() >= deadline:
+                if not _passing(error, connection) or not retry.again():
                     raise _translated(error) from error
             else:
-                return connection
+                if moved or not read_only:
+                    return connection
+                moved = True
+                self._pool.follow_failover()
+                self._pool.give_back(connection)
 
     def purge(self) -> None:
         """Old row versions go when the server vacuums, and its write-ahead log is not ours to clear."""
@@ -190,7 +205,7 @@ class PostgresDatabase(Database):
         self._pool.close()
 
 
-def _create(transaction: Transaction, schema: str | None) -> None:
+def _create(transaction: _PostgresTransaction, schema: str | None) -> None:
     transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
     # Only the catalogue's own rows are sure to show what an opener just before this one has made.
     made = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
@@ -199,9 +214,8 @@ def _create(transaction: Transaction, schema: str | None) -> None:
         return
     # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
     if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :schema", {"schema": schema}):
-        transaction.execute("CREATE SCHEMA {schema}")
-    create_tables(transaction, PostgresDatabase.kind)
-    transaction.execute("ALTER TABLE {branches} SET (fillfactor = 80)")  # so that moving a head touches no index
+        transaction.connection.run_script(f"CREATE SCHEMA {_prefix(schema).removesuffix('.')}")
+    create_tables(transaction)
     # The default compression takes longer than all the rest of a large write or read.
     if transaction.execute(_HAS_LZ4):
         transaction.execute("ALTER TABLE {events} ALTER state SET COMPRESSION lz4")

@@ -15,8 +15,8 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from turnstore_projections.errors import StoreUnavailable
 
-from ..process_fork import ForkAware
-from .pgconnection import PostgresConnection
+from ...process_fork import ForkAware
+from .connection import PostgresConnection
 
 SIZE = 10  # connections at most; they are made as threads need them
 OUTAGE = 5  # seconds that a call waits for a server that is down, which is enough for a restart
@@ -48,12 +48,13 @@ class _Connector:
         self.made: WeakSet[PostgresConnection] = WeakSet()
         self.ready: list[PostgresConnection] = []
         self.failure: str | None = None
+        self.seeks_primary = False
 
     def connect(self, *_: object, **__: object) -> PostgresConnection:
         if self.ready:
             return self.ready.pop()
         try:
-            connection = PostgresConnection.connect(autocommit=True, **self._options())
+            connection = self._dial(self._options())
             self.made.add(connection)
             connection.set_up(self.schema_prefix, self.timeout)
         except (psycopg.Error, UnicodeError) as error:
@@ -66,6 +67,13 @@ class _Connector:
             f"PostgreSQL cannot be reached: {failure}.",
             "Check that the server is up, and the URL, where a password's special characters need percent-encoding.",
         )
+
+    def _dial(self, options: dict[str, Any]) -> PostgresConnection:
+        """Left to itself, libpq takes the first host that answers, even if that has become a standby."""
+        if self.seeks_primary and options.get("target_session_attrs", "any") == "any":
+            with suppress(psycopg.OperationalError):  # with no primary, a standby still serves reads
+                return PostgresConnection.connect(autocommit=True, **{**options, "target_session_attrs": "read-write"})
+        return PostgresConnection.connect(autocommit=True, **options)
 
     def _options(self) -> dict[str, Any]:
         defaults = {"fallback_application_name": "turnstore", **_KEEPALIVES}
@@ -80,6 +88,8 @@ class _QuietPool(ConnectionPool[PostgresConnection]):
 
 
 class Pool(ForkAware):
+    """The connections of one store in one process."""
+
     def __init__(self, url: str, schema_prefix: str, timeout: float) -> None:
         self._connector = _Connector(url, schema_prefix, timeout)
         self._connector.ready.append(self._connector.connect())  # a wrong URL fails here and now
@@ -110,7 +120,9 @@ class Pool(ForkAware):
         started = time.monotonic()
         while True:
             try:
-                return (self._pool or self._open()).getconn(_RETRY)
+                while (connection := (self._pool or self._open()).getconn(_RETRY)).retired:
+                    self.give_back(connection)
+                return connection
             except PoolClosed:
                 raise StoreUnavailable("The store is closed.", "Open it again with turnstore.open().") from None
             except PoolTimeout:
@@ -124,7 +136,15 @@ class Pool(ForkAware):
 
     def give_back(self, connection: PostgresConnection) -> None:
         assert self._pool is not None
+        if connection.retired:
+            connection.close()
         self._pool.putconn(connection)
+
+    def follow_failover(self) -> None:
+        """Retires every connection, since all that lead to an old primary would give stale reads."""
+        self._connector.seeks_primary = True
+        for connection in list(self._connector.made):
+            connection.retired = True
 
     def close(self) -> None:
         with self._lock:
