@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, Literal
 
 from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import InvalidInput
@@ -27,14 +28,16 @@ def recording(
     messages: bool = True,
     strict: bool = False,
     asynchronous: bool = False,
+    library: Literal["httpx2", "httpx"] | None = None,
     boto3: Any = None,
     **client_options: Any,
 ) -> Any:
-    """An `httpx2` client that records model calls; or, given a `boto3` client, that client with the same hooked in.
+    """Makes an HTTP client that records model calls. Given a `boto3` client, it hooks into that one and returns it.
 
     `target` is a branch, or a store and the `id` of a conversation, which is created with `owner` and `metadata` if
     need be. `recording_to` overrides either. With `messages=False` somebody else appends the branch's messages.
-    With `strict`, an accidental break raises `PrefixBroken` before it is sent.
+    With `strict`, an accidental break raises `PrefixBroken` before it is sent. The client is of the HTTP `library`
+    named, by default httpx2 where that is installed.
     """
     from .recorder.recorder import Recorder
 
@@ -42,13 +45,15 @@ def recording(
     if boto3 is not None:
         from .recorder.boto import Hook
 
-        if asynchronous or client_options:
+        if asynchronous or library or client_options:
             raise InvalidInput("A boto3 client takes no HTTP options.", "Set them in its botocore Config.")
         return Hook(recorder).attach(boto3)
-    require("httpx2", "anthropic")
-    from .recorder.http import AsyncRecordingClient, RecordingClient
+    if library not in (None, "httpx2", "httpx"):
+        raise InvalidInput(f"There is no recording client for {library!r}.", 'Pass library="httpx2" or "httpx".')
+    module = require(library or ("httpx2" if find_spec("httpx2") else "httpx"), "anthropic")
+    from .recorder.http import recording_client
 
-    return (AsyncRecordingClient if asynchronous else RecordingClient)(recorder, **client_options)
+    return recording_client(module, recorder, asynchronous, client_options)
 
 
 @contextmanager

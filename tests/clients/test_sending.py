@@ -54,6 +54,7 @@ def test_a_fork_sent_through_any_platform_reads_its_parents_cache(memory, provid
     assert usage.cache_read > 10 * (usage.input + usage.cache_write)
 
 
+@pytest.mark.current_sdks
 @pytest.mark.parametrize("streamed", [False, True])
 def test_bodies_fit_the_sdks_own_types_across_all_five_providers(memory, server, provider, streamed):
     chat = memory.conversation("c", profile())
@@ -192,6 +193,7 @@ def test_options_reach_the_body_and_betas_the_header(memory, server, provider):
     assert received.headers["anthropic-beta"] == "one-2026"
 
 
+@pytest.mark.current_sdks
 def test_bedrock_gets_in_the_body_what_its_sdk_would_move_there(memory, server, provider):
     headers = {"anthropic-beta": "two-2026", "anthropic-user-profile-id": "u1"}
     client = clients.anthropic_bedrock(server, default_headers=headers)
@@ -200,7 +202,7 @@ def test_bedrock_gets_in_the_body_what_its_sdk_would_move_there(memory, server, 
     messages = [{"role": "user", "content": "Hi"}]
     client.beta.messages.create(model=MODELS["anthropic"], max_tokens=9, messages=messages, betas=["one-2026"])
     ours, typed = provider.received
-    for field in ("anthropic_beta", "anthropic_version", "user_profile_id"):
+    for field in ("anthropic_beta", "user_profile_id"):
         assert ours.json[field] == typed.json[field]
     assert "anthropic-beta" not in ours.headers
 
@@ -213,6 +215,7 @@ OTHERS = {
 }
 
 
+@pytest.mark.current_sdks
 @pytest.mark.parametrize("name", OTHERS)
 def test_the_sdks_other_clients_send_the_recorded_bytes_too(memory, server, provider, name):
     wire, make = OTHERS[name]
@@ -268,3 +271,12 @@ def test_a_call_too_long_for_the_sdk_to_make_unstreamed_is_streamed(memory, serv
             assert turn.send(client, **options).text.startswith("Reply") and turn.done
     assert [received.stream for received in provider.received] == [True, False, False]
     assert [received.body for received in provider.received] == [request.body for request in chat.requests()]
+
+
+@pytest.mark.parametrize("make", [clients.anthropic_bedrock, clients.anthropic_vertex])
+def test_a_platforms_body_names_the_api_version_that_its_sdk_would(memory, server, provider, make):
+    with memory.conversation("c", profile()).turn("Hi") as turn:
+        turn.send(make(server))
+    make(server).messages.create(model=MODELS["anthropic"], max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+    ours, typed = provider.received
+    assert ours.json["anthropic_version"] == typed.json["anthropic_version"]

@@ -1,13 +1,10 @@
 """Stores what came of a recorded request."""
 
-import gc
 import logging
-from _thread import allocate_lock, start_new_thread
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import end_request
@@ -23,19 +20,11 @@ from ..clients.decoding import decode
 from ..clients.failures import scrub
 from ..engine.context import Context
 from ..log.branches import BranchRef
+from .collector import outside_collection
 
 Decide = Callable[[Draft], object]
 
 logger = logging.getLogger("turnstore")
-
-# The garbage collector closes a stream that a program dropped, at any moment: even while this thread holds the
-# store's locks. So its latest phase is kept last in `_phases`. The callback must not be written in Python: a signal
-# that came during a collection would be handled inside it, and the program's KeyboardInterrupt thrown away.
-_COLLECTING = OrderedDict.fromkeys(("stop", "start"))
-_phases: Any = OrderedDict.fromkeys(("start", "stop"))
-gc.callbacks.append(_phases.move_to_end)
-
-_PATIENCE = 1  # seconds that a write made during a collection is waited for
 
 
 class Exchange(NamedTuple):
@@ -77,20 +66,7 @@ class Exchange(NamedTuple):
         return lambda draft: end_request(draft, request, "failed", error=text, response=response)
 
     def _write(self, outcome: Callable[[], Decide]) -> None:
-        if _phases != _COLLECTING:
-            self._store(outcome)
-            return
-        pending = allocate_lock()
-        pending.acquire()
-
-        def store() -> None:
-            try:
-                self._store(outcome)
-            finally:
-                pending.release()
-
-        start_new_thread(store, ())  # `Thread.start` takes locks too
-        pending.acquire(timeout=_PATIENCE)
+        outside_collection(partial(self._store, outcome))
 
     def _store(self, outcome: Callable[[], Decide]) -> None:
         try:

@@ -1,85 +1,109 @@
-"""httpx2 clients that record. They add to the library's own clients, so its transports, proxies and TLS apply."""
+"""HTTP clients that record, for httpx2 and for httpx, whose interfaces are the same.
 
-import sys
+They add to the library's own clients, so its transports, proxies and TLS apply.
+"""
+
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, closing, contextmanager, suppress
+from contextlib import aclosing, closing, suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import anyio
-import httpx2
 
-from turnstore_projections.errors import TurnstoreError
-
+from .errors import caught_as_either_library, raise_status_for_either_library, unwrapped_by_sdks
 from .exchange import Exchange
 from .recorder import Recorder
 
 T = TypeVar("T")
 
-# As the SDKs set up the clients that they make for themselves.
-_DEFAULTS: dict[str, Any] = {
-    "follow_redirects": True,
-    "timeout": httpx2.Timeout(600, connect=5),
-    "limits": httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
-}
+
+def recording_client(library: Any, recorder: Recorder, asynchronous: bool, options: dict[str, Any]) -> Any:
+    defaults = {  # as the SDKs set up the clients that they make for themselves
+        "follow_redirects": True,
+        "timeout": library.Timeout(600, connect=5),
+        "limits": library.Limits(max_connections=1000, max_keepalive_connections=100),
+    }
+    return _client_class(library, asynchronous)(recorder, **defaults | options)
 
 
-class RecordingClient(httpx2.Client):
+@cache
+def _client_class(library: Any, asynchronous: bool) -> type:
+    tee = type("TeeStream", (_TeeStream, library.SyncByteStream, library.AsyncByteStream), {"library": library})
+    ours, theirs = (AsyncRecordingClient, library.AsyncClient) if asynchronous else (RecordingClient, library.Client)
+    return type(ours.__name__, (ours, theirs), {"_tee": tee, "__module__": __name__})
+
+
+class _Recording:
+    """`_client_class` puts a subclass of this ahead of a library's client, so `super()` is that client."""
+
+    _tee: ClassVar[Callable[[Exchange, Any], object]]
+
     def __init__(self, recorder: Recorder, **options: Any) -> None:
-        super().__init__(**_DEFAULTS | options)
+        super().__init__(**options)
         self._recorder = recorder
 
-    def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+    def _send_unrecorded(self, request: Any, **options: Any) -> Any:
+        return super().send(request, **options)  # type: ignore[misc]
+
+
+class RecordingClient(_Recording):
+    def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        with caught_as_either_library():
+            return raise_status_for_either_library(self._send_recorded(request, stream, options))
+
+    def _send_recorded(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
         begin = self._recorder.prepare(request.method, str(request.url), request.headers)
-        with _unwrapped_by_sdks():
+        with unwrapped_by_sdks():
             exchange = begin(request.read()) if begin else None
         if exchange is None:
-            return super().send(request, stream=stream, **options)
+            return self._send_unrecorded(request, stream=stream, **options)
         try:
-            response = super().send(request, stream=True, **options)
+            response = self._send_unrecorded(request, stream=True, **options)
         except BaseException as error:
             exchange.fail(error)
             raise
         if response.is_closed:  # an event hook or a transport has read it
             exchange.finish(response.status_code, response.content)
             return response
-        response.stream = _Tee(exchange, response)
+        response.stream = type(self)._tee(exchange, response)
         if not stream:
             with closing(response):
                 response.read()
         return response
 
 
-class AsyncRecordingClient(httpx2.AsyncClient):
-    def __init__(self, recorder: Recorder, **options: Any) -> None:
-        super().__init__(**_DEFAULTS | options)
-        self._recorder = recorder
+class AsyncRecordingClient(_Recording):
+    async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        with caught_as_either_library():
+            return raise_status_for_either_library(await self._send_recorded(request, stream, options))
 
-    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+    async def _send_recorded(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
         begin = self._recorder.prepare(request.method, str(request.url), request.headers)
-        with _unwrapped_by_sdks():
+        with unwrapped_by_sdks():
             exchange = await _off_loop(begin, await request.aread()) if begin else None
         if exchange is None:
-            return await super().send(request, stream=stream, **options)
+            return await self._send_unrecorded(request, stream=stream, **options)
         try:
-            response = await super().send(request, stream=True, **options)
+            response = await self._send_unrecorded(request, stream=True, **options)
         except BaseException as error:
             await _off_loop(exchange.fail, error)
             raise
         if response.is_closed:
             await _off_loop(exchange.finish, response.status_code, response.content)
             return response
-        response.stream = _Tee(exchange, response)
+        response.stream = type(self)._tee(exchange, response)
         if not stream:
             async with aclosing(response):
                 await response.aread()
         return response
 
 
-class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+class _TeeStream:
     """Hands on each chunk as it comes, and records the response once, when it ends or is closed."""
 
-    def __init__(self, exchange: Exchange, response: httpx2.Response) -> None:
+    library: ClassVar[Any]
+
+    def __init__(self, exchange: Exchange, response: Any) -> None:
         self._exchange: Exchange | None = exchange
         self._status, self._headers = response.status_code, response.headers
         self._stream: Any = response.stream
@@ -120,8 +144,8 @@ class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         exchange, self._exchange = self._exchange, None
         if exchange is not None:
             decoded: list[bytes] = []
-            with suppress(httpx2.DecodingError):
-                decoded += httpx2.Response(200, headers=self._headers, content=iter(self._chunks)).iter_bytes()
+            with suppress(self.library.DecodingError):
+                decoded += self.library.Response(200, headers=self._headers, content=iter(self._chunks)).iter_bytes()
             exchange.finish(self._status, b"".join(decoded), self._error)
 
 
@@ -129,21 +153,3 @@ async def _off_loop(work: Callable[..., T], *arguments: Any) -> T:
     with anyio.CancelScope(shield=True):
         result = await anyio.to_thread.run_sync(work, *arguments)
     return result  # noqa: RET504  # mypy cannot tell that the scope lets every error through
-
-
-@contextmanager
-def _unwrapped_by_sdks() -> Iterator[None]:
-    """The anthropic SDK retries any error but its own, and then reports it as a failed connection."""
-    try:
-        yield
-    except TurnstoreError as error:
-        if sdk := sys.modules.get("anthropic"):
-            kind: Any = type(error)
-            raise _also(kind, sdk.AnthropicError)(error.cause, error.remedy) from error.__cause__
-        raise
-
-
-@cache
-def _also(ours: Any, theirs: Any) -> type[TurnstoreError]:
-    members = {"__module__": ours.__module__, "__reduce__": lambda error: (ours, (error.cause, error.remedy))}
-    return type(ours.__name__, (ours, theirs), members)

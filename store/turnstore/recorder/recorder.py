@@ -6,17 +6,21 @@ from functools import partial
 
 from ..clients.failures import secrets_of
 from .branch_matcher import AlreadyRecorded, BranchMatcher
+from .collector import watch_collections
 from .endpoints import endpoint_of
 from .exchange import Exchange
 from .settings import Settings
 
 
 class Recorder:
+    """Stores the model calls of one recording client, each before it is sent."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._lines = settings, BranchMatcher()
+        self._settings, self._matcher = settings, BranchMatcher()
+        watch_collections()
 
     def prepare(self, method: str, url: str, headers: Mapping[str, str]) -> Callable[[bytes], Exchange | None] | None:
-        """What records this request's body, or None if it is no model call. Only the former touches the database."""
+        """Returns a function that records the request's body, or None for other traffic. This reads no database."""
         settings = self._settings.in_context()
         endpoint = endpoint_of(method, url, headers, settings.agent or "default", settings.account or "default")
         if endpoint is None:
@@ -29,7 +33,7 @@ class Recorder:
 
         def begin(body: bytes) -> Exchange | None:
             try:
-                ref, recorded = self._lines.record(context, settings, endpoint, body)
+                ref, recorded = self._matcher.record(context, settings, endpoint, body)
             except AlreadyRecorded:
                 return None
             return Exchange(context, ref, recorded, partial(secrets_of, url, headers))

@@ -6,7 +6,7 @@ from turnstore_projections.errors import MissingExtra
 
 from ....extras import Tested, check_private
 
-TESTED = Tested("anthropic", "0.77.0", "2.25.0")
+TESTED = Tested("anthropic", "0.76.0", "2.25.0")
 
 
 def api_version(platform: str) -> str:

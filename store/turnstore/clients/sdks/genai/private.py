@@ -4,9 +4,17 @@ from typing import Any
 
 from ....extras import Tested, check_private
 
-TESTED = Tested("google-genai", "1.60.0", "3.12.0")
+TESTED = Tested("google-genai", "3.4.0", "3.12.0")  # earlier ones cut a stream's event at U+2028
 
-_OF_THE_API_CLIENT = ("_build_request", "_http_options", "_httpx_client", "_retry", "_request_once", "_async_request")
+_OF_THE_API_CLIENT = (
+    "_build_request",
+    "_http_options",
+    "_httpx_client",
+    "_retry",
+    "_request_once",
+    "_async_request",
+    "_use_google_auth_sync",
+)
 _OF_A_RESPONSE = ("segments", "async_segments")
 
 
@@ -27,8 +35,8 @@ class ApiClient:
 
     @property
     def uses_mutual_tls(self) -> bool:
-        """Whether sync calls go through google-auth's session, and not httpx. An older SDK has no such path."""
-        return bool(getattr(self._api, "_use_google_auth_sync", bool)())
+        """Whether sync calls go through google-auth's session, and not httpx."""
+        return bool(self._api._use_google_auth_sync())
 
     def full_name(self, model: str) -> str:
         return str(self._full_name(self._api, model))
@@ -56,9 +64,6 @@ class _WithBody:
 
     def build_request(self, **arguments: Any) -> Any:
         return self._api._httpx_client.build_request(**{**arguments, "content": self._body})
-
-    def request(self, **arguments: Any) -> Any:
-        return self.send(self.build_request(**arguments))
 
     def send(self, request: Any, **arguments: Any) -> Any:
         return self._api._httpx_client.send(request, **arguments)
