@@ -1,11 +1,11 @@
 import os
-from dataclasses import dataclass, field
 from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import turnstore
+from support.databases import Database
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 
@@ -13,28 +13,6 @@ settings.register_profile("shrink", derandomize=True, deadline=None, suppress_he
 # Shrinking a failure can take minutes: ask for it with --hypothesis-profile=shrink.
 settings.register_profile("seeded", settings.get_profile("shrink"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
-
-
-@dataclass
-class Database:
-    """An empty database. `url` and `options` open it from another process."""
-
-    kind: str
-    url: str
-    options: dict = field(default_factory=dict)
-    opened: list = field(default_factory=list)
-
-    def open(self, **options):
-        self.opened.append(turnstore.open(self.url, **self.options, **options))
-        return self.opened[-1]
-
-    def sql(self, statement, **params):
-        """Runs a statement behind the store's back, in the log's own notation."""
-        with (
-            turnstore.open(self.url, **self.options) as store,
-            store._context.database.transaction() as transaction,
-        ):
-            return transaction.execute(statement, params)
 
 
 @pytest.fixture(scope="session")

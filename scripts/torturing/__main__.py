@@ -1,6 +1,7 @@
 """Harms a store's writers, then checks that nothing acknowledged is lost, doubled, interleaved or stale."""
 
 import argparse
+import random
 import sys
 import time
 from contextlib import ExitStack
@@ -23,7 +24,13 @@ def run(name, trial):
     figures = {"turns": trial.count("finished"), "requests": trial.count("sent"), **figures}
     verdict = f"FAILED with {len(faults)} faults" if faults else "passed"
     print(f"{name} on {trial.kind}: {verdict} in {time.monotonic() - started:.0f} s")
-    print("  " + ", ".join(f"{count:,} {what}" for what, count in figures.items()), flush=True)
+    print(
+        "  "
+        + ", ".join(
+            f"{count:,} {what}" for what, count in figures.items() if count or what not in ("turns", "requests")
+        ),
+        flush=True,
+    )
     for fault in faults[:10]:
         print(f"  - {fault}")
     return not faults
@@ -38,7 +45,12 @@ def main():
     )
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help="all by default")
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="both by default")
-    parser.add_argument("--seed", type=int, default=1, help="fixes every choice but the scheduler's")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=random.randrange(10**6),
+        help="fixes every choice but the scheduler's; fresh by default",
+    )
     parser.add_argument("--short", action="store_true", help="a few seconds of each trial")
     args = parser.parse_args()
     if unknown := set(args.trials) - set(TRIALS):
@@ -49,6 +61,7 @@ def main():
         parser.error("SQLite has no server to restart")
     if "postgres" in kinds and (reason := postgres.missing(own=True)):
         sys.exit(f"{reason}\nOr pass --database sqlite.")
+    print(f"Seed {args.seed}", flush=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="turnstore-torture-")))
         folder.chmod(0o755)  # the server may run as another user

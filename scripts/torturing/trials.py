@@ -15,6 +15,7 @@ from support.relay import Relay
 
 from . import audit
 from .disks import small_disk
+from .machine import machine
 from .workers import PATIENCE, Job, work
 
 _processes = multiprocessing.get_context("forkserver")
@@ -155,22 +156,9 @@ def restarts(trial):
         "crashes": crashes,
         "clean restarts": clean,
         "replies lost": relay.lost,
-        "enterings lost": _entered_again(trial),
         "leavings lost": trial.take_overs(),
         "holders that outstayed their lease": trial.count("interrupted"),
     }
-
-
-def _entered_again(trial):
-    """How many turns' inputs were stored after the turn had been entered."""
-    entered = {note.turn: note.detail for note in trial.notes.of("entered")}
-    with trial.job.open() as store:
-        branches = [store.branch(id) for id in trial.job.branches]
-        times = {
-            (chat.id, message.point): message.time.timestamp() for chat in branches for message in chat.transcript()
-        }
-        asks = [(chat.id, line) for chat in branches for line in audit.lines_of(chat) if line.part == "ask"]
-    return sum(times[id, line.point] > entered[line.turn] for id, line in asks)
 
 
 def disk(trial):
@@ -228,4 +216,4 @@ def _overtaken(trial, paused):
     return False
 
 
-TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, disk, pauses)}
+TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, disk, pauses, machine)}

@@ -104,7 +104,7 @@ class Worker:
     def _converse(self, branch, name):
         padding = random.Random(name).randbytes(self.job.padding).hex()
         with branch.turn(mark(name, "ask"), mark(name, "more") + padding, key=name) as turn, self._held(turn, name):
-            self.notes.add("entered", branch.id, name, time.time())
+            self.notes.add("stored", branch.id, name, "ask")
             rounds = self.random.choice([0, 0, 1, 1, 2])
             while not turn.done:
                 parts = [next(self.parts) for _ in range(self.random.randint(1, 3))] if rounds else []
@@ -120,7 +120,6 @@ class Worker:
     def _exchange(self, turn, name, calls):
         self._work(turn, name)
         request = turn.request()
-        self.notes.add("stored", turn.branch, name, "ask")
         self.notes.add("sent", turn.branch, name, [request.id, sha256(request.body).hexdigest()])
         part = next(self.parts) if calls else "reply"
         say = Say(mark(name, part), [("lookup", {"a": n}) for n in range(calls)], self.random.choice([None, "Hm."]))

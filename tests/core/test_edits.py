@@ -175,3 +175,19 @@ def test_two_summaries_that_end_inside_one_tool_call_replace_the_same_messages(m
     earlier = chat.compact("To the call", through=call.point)
     assert later.through == earlier.through == call.point - 1
     assert texts(chat.messages()) == ["To the call", "", "Result 0", "Result 1", "Found them"]
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "openai-responses"])
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_redaction_behind_a_providers_compaction_leaves_every_branch_sendable(store, wire, silent):
+    chat = store.conversation("chat", profile(wire))
+    talk(chat, "My card is 4111", Say("Noted." if not silent else "", compaction="The card is 4111.", thinking="Hm."))
+    talk(chat, "Two", Say("Yes.", thinking="Hm."))
+    talk(chat, "Three", Say("Yes.", compaction="As before, the card is 4111.", thinking="Hm."))
+    assert b"Two" not in talk(chat, "Four", Say("Yes.", thinking="Hm.")).body
+    older, point = chat.fork(), chat.head
+    chat.redact(chat.transcript()[0].point)
+    for branch in (chat, older, chat.fork(at=point)):
+        body = talk(branch, "Five", Say("Yes.", thinking="Made since.")).body
+        assert [words in body for words in (b"Two", b"4111", b'"compaction"')] == [True, False, False]
+        assert b"Made since." in talk(branch, "Six").body

@@ -255,3 +255,15 @@ def test_a_redaction_after_the_fork_point_explains_reasoning_that_is_no_longer_s
     at = chat.head
     chat.redact(secret.point)
     assert b"Hm." not in talk(chat.fork(at), "Two").body
+
+
+def test_what_a_fork_excludes_its_parent_still_sends(store):
+    chat = store.conversation("chat", profile())
+    with chat.turn("Look it up") as turn:
+        result = turn.tool_result(exchange(turn, calling())[1].tool_calls[0].id, "Found")
+        exchange(turn)
+    fork = chat.fork()  # It starts from a copy of its parent's cached fold.
+    fork.exclude(result.point)
+    assert b"Found" not in talk(fork, "Well?").body
+    assert "Found" in texts(chat.messages())
+    assert b"Found" in talk(chat, "Well?", profile=profile("openai-chat")).body

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -132,3 +133,19 @@ def test_a_read_only_copy_can_be_audited(new_database, monkeypatch):
     assert not os.path.exists(f"{database.url}-wal")
     with pytest.raises(turnstore.StoreUnavailable, match="readonly"):
         store.branch("c").append("More")
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("listing", ["transcript", "events"])
+def test_a_page_bounded_by_bytes_reads_little_more_than_it_gives(store, monkeypatch, listing, reverse):
+    chat = store.conversation("chat", profile())
+    chat.append(*[f"{number} " + "x" * 50_000 for number in range(10)])
+    fork = chat.fork()
+    fork.append(*[f"{number} " + "x" * 50_000 for number in range(10)])
+    read = partial(getattr(fork, listing), reverse=reverse)
+    whole, pages, rows, sizes = read(), [], store._context.log.rows, []
+    monkeypatch.setattr(store._context.log, "rows", lambda *args: sizes.append(len(found := rows(*args))) or found)
+    while not pages or pages[-1].cursor is not None:
+        pages.append(read(limit=100, cursor=pages[-1].cursor if pages else None, max_bytes=120_000))
+    assert [item for page in pages for item in page] == whole
+    assert len(pages) >= 4 and max(sizes) <= 6

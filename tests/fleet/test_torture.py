@@ -20,10 +20,10 @@ def test_a_short_torture_finds_no_fault(kind, needs):
     if kind == "postgres":
         needs(own=True)
     paths = os.pathsep.join(str(ROOT / folder) for folder in ("scripts", "tests"))
-    command = [sys.executable, "-m", "torturing", "--short", "--database", kind]
+    command = [sys.executable, "-m", "torturing", "--short", "--seed", "1", "--database", kind]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": paths}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(": passed") == {"sqlite": 4, "postgres": 5}[kind]
+    assert done.stdout.count(": passed") == {"sqlite": 5, "postgres": 6}[kind]
 
 
 class Scene:

@@ -362,3 +362,15 @@ def test_a_compaction_through_the_head_of_a_live_turn_leaves_it_sendable(chat, e
         elsewhere.compact("A summary.")
         turn.tool_result(second.id, "Found two")
         assert exchange(turn)[0].body.count(b"Found") == 2
+
+
+def test_a_write_sees_an_erasure_that_did_not_move_its_own_branch(database, chat):
+    side = chat.fork(id="side")
+    [card] = side.append("My card is 4111")
+    [before] = chat.append("Hello")
+    head, epoch = chat.head, chat._context.log.tip(chat._ref).epoch
+    database.open().branch("side").redact(card.point)
+    assert chat.head == head
+    chat.append("More")
+    assert chat._context.journal.cache.slot(chat._ref).loaded.epoch == epoch + 1
+    assert chat.messages()[0] == before

@@ -9,6 +9,7 @@ import turnstore
 from support.agents import profile, talk
 from support.cli import run
 from support.serving import READER, STRANGER, WRITER, bearer, client_for, served
+from turnstore.service import following
 
 
 def events_in(lines):
@@ -88,3 +89,17 @@ def test_a_bundle_cannot_be_restored_into_another_tenant(memory):
     with turnstore.open(":memory:") as empty:
         client_for(empty).post("/v1/restore", content=bundle.getvalue())
         assert empty.tenant("third").conversations() == []
+
+
+def test_pages_and_followers_of_large_messages_come_a_few_at_a_time(memory, monkeypatch):
+    chat = memory.conversation("a", profile())
+    chat.append(*[f"{number} " + "x" * 1_000_000 for number in range(12)])
+    client, pages, frames = client_for(memory), [], following._frames
+    for route in ("transcript", "events", "outline"):
+        page = client.get(f"/v1/branch/{route}?branch=a").json()
+        rest = client.get(f"/v1/branch/{route}?branch=a&cursor={page['cursor']}").json()
+        assert (page["cursor"] < chat.head, rest["items"][-1]["point"], rest["cursor"]) == (True, chat.head, None)
+    monkeypatch.setattr(following, "_frames", lambda *args: pages.append(page := frames(*args)) or page)
+    events = list(events_in(client.get("/v1/branch/follow?branch=a&seconds=0&after=2").text.split("\n")))
+    assert [event["message"]["text"] for *_, event in events] == [message.text for message in chat.transcript()]
+    assert len(pages) == 12

@@ -226,7 +226,7 @@ class Branch(BaseModel):
     conversation: str
     forked_at: int | None
     head: int
-    status: Literal["idle", "running", "suspended"]
+    status: Literal["idle", "running", "suspended", "abandoned"]
     owner: str | None
     metadata: Object
 

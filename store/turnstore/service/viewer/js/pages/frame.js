@@ -20,7 +20,7 @@ export const VIEWS = new Map([
   ["request", { title: "What the model saw", view: requestView, under: "requests" }],
 ]);
 
-const TONES = { running: "accent", suspended: "warn", damaged: "bad" };
+const TONES = { running: "accent", suspended: "warn", abandoned: "warn", damaged: "bad" };
 const METADATA = 4; // pairs in the heading
 
 export class Frame {

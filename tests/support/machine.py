@@ -1,0 +1,418 @@
+"""Random conversations, against a plain model of what the provider should see.
+
+Everything said carries a unique mark, so the model is just a list of marks, and a body is read with one regex.
+"""
+
+import io
+import re
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed as seeded, settings, strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import turnstore
+from turnstore import compare
+from turnstore.engine import loading
+
+from .agents import exchange, profile
+from .histories import everything
+from .provider import OTHER_MODELS, WIRES, Provider, Say
+
+COMPACTING_WIRES = ("anthropic", "openai-responses")
+ENDINGS = ["reply"] * 3 + ["block"] * 2 + ["empty", "crash", "unsent", "compact", "suspend", "redacted in flight"]
+
+picks = st.integers(0, 1000)
+
+
+class Said(NamedTuple):
+    point: int
+    mark: str | None  # None once it is only a placeholder
+    call: int = 0  # on a call and its results, the call's point
+    signer: tuple = ()  # on a reply with a provider's compaction block, who can read that
+    covers: frozenset = frozenset()  # and the marks that the block stands for
+
+
+@dataclass(frozen=True)
+class State:
+    seen: tuple = ()
+    agent: int = 0  # the one that payload() and fork() use
+    standing: int = 0
+    compacted_through: int = 0
+    edits: tuple = ()  # each: the point of a rewind, exclusion or redaction, and the first point that it touched
+    calls_open: bool = False
+
+    @property
+    def marks(self):
+        return [said.mark for said in self.seen if said.mark]
+
+    def without(self, marks):
+        return replace(self, seen=tuple(said._replace(mark=None) if said.mark in marks else said for said in self.seen))
+
+
+@dataclass
+class Model:
+    id: str
+    states: dict  # by point
+    bodies: dict = field(default_factory=dict)  # by point
+    last_sent: dict = field(default_factory=dict)  # by agent, while nothing has cut the history
+    must_extend: object = None  # on a fork that has sent nothing, its parent's payload
+    blocks: dict = field(default_factory=dict)  # by agent, its latest block's point, while nothing has cut the history
+    requests: set = field(default_factory=set)  # the id and point of each, inherited ones too
+    suspended: int = 0  # the point of the calls that a suspended turn has left open
+
+    @property
+    def now(self):
+        return self.states[max(self.states)]
+
+    @property
+    def marks(self):
+        """All that its events hold, whether the model still sees it or not."""
+        return {mark for state in self.states.values() for mark in state.marks}
+
+
+class Conversations(RuleBasedStateMachine):
+    """One conversation in a new database. Three stores take turns at it, so each one's cache is often stale."""
+
+    def __init__(self, database, agents):
+        super().__init__()
+        self.database, self.agents, self.provider = database, agents, Provider()
+        self.stores = [database.open(wait=0), database.open(wait=0), database.open(wait=0, cache_bytes=9000)]
+        self.marks = (f"mark{n}x" for n in count())
+        self.models, self.sent, self.erased = [], {}, set()
+
+    @property
+    def store(self):
+        return self.stores[0]
+
+    @initialize()
+    def start(self):
+        chat = self.store.conversation("root", self.agents[0])
+        self.models.append(Model(chat.id, {chat.head: State()}))
+        for rounds in ([2], []):  # so that even a short run has calls and reasoning to cut through
+            self.take_a_turn(0, 0, False, rounds, "Let me think.", "reply")
+
+    def pick(self, index):
+        if index % 3 == 1:
+            self.switch_store()
+        model = self.models[-1 - index % len(self.models)]
+        return model, self.store.branch(model.id)
+
+    def note(self, model, point, *said, **changes):
+        model.states[point] = replace(model.now, seen=changes.pop("seen", model.now.seen) + said, **changes)
+
+    def cut(self, model):
+        model.last_sent.clear()
+        model.blocks.clear()
+        model.must_extend = None
+
+    def signer(self, agent):
+        return self.agents[agent].wire, self.agents[agent].model, self.agents[agent].account
+
+    def check_shown(self, model, agent, body):
+        """A body holds the whole history, or starts at a block of its provider's whose source is all still there."""
+        marks = set(model.now.marks)
+        seen = [said for said in model.now.seen if not said.point > said.call == model.suspended > 0]  # results wait
+        starts = {0: 0} | {
+            said.point: at for at, said in enumerate(seen) if said.signer == self.signer(agent) and said.covers <= marks
+        }
+        if block := model.blocks.get(agent):
+            starts = {point: at for point, at in starts.items() if point >= block}
+        assert marks_in(body) in [[said.mark for said in seen[at:] if said.mark] for at in starts.values()]
+
+    def call_model(self, model, turn, agent, say):
+        request, reply = exchange(turn, say, self.provider, self.agents[agent].account)
+        self.check_shown(model, agent, request.body)
+        for earlier in (model.last_sent.get(agent), model.must_extend):
+            assert earlier is None or compare(earlier, request).extends
+        model.last_sent[agent], model.must_extend, self.sent[request.id] = request, None, request.body
+        model.states[request.point], model.bodies[request.point] = model.now, request.body
+        model.requests.add((request.id, request.point))
+        return reply
+
+    @rule(
+        which=picks,
+        agent=st.sampled_from([0, 0, 0, 1, 1, 2, 3, 4]),
+        once=st.booleans(),
+        rounds=st.lists(st.integers(1, 3), max_size=2),
+        thinking=st.sampled_from([None, "Let me think."]),
+        ending=st.sampled_from(ENDINGS),
+    )
+    def take_a_turn(self, which, agent, once, rounds, thinking, ending):
+        model, branch = self.pick(which)
+        if model.suspended:
+            with pytest.raises(turnstore.BranchBusy):
+                branch.turn("Me first.")
+            return self.wake(model, branch, resume=not once)
+        agent = model.now.standing if branch.forked_at and not branch.requests() else agent % len(self.agents)
+        standing, mark = model.now.standing if once else agent, next(self.marks)
+        if once:
+            turn = branch.turn(mark, profile=self.agents[agent])
+        else:
+            turn = self.store.branch(model.id, self.agents[agent]).turn(mark)
+        with turn:
+            self.note(model, branch.head, Said(branch.head, mark), agent=agent, standing=standing)
+            for number, width in enumerate(rounds, 1):
+                unfinished = ending in ("crash", "suspend") and number == len(rounds)
+                self.use_tools(model, turn, agent, width, thinking, unfinished)
+            if ending == "suspend" and rounds:
+                turn.suspend()
+                model.suspended = model.now.seen[-1].call
+                return self.note(model, branch.head)
+            if ending == "compact":
+                self.compact_through(model, turn, branch.head)
+            if ending == "redacted in flight":
+                self.redact_in_flight(model, turn, mark, cut=bool(thinking))
+            if ending in ("reply", "block", "empty", "compact"):
+                self.finish(model, turn, agent, thinking, ending)
+        return self.note(model, branch.head, agent=standing, calls_open=False)
+
+    def finish(self, model, turn, agent, thinking, ending="reply"):
+        mark = "" if ending == "empty" else next(self.marks)
+        block = "So far." if ending == "block" and self.agents[agent].wire in COMPACTING_WIRES else None
+        reply = self.call_model(model, turn, agent, Say(mark, thinking=thinking, compaction=block))
+        said = Said(reply.point, mark)
+        if block:
+            said = said._replace(signer=self.signer(agent), covers=frozenset(model.now.marks))
+            model.last_sent.clear()
+            model.blocks[agent] = reply.point
+        self.note(model, reply.point, said)
+
+    def redact_in_flight(self, model, turn, mark, cut):
+        """The provider's answer quotes an input that was redacted after the request left."""
+        request = turn.request()
+        model.states[request.point] = model.now
+        self.switch_store()
+        self.redact_at(model, next(said.point for said in model.now.seen if said.mark == mark))
+        if cut:
+            quoting = Provider().respond(
+                request.wire, request.body, model=request.model, account=turn.profile.account, say=Say(mark)
+            )
+            turn.record_decoded(quoting, whole=False)
+        else:
+            turn.fail(f"Bad input: {mark}", {"input": mark})
+        self.check_erased()
+
+    def wake(self, model, branch, resume):
+        call, model.suspended = model.suspended, 0
+        if resume:
+            with branch.resume() as turn:
+                mark, seen = next(self.marks), model.now.seen
+                point = turn.tool_result(turn.open_calls[0].id, mark).point
+                at = max(at for at, said in enumerate(seen) if said.point == call) + 1
+                self.note(model, point, seen=(*seen[:at], Said(point, mark, call), *seen[at:]), calls_open=False)
+                self.finish(model, turn, model.now.agent, "Let me think.")
+        else:
+            assert branch.interrupt()
+        self.note(model, branch.head, agent=model.now.standing, calls_open=False)
+
+    def use_tools(self, model, turn, agent, width, thinking, unfinished):
+        marks = [next(self.marks) for _ in range(width)]
+        reply = self.call_model(model, turn, agent, Say(calls=[("lookup", {"a": m}) for m in marks], thinking=thinking))
+        self.note(model, reply.point, *(Said(reply.point, mark, reply.point) for mark in marks), calls_open=True)
+        before, results = model.now.seen, ()
+        for call in reply.tool_calls[::-1][: width - unfinished]:  # they arrive backwards, and render in call order
+            mark = next(self.marks)
+            point = turn.tool_result(call.id, mark).point
+            results = (Said(point, mark, reply.point), *results)
+            self.note(model, point, *results, seen=before, calls_open=len(results) < width)
+
+    @rule(which=picks, where=picks, boundary=st.booleans())
+    def fork(self, which, where, boundary):
+        parent, branch = self.pick(which)
+        at = sorted(parent.states)[-1 - where % len(parent.states)]
+        mark = next(self.marks) if boundary else None
+        fork, inherited = branch.fork(at, boundary=mark), branch.payload(at)
+        model = Model(fork.id, {p: state for p, state in parent.states.items() if p <= at}, must_extend=inherited)
+        self.note(model, fork.head, *[Said(fork.head, mark)] * boundary, standing=model.now.agent, calls_open=False)
+        model.requests = {request for request in parent.requests if request[1] <= at}
+        self.models.append(model)
+        assert compare(inherited, fork.payload()).extends
+
+    @rule(which=picks, where=picks)
+    def compact(self, which, where):
+        model, branch = self.pick(which)
+        if points := [said.point for said in model.now.seen if not said.call]:
+            self.compact_through(model, branch, points[where % len(points)])
+
+    def compact_through(self, model, target, through):
+        now, mark = model.now, next(self.marks)
+        if through < now.compacted_through or any(touched <= through < point for point, touched, *_ in now.edits):
+            with pytest.raises(turnstore.Conflict):
+                target.compact(mark, through=through)
+            return
+        try:
+            summary = target.compact(mark, through=through)
+        except turnstore.Conflict as conflict:
+            assert "tool loop" in conflict.cause and now.seen[-1].call > through
+            return
+        kept = tuple(said for said in now.seen if said.point > through)
+        self.note(model, summary.point, *kept, seen=(Said(through, mark),), compacted_through=through)
+        self.cut(model)
+
+    @rule(which=picks, where=picks)
+    def rewind(self, which, where):
+        model, branch = self.pick(which)
+        to = sorted(model.states)[-1 - where % len(model.states)]
+        if model.suspended:
+            with pytest.raises(turnstore.BranchBusy):
+                branch.rewind(to)
+            return
+        then, point = model.states[to], branch.head + 1
+        branch.rewind(to)
+        lasting = [edit for edit in model.now.edits if edit[2:] and edit[0] > to]
+        edits = (*then.edits, *lasting, (point, to + 1))
+        model.states[branch.head] = replace(then, agent=then.standing, edits=edits, calls_open=False)
+        self.cut(model)
+
+    @rule(which=picks, where=picks)
+    def exclude(self, which, where):
+        model, branch = self.pick(which)
+        now = model.now
+        settled = [said for said in now.seen if not (model.suspended and said.call == model.suspended)]
+        if not (choices := [said for said in settled if said.point > now.compacted_through and said.mark]):
+            return
+        target = choices[where % len(choices)]
+        branch.exclude(target.point)
+        seen = tuple(said for said in now.seen if target.point not in (said.point, said.call))
+        self.note(model, branch.head, seen=seen, edits=(*now.edits, (branch.head, target.point)))
+        self.cut(model)
+
+    @rule(which=picks, where=picks)
+    def redact(self, which, where):
+        """Any message will do, also one that has been compacted, excluded or rewound."""
+        model, branch = self.pick(which)
+        messages = (event for event in branch.events(inherited=True) if event.topic == "message")
+        if points := [event.point for event in messages if "mark" in event.data.get("data", "")]:
+            self.redact_at(model, points[where % len(points)])
+            self.check_erased()
+
+    def redact_at(self, model, point):
+        branch = self.store.branch(model.id)
+        gone = set(marks_in(branch.message(point).event.data))
+        heads = {other.id: self.store.branch(other.id).head for other in self.models}
+        branch.redact(point)
+        self.erased |= gone
+        for other in self.models:
+            if (head := self.store.branch(other.id).head) > heads[other.id]:  # it inherits the message
+                other.states = {at: state.without(gone) for at, state in other.states.items()}
+                self.note(other, head, edits=(*other.now.edits, (head, point, "lasting")))
+                other.bodies.clear()
+                self.cut(other)
+
+    @rule(which=picks)
+    def delete(self, which):
+        model, branch = self.pick(which)
+        if len(self.models) > 1:
+            branch.delete()
+            self.models.remove(model)
+            self.erased |= model.marks.difference(*(other.marks for other in self.models))
+            self.check_erased()
+
+    def check_erased(self):
+        self.store.export(bundle := io.BytesIO())
+        url = Path(self.database.url)
+        files = url.parent.glob(f"{url.name}*") if self.database.kind == "sqlite" else ()
+        places = {"tables": everything(self.store), "export": bundle.getvalue()} | {
+            f.name: f.read_bytes() for f in files
+        }
+        for place, content in places.items():
+            assert self.erased.isdisjoint(marks_in(content)), f"erased text is in the {place}"
+
+    @rule()
+    def switch_store(self):
+        self.stores.append(self.stores.pop(0))
+
+    @rule()
+    def reopen(self):
+        self.store.close()
+        self.stores[0] = self.database.open(wait=0)
+
+    @rule()
+    def query(self):
+        """This fills the catalogue and the search index, which erasure must then reach."""
+        assert [listing.branches for listing in self.store.conversations()] == [len(self.models)]
+        assert not any(self.store.search(mark) for mark in sorted(self.erased)[:2] or ["nothing"])
+
+    @rule()
+    def verify(self):
+        assert self.store.verify().problems == []
+
+    @rule(which=picks, where=picks)
+    def look_back(self, which, where):
+        model, branch = self.pick(which)
+        if model.bodies:
+            at = sorted(model.bodies)[where % len(model.bodies)]
+            assert branch.payload(at).body == model.bodies[at]
+
+    @invariant()
+    def each_branch_shows_the_model_what_it_should(self):
+        for model in self.models:
+            body = self.store.branch(model.id).payload().body
+            self.check_shown(model, model.now.agent, body)
+            assert model.bodies.setdefault(max(model.states), body) == body
+
+    def teardown(self):
+        with self.database.open() as cold:
+            for model in self.models:
+                assert cold.branch(model.id).payload().body == self.store.branch(model.id).payload().body
+                assert cold.branch(model.id).messages() == self.store.branch(model.id).messages()
+            inherited = {id for model in self.models for id, _ in model.requests}
+            for id, body in self.sent.items():
+                if id in inherited and self.erased.isdisjoint(marks_in(body)):
+                    assert cold.replay(id).body == body
+                else:
+                    with pytest.raises(turnstore.Erased):
+                        cold.replay(id)
+            assert cold.verify().problems == []
+            self.snapshots = self.database.sql("SELECT 1 FROM {snapshots}")
+            if self.models:
+                cold.erase("root")
+                self.erased.update(*(model.marks for model in self.models))
+                self.check_erased()
+        for store in self.stores:
+            store.close()
+
+
+def marks_in(content):
+    return [mark.decode() for mark in re.findall(rb"mark\d+x", content)]
+
+
+def team(wire):
+    return [
+        profile(wire),
+        profile(wire, "billing"),
+        profile(wire, "reviewer", model=OTHER_MODELS[wire]),
+        profile(wire, "partner", account="partner", tools=[]),
+    ]
+
+
+def all_wires():
+    return [profile(wire, wire) for wire in WIRES]
+
+
+def run(new_database, agents, examples, seed=0):
+    """Runs so many conversations, each on a database that `new_database()` makes. Returns how many had snapshots."""
+    machines = []
+
+    @seeded(seed)
+    def machine():
+        machines.append(Conversations(new_database(), agents))
+        return machines[-1]
+
+    limits = settings(
+        max_examples=examples,
+        stateful_step_count=25,
+        derandomize=False,
+        database=None,
+        deadline=None,
+        phases=settings().phases if settings().derandomize else [Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    with patch.multiple(loading, SNAPSHOT_FROM=1, _LEAST_LAG=9):
+        run_state_machine_as_test(machine, settings=limits)
+    return sum(bool(machine.snapshots) for machine in machines)
