@@ -8,6 +8,7 @@ from uuid import uuid4
 from turnstore_projections.commands import edits, turns
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import Annotated, Input, pack_metadata
+from turnstore_projections.commands.transaction import Transaction, append_once, transact
 from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Payload
@@ -27,7 +28,7 @@ from .engine.pages import Page, Span
 from .engine.reader import Reader, check_live
 from .engine.requests import Request
 from .engine.tree import Node, tree_of
-from .log.branches import BranchRef, BranchTip
+from .log.branches import BranchRef
 from .turn import Turn, open_calls
 
 if TYPE_CHECKING:
@@ -163,14 +164,21 @@ class Branch:
         """
         key, rewind = check_optional_name(key, "key"), _point(rewind)
         expect = None if expect is None else check_count(expect, "expected head")
-        values = edits.pack_state(state)
 
-        def decide(draft: Draft) -> list[ev.MessageAdded]:
-            return edits.append_outside_turn(
-                draft, self._pinned, messages, key=key, state=values, expect=expect, to=rewind, repair=repair
+        def decide(draft: Draft) -> list[Message]:
+            return append_once(
+                draft, self._pinned, messages, key=key, state=state, expect=expect, to=rewind, repair=repair
             )
 
-        return list(map(Message, self._context.leases.when_free(self._ref, decide)))
+        return self._context.leases.when_free(self._ref, decide)
+
+    def transact(self, work: Callable[[Transaction], T], *, expect: int | None = None) -> T:
+        """Stores all the steps that `work` takes on its transaction, or none, and returns what it returns.
+
+        `work` runs again if the branch moves under it, so it must have no other effect. It is a `Conflict` if the head
+        is not at `expect`.
+        """
+        return self._context.leases.when_free(self._ref, lambda draft: transact(draft, work, expect, self._pinned))
 
     def fork(
         self,
@@ -302,8 +310,8 @@ class Branch:
         """The requests made on this branch, or with `inherited` those before its fork too."""
         return requests.listing(self._journal, self._ref, Span(limit, cursor, reverse), inherited)
 
-    def changes(self, mark: BranchTip | None = None) -> pages.Changes:
-        """The stored events since an earlier call's `mark`, inherited ones too, to keep a projection of one's own."""
+    def changes(self, mark: str | None = None) -> pages.Changes:
+        """The typed changes since an earlier call's `mark`, inherited ones too, to keep a projection of one's own."""
         return self._journal.scan(self._ref, lambda reader: pages.changes(reader, mark))
 
     def tree(self) -> Node:
@@ -341,6 +349,4 @@ def stored_profile_in(ref: BranchRef, profile: Profile) -> ev.ProfileStored:
 
 
 def _point(at: int | None) -> int | None:
-    if at is not None and check_count(at, "point") < edits.FIRST_POINT:
-        raise InvalidInput(f"Point {at} comes before the history starts.", f"The nearest is {edits.FIRST_POINT}.")
-    return at
+    return None if at is None else edits.check_point(at)

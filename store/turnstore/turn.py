@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from turnstore_projections.commands import edits, outcomes, turns
 from turnstore_projections.commands.draft import Draft
-from turnstore_projections.commands.inputs import Input, admit
+from turnstore_projections.commands.inputs import Input
 from turnstore_projections.commands.outcomes import AwaitedRequest
 from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.commands.requests import issue
+from turnstore_projections.commands.transaction import Transaction, transact
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
 from turnstore_projections.format import events as ev
 from turnstore_projections.history.fold import TurnState
@@ -173,19 +174,28 @@ class Turn:
 
     def append(self, *messages: Input, state: Mapping[str, Json] | None = None, repair: bool = False) -> list[Message]:
         """As `Branch.append`, within this turn."""
-        self.settle()
-        profile = self._entered.profile
-        admitted, values = admit(wire_named(profile.wire), messages), edits.pack_state(state)
 
-        def decide(draft: Draft, turn: TurnState) -> list[ev.MessageAdded]:
-            added = edits.append(draft, profile, admitted, turn.id, repair)
-            edits.set_state(draft, values)
+        def work(transaction: Transaction) -> list[Message]:
+            added = transaction.append(*messages, repair=repair)
+            transaction.set_state(state)
             return added
 
-        added = self._write(decide)
-        if self.done and any(message.kind != "orphan" for message in added):
+        return self.transact(work)
+
+    def transact(self, work: Callable[[Transaction], T], *, expect: int | None = None) -> T:
+        """As `Branch.transact`, within this turn."""
+
+        def decide(draft: Draft, turn: TurnState) -> tuple[T, list[ev.LogEvent]]:
+            return transact(draft, work, expect, self._entered.profile, turn), draft.events
+
+        self.settle()
+        result, events = self._write(decide)
+        if any(type(event) is ev.BranchRewound for event in events):
+            self._entered = self._write(lambda draft, turn: turns.as_it_stands(draft.history, turn))
+            self._reply = self._awaited = None
+        elif self.done and any(type(e) is ev.MessageAdded and e.kind not in ("orphan", "summary") for e in events):
             self._reply = None
-        return list(map(Message, added))
+        return result
 
     def compact(self, summary: str, through: int | None = None, *, as_of: int | None = None) -> Message:
         self.settle()

@@ -1,7 +1,7 @@
 """Which rows each kind of erasure destroys, and how a row is destroyed even when it is damaged."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import orjson
 
@@ -101,24 +101,42 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list
     origin = records[id]
     if not 0 < point <= origin.head:
         raise no_such_point(id, point, origin.head)
-    while point <= origin.forked_at:
-        origin = _parent(records, origin)
-    message = event_at(conversation, origin, point)
+    origin, message = _stored_at(conversation, records, origin, point)
     if not isinstance(message, MessageAdded):
         raise NotFound(
             f"Point {point} of branch {id!r} is not a message.", "Take the point from the branch's transcript."
         )
+    versions = [message]  # An edit and the message that it replaced are one message, so both go.
+    while _replaced_by(message):
+        origin, earlier = _stored_at(conversation, records, origin, point := message.through)
+        versions.append(message := cast(MessageAdded, earlier))
     branches = descent(conversation.records)
-    copies = copies_of(message, (event for branch in branches for event in _events(conversation, branch, records)))
-    trace, losses, heirs = _Trace(message, copies), [], set[str | None]()
+    copies: list[MessageAdded | ev.RenditionStored] = []
+    for version in versions:
+        copies += copies_of(version, (event for branch in branches for event in _events(conversation, branch, records)))
+    trace, losses, heirs = _Trace(message, copies, repeated=versions[0].erased), [], set[str | None]()
     for branch in branches:
         if inherits := branch is origin or (branch.parent in heirs and branch.forked_at >= point):
             heirs.add(branch.id)
         events = _events(conversation, branch, records)
         topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
-        if topics or (inherits and branch.status == "live" and not message.erased):
+        if topics or (inherits and branch.status == "live" and not trace.repeated):
             losses.append(BranchErasure(branch, branch.status, topics, point if inherits else 0))
     return losses, trace.summaries
+
+
+def _stored_at(
+    conversation: ConversationRows, records: dict[str, BranchRecord], branch: BranchRecord, point: int
+) -> tuple[BranchRecord, LogEvent | None]:
+    """The event at a point of a branch's history, with the branch that wrote it."""
+    while point <= branch.forked_at:
+        branch = _parent(records, branch)
+    return branch, event_at(conversation, branch, point)
+
+
+def _replaced_by(message: MessageAdded) -> int:
+    """The point of the one message that this is an edit of, or 0."""
+    return message.through if message.kind == "orphan" and not message.traits & ev.INSERTED else 0
 
 
 def _parent(records: dict[str, BranchRecord], branch: BranchRecord) -> BranchRecord:
@@ -142,8 +160,8 @@ def _events(
 class _Trace:
     """Follows one message through the events of a conversation, in the order of `descent`."""
 
-    def __init__(self, message: MessageAdded, copies: list[MessageAdded | ev.RenditionStored]) -> None:
-        self.message = message
+    def __init__(self, message: MessageAdded, copies: list[MessageAdded | ev.RenditionStored], repeated: bool) -> None:
+        self.message, self.repeated = message, repeated
         self.targets = {(event.branch, event.point) for event in (message, *copies)}
         self.answered = {
             (event.branch, event.request) for event in (message, *copies) if isinstance(event, MessageAdded)
@@ -162,12 +180,23 @@ class _Trace:
         if (event.branch, point) in self.targets or (isinstance(event, ev.RenditionStored) and self._is_copy(event)):
             self.copies.add(point)
             return True
+        if isinstance(event, MessageAdded) and event.through and not self.repeated and self._is_made_of_it(event):
+            self.copies.add(point)
+            return True
         if isinstance(event, ev.RequestIssued) and (positions := self._positions(event)):
             self.held[point] = positions
             return True
         if isinstance(event, ev.RequestEnded):
             return (event.branch, event.request) in self.answered or event.request in self.held
-        return isinstance(event, ev.StateSet) and event.name.startswith(ev.QUOTING) and not self.message.erased
+        return isinstance(event, ev.StateSet) and event.name.startswith(ev.QUOTING) and not self.repeated
+
+    def _is_made_of_it(self, later: MessageAdded) -> bool:
+        """Whether this is an edit of the message, or what a framework wrote in place of a stretch that had it."""
+        covers = later.traits & ev.QUOTES and self.message.point in self.copies and self._reaches(later)
+        return bool(covers) or _replaced_by(later) in self.copies
+
+    def _reaches(self, later: MessageAdded) -> bool:
+        return later.through >= (self.message.through or self.message.point)
 
     def _is_copy(self, rendition: ev.RenditionStored) -> bool:
         return rendition.source in self.copies and "blank" not in rendition.variant.split("+")
@@ -187,7 +216,7 @@ class _Trace:
     def _watch(self, event: LogEvent) -> None:
         message = self.message
         if event.point <= message.point:
-            seen = event[:2] == message[:2] and message.kind not in ("orphan", "observed")
+            seen = event[:2] == message[:2] and (message.kind not in ("orphan", "observed") or message.through > 0)
         elif isinstance(event, ev.BranchRewound):
             seen = event.to not in self.unseen
         elif isinstance(event, ev.MessageExcluded | ev.ContentErased) and event.message == message.point:
@@ -199,4 +228,5 @@ class _Trace:
         (self.unseen.discard if seen else self.unseen.add)(event.point)
 
     def _summarises(self, later: MessageAdded) -> bool:
-        return later.through >= (self.message.through or self.message.point) or bool(later.traits & ev.COMPACTION)
+        kept = later.kind == "summary" and not later.traits & ev.QUOTES
+        return (kept and self._reaches(later)) or bool(later.traits & ev.COMPACTION)

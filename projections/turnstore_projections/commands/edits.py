@@ -10,43 +10,11 @@ from ..jsonio import Json, dumps
 from ..payloads.render import reasoning_readable
 from ..validation import check_count, check_name
 from ..wires import wire_named
-from . import keys, turns
 from .draft import Draft
-from .inputs import Annotated, IncomingMessage, Input, admit
+from .inputs import Annotated, IncomingMessage, admit
 
 FIRST_POINT = 2  # a conversation starts with its creation and its first profile
 PARENT_HANDLES = "This call runs in the conversation that this one branched from. Its result is not available here."
-
-
-def append_outside_turn(
-    draft: Draft,
-    profile: ProfileStored | None,
-    inputs: Sequence[Input],
-    *,
-    key: str | None,
-    state: Mapping[str, bytes],
-    expect: int | None,
-    to: int | None,
-    repair: bool,
-) -> list[MessageAdded]:
-    """The whole of `Branch.append`. State alone may be set beside a running turn; anything else needs the branch."""
-    if key is not None and key in draft.history.keys:
-        return keys.repeated_append(draft, key, inputs, state, to)
-    if expect is not None and expect != draft.history.point:
-        raise Conflict(f"Branch {draft.branch!r} is at point {draft.history.point}, not {expect}.", "Read it again.")
-    added = []
-    if inputs or key is not None or to:
-        turns.make_way(draft)
-    if to:
-        rewind(draft, to)
-    if inputs or key is not None:
-        profile = draft.stand(profile)
-        messages = admit(wire_named(profile.wire), inputs)
-        if key is not None:
-            draft.add(ev.RetryKeyUsed, key=key, inputs=len(messages))
-        added = append(draft, profile, messages, repair=repair)
-    set_state(draft, state)
-    return added
 
 
 def append(
@@ -123,6 +91,12 @@ def _check_continuable(history: History, profile: ProfileStored) -> None:
         )
 
 
+def check_point(point: int) -> int:
+    if check_count(point, "point") < FIRST_POINT:
+        raise InvalidInput(f"Point {point} comes before the history starts.", f"The nearest is {FIRST_POINT}.")
+    return point
+
+
 def check_reached(draft: Draft, point: int) -> None:
     if point > draft.history.point:
         raise no_such_point(draft.branch, point, draft.history.point)
@@ -165,9 +139,9 @@ def _before_split_calls(history: History, through: int) -> int:
     if stop < len(entries) and history.message(entries[stop]).answers:
         while not history.message(entries[stop]).calls:
             stop -= 1
-        return entries[stop] - 1
+        return history.place(entries[stop]) - 1
     if history.open and start < stop == len(entries):
-        return history.open.point - 1
+        return history.place(history.open.point) - 1
     return through
 
 
@@ -197,7 +171,7 @@ def rewind(draft: Draft, to: int) -> None:
 
 def exclude(draft: Draft, point: int) -> None:
     history = draft.history
-    if history.open and point >= history.open.point and point in history.visible()[len(history.entries) - 1 :]:
+    if history.open and point in history.visible()[len(history.entries) - 1 :]:
         raise InvalidInput(f"The message at point {point} has tool calls open.", "Answer them, then exclude it.")
     if point not in history.entries or point in history.blanked:
         raise NotFound(

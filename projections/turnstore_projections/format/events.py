@@ -13,6 +13,7 @@ from ..wires.neutral import Role
 
 # The last two stay out of the history: an orphan is a result with no call or another aside, and an observed
 # message is a recorder's own copy of one that somebody else appends.
+# An orphan with a point in `through` is an edit, which does enter the history, at that point.
 Kind = Literal["message", "boundary", "summary", "notice", "partial", "orphan", "observed"]
 
 # One piece of a request's history: the bytes at a point, those bytes less [point, front, back], or literal text.
@@ -29,6 +30,9 @@ LOOSE = 16  # holds results, in a shape that cannot be spliced with other result
 BUILT = 32  # a result that the store built, and so may move into call order
 FINAL = 64  # the reply that finishes a turn
 REPAIRED = 128  # a lone surrogate became U+FFFD
+QUOTES = 256  # a framework wrote it in place of earlier messages, so a redaction of any of those destroys it
+INSERTED = 512  # an edit that goes after the place `through`, where any other takes the place of that message
+KEEPS_FIRST = 1024  # a summary that leaves the first message after any system messages
 
 
 class ConversationCreated(NamedTuple):

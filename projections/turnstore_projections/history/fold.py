@@ -47,6 +47,10 @@ class OpenCalls(NamedTuple):
             return cls(before.point, before.wire, before.calls, waiting, [*before.results, result])
         return before
 
+    def with_edit(self, edit: MessageAdded) -> "OpenCalls":
+        results = [[r[0], edit.point, r[2]] if r[1] == edit.through else r for r in self.results]
+        return self._replace(point=edit.point if self.point == edit.through else self.point, results=results)
+
     def result_points(self) -> list[int]:
         movable = all(traits & ev.BUILT for _, _, traits in self.results)
         return [point for _, point, _ in (sorted(self.results) if movable else self.results)]
@@ -86,6 +90,7 @@ class History:
     standing: int = 0
     turn: TurnState | None = None  # the latest
     entries: list[int] = field(default_factory=list)  # the messages that the model sees, in order
+    places: dict[int, int] = field(default_factory=dict)  # the earlier point that each summary and edit stands at
     open: OpenCalls | None = None
     call_ids: bytearray = field(default_factory=lambda: bytearray(b"\n"))  # a line each: far smaller than a set
     blanked: set[int] = field(default_factory=set)  # excluded, but a placeholder must keep their calls paired
@@ -107,6 +112,10 @@ class History:
     def profile(self, point: int) -> ProfileStored:
         return cast(ProfileStored, self.stored[point])
 
+    def place(self, point: int) -> int:
+        """The point by which an entry is ordered. It is the entry's own, but for a summary or an edit."""
+        return self.places.get(point, point)
+
     @property
     def active(self) -> ProfileStored:
         """The open turn's profile, or else the standing one."""
@@ -122,7 +131,7 @@ class History:
         for edit in reversed(self.edits):
             if edit.point < made:
                 break
-            if edit.cause in ("compaction", "exclusion") and edit.touches < message.point:
+            if edit.cause in ("compaction", "exclusion", "edit") and edit.touches < message.point:
                 return True
         return message.point in self.voided
 
@@ -187,7 +196,7 @@ class History:
                 self._excluded(event)
             case ev.ContentErased():
                 if event.message:
-                    self.edits.append(Edit(event.point, event.message, "redaction"))
+                    self.edits.append(Edit(event.point, self.place(event.message), "redaction"))
             case _:
                 assert_never(event)
 
@@ -198,14 +207,16 @@ class History:
     def _message_added(self, message: MessageAdded) -> None:
         point = message.point
         self.stored[point] = message
-        if message.kind in ("orphan", "observed"):
+        if message.kind in ("orphan", "observed") and not message.through:
             return
         if message.erased:
             self.holds_erased = True
         elif self.holds_erased and message.traits & ev.REASONING and not self._request_stands(message):
             self.voided.add(point)
         if message.through:
-            self._compacted(message)
+            # What a framework wrote stands for nothing once it is destroyed, but a call must keep its results paired.
+            if not (message.erased and message.traits & ev.QUOTES) or message.calls or message.answers:
+                (self._compacted if message.kind == "summary" else self._edited)(message)
             return
         if turn := self.turn:
             turn.request = 0
@@ -257,26 +268,44 @@ class History:
             self.turn.request, self.turn.sent_under = request.point, request.profile
 
     def _compacted(self, summary: MessageAdded) -> None:
-        start, stop = self.covered_by(summary.through)
+        start, stop = self.covered_by(summary.through, bool(summary.traits & ev.KEEPS_FIRST))
         self._drop(self.entries[start:stop])
         self.entries[start:stop] = [summary.point]
+        self.places[summary.point] = summary.through
         self.compacted_through, self.revision = summary.through, summary.point
         self.edits.append(Edit(summary.point, 0, "compaction"))
 
-    def covered_by(self, through: int) -> tuple[int, int]:
+    def covered_by(self, through: int, keeps_first: bool = False) -> tuple[int, int]:
         """The slice of `entries` that a summary through this point replaces. Opening system messages stay."""
-        start = 0
-        while start < len(self.entries) and self.message(self.entries[start]).role == "system":
+        entries, start = self.entries, 0
+        while start < len(entries) and (first := self.message(entries[start])).role == "system":
+            if first.kind == "summary":
+                break
             start += 1
-        stop = start
-        if stop < len(self.entries) and self.message(self.entries[stop]).through:
-            stop += 1  # an earlier summary, whose own point may be the later one
-        while stop < len(self.entries) and self.entries[stop] <= through:
+        stop = start = min(start + keeps_first, len(entries))
+        while stop < len(entries) and self.place(entries[stop]) <= through:
             stop += 1
         return start, stop
 
+    def _edited(self, edit: MessageAdded) -> None:
+        entries, target, place = self.entries, edit.through, self.place(edit.through)
+        if edit.traits & ev.INSERTED:
+            place = target
+            entries.insert(next((i for i, p in enumerate(entries) if self.place(p) > place), len(entries)), edit.point)
+            self.call_ids += "".join(f"{call[0]}\n" for call in edit.calls or ()).encode()
+        elif target in self.visible():
+            self.entries = [edit.point if point == target else point for point in entries]
+            self.open = self.open and self.open.with_edit(edit)
+            self._drop([target])
+        else:
+            return  # Its target was a framework's summary, which a redaction has since destroyed.
+        self.places[edit.point], self.revision = place, edit.point
+        self.edits.append(Edit(edit.point, place, "edit"))
+
     def _excluded(self, event: ev.MessageExcluded) -> None:
-        start = self.entries.index(event.message)
+        if self.holds_erased and event.message not in self.entries:
+            return  # It was a framework's summary, which a redaction has since destroyed.
+        start, place = self.entries.index(event.message), self.place(event.message)
         target, stop = self.message(event.message), start + 1
         while target.calls and stop < len(self.entries) and self.message(self.entries[stop]).answers:
             stop += 1
@@ -287,7 +316,7 @@ class History:
             self._drop(leaving)
             del self.entries[start:stop]
         self.revision = event.point
-        self.edits.append(Edit(event.point, 0 if target.through else event.message, "exclusion"))
+        self.edits.append(Edit(event.point, 0 if target.kind == "summary" else place, "exclusion"))
 
     def _drop(self, points: list[int]) -> None:
         """Forgets messages that no later request can hold, with their renditions."""
@@ -295,10 +324,11 @@ class History:
         stale = [key for key in self.renditions if int(key.partition(" ")[0]) in gone]
         for point in points + [self.renditions.pop(key) for key in stale]:
             self.stored.pop(point, None)
+            self.places.pop(point, None)
 
 
 _CONTAINERS = (
-    *("stored", "turn", "entries", "call_ids", "blanked", "voided"),
+    *("stored", "turn", "entries", "places", "call_ids", "blanked", "voided"),
     *("edits", "profiles", "renditions", "keys", "state"),
 )
 

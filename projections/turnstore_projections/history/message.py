@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from ..format import events as ev
 from ..format.events import MessageAdded
@@ -77,8 +78,8 @@ class Message:
         return self.event.role
 
     @property
-    def kind(self) -> ev.Kind:
-        return self.event.kind
+    def kind(self) -> ev.Kind | Literal["edit"]:
+        return "edit" if self.event.kind == "orphan" and self.event.through else self.event.kind
 
     @property
     def agent(self) -> str | None:
@@ -87,7 +88,7 @@ class Message:
     @property
     def notice(self) -> bool:
         """True where neither a person, a tool nor the model said it: show it as a notice."""
-        return self.event.kind in ("boundary", "summary", "notice")
+        return self.kind in ("boundary", "summary", "notice", "edit")
 
     @property
     def partial(self) -> bool:
@@ -104,7 +105,7 @@ class Message:
 
     @property
     def through(self) -> int | None:
-        """On a summary, the last point that it replaces."""
+        """On a summary, the last point that it replaces. On an edit, the point that it replaces or follows."""
         return self.event.through or None
 
     @property

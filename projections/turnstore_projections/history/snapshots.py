@@ -16,7 +16,7 @@ from ..jsonio import Object
 from .fold import Edit, History, LastRequest, OpenCalls, TurnState
 from .views import HistoryView, HistoryViews, RenderKey
 
-_LAYOUT = b"2"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_LAYOUT = b"3"  # change it with History, View or how either is built: snapshots of other layouts are ignored
 _SIZE_AT = len(_LAYOUT) + codec.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
 _HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
@@ -41,6 +41,7 @@ def pack(history: History, views: HistoryViews, link: bytes) -> bytes:
         for point in sorted(in_use)
     }
     state = {field.name: getattr(history, field.name) for field in fields(History) if field.name != "stored"}
+    state["places"] = list(history.places.items())
     state["call_ids"] = history.call_ids.decode()
     state["sent"] = {key: sent._replace(items=position[id(sent.items)]) for key, sent in history.sent.items()}  # type: ignore[arg-type]
     index = {
@@ -112,6 +113,7 @@ def _history(state: Object, lists: list[list[Item]], stored: dict[int, LogEvent]
         turn=state["turn"] and TurnState(**state["turn"]),
         open=state["open"] and OpenCalls(*state["open"]),
         call_ids=bytearray(state["call_ids"], "utf-8"),
+        places=dict(state["places"]),
         blanked=set(state["blanked"]),
         voided=set(state["voided"]),
         edits=[Edit(*edit) for edit in state["edits"]],

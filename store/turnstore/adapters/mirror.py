@@ -22,7 +22,7 @@ from turnstore_projections.jsonio import Json, Object, loads
 from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.validation import check_count, check_name
 
-from ..branch import Branch
+from ..branch import Branch, address_of
 from ..engine.reader import not_found
 from ..process_fork import ForkAware
 from ..store import Store
@@ -214,7 +214,8 @@ class Mirrors(ForkAware, Generic[M]):
             if branch is None:
                 return None
             try:
-                slot.mark, events, afresh = branch.changes(slot.mark if mirror else None)
+                slot.mark, _, afresh = branch.changes(slot.mark if mirror else None)
+                events = _stored(branch, 0 if afresh or not mirror else mirror.point, int(slot.mark.partition(".")[0]))
             except (NotFound, Erased):
                 mirror = None
                 continue
@@ -282,6 +283,11 @@ class Mirrors(ForkAware, Generic[M]):
                 continue
             with suppress(NotFound, Erased):
                 yield from [node.id for node in self.store.branch(listing.latest_branch).tree() if not node.deleted]
+
+
+def _stored(branch: Branch, after: int, head: int) -> list[ev.LogEvent]:
+    context, ref = address_of(branch)
+    return context.journal.scan(ref, lambda reader: reader.read(after + 1, head).events) if head > after else []
 
 
 def _branch_id(name: str, generation: int) -> str:

@@ -46,6 +46,7 @@ class AsyncTurn(AsyncProxy[Turn]):
     fail = finished(Turn.fail)
     tool_result = finished(Turn.tool_result)  # the tool has run
     append = awaited(Turn.append)
+    transact = awaited(Turn.transact)
     compact = awaited(Turn.compact)
     suspend = awaited(Turn.suspend)
     close = finished(Turn.close)
@@ -140,6 +141,7 @@ class AsyncBranch(AsyncProxy[Branch]):
     rejoin = opening(wrapped(Branch.rejoin, AsyncTurn, Turn.detach))
     interrupt = awaited(Branch.interrupt)
     append = awaited(Branch.append)
+    transact = awaited(Branch.transact)
     fork = wrapped(Branch.fork, _branch)
     compact = awaited(Branch.compact)
     rewind = awaited(Branch.rewind)

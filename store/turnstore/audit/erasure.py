@@ -16,6 +16,7 @@ from turnstore_projections.format.conversation import ranges_of
 from turnstore_projections.history.message import Message, to_datetime, to_microseconds
 from turnstore_projections.validation import check_count, check_name
 
+from ..engine import names
 from ..engine.context import Context
 from ..engine.journal import now
 from ..engine.reader import check_live, not_found
@@ -87,7 +88,7 @@ def erase(
         raise InvalidInput("An erasure takes exactly one selector.", "Name a conversation, an owner or a time.")
     erasure, database = _Eraser(context, "erase", reason, dry_run), context.database
     if conversation is not None:
-        return erasure.run([named(database, tenant, conversation).key], erasure_plans.erasing)
+        return _erase_named(erasure, tenant, check_name(conversation, "conversation id"))
     if owner is not None:
         mark = erasure_plans.owner_mark(check_name(owner, "owner"))
         return erasure.run(conversations.marked(database, tenant, mark), erasure_plans.erasing)
@@ -98,6 +99,24 @@ def erase(
         key for key, row in conversations.latest_rows(database, tenant) if not erasure_plans.active_since(row, time)
     )
     return erasure.run(quiet, partial(_erasing_if_idle, time))
+
+
+def _erase_named(erasure: "_Eraser", tenant: str, id: str) -> Receipt:
+    """A backend may have used the id again after deleting it. Of a use that is a fork, only that branch goes."""
+    log, receipt = erasure.context.log, erasure.receipt
+    found = log.find(tenant, id)
+    reused = [] if found and found[1].status == "live" else names.reuses_of(log, tenant, id)
+    if not reused or (found and not found[0].forked_at):
+        erasure.run([named(erasure.database, tenant, id).key], erasure_plans.erasing)
+    for ref in reused:
+        receipt.action = "delete" if ref.forked_at else "erase"
+        erasure.run([ref.conversation], partial(_deleting, ref) if ref.forked_at else erasure_plans.erasing)
+    receipt.action = "erase"
+    return receipt
+
+
+def _deleting(ref: BranchRef, conversation: StoredConversation) -> list[BranchErasure]:
+    return erasure_plans.deleting(conversation, ref.id)
 
 
 def _erasing_if_idle(time: int, conversation: StoredConversation) -> list[BranchErasure]:

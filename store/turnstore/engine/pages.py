@@ -1,17 +1,19 @@
 """A branch's events, transcript and requests, whole or a page at a time. A page costs the same on any branch."""
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
+from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format import events as ev
+from turnstore_projections.history.changes import Change, changes_in
 from turnstore_projections.history.message import Event, Message
 from turnstore_projections.history.rewinds import standing, undone_by
 from turnstore_projections.validation import check_count
 
-from ..log.branches import BranchTip
 from .loading import blob_size
 from .reader import Reader
 
@@ -20,6 +22,8 @@ C = TypeVar("C")
 E = TypeVar("E", bound=ev.LogEvent)
 
 _WINDOW = 4096  # events
+
+_MARK = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})\.([0-9a-f]{64})")  # It holds a head, an epoch and a hash.
 
 
 class Page(list[T], Generic[T, C]):
@@ -77,20 +81,31 @@ class Span(NamedTuple):
 
 
 class Changes(NamedTuple):
-    mark: BranchTip  # pass it to the next call
-    events: list[ev.LogEvent]
-    afresh: bool  # these are all the events, from the first: forget any earlier ones
+    """Pass `mark`, which is text, to the next call. With `afresh`, the `events` start again from the very first."""
+
+    mark: str
+    events: list[Change]
+    afresh: bool
+
+    @property
+    def head(self) -> int:
+        """The point that these changes reach."""
+        return int(self.mark.partition(".")[0])
 
 
-def changes(reader: Reader, mark: BranchTip | None) -> Changes:
+def changes(reader: Reader, mark: str | None) -> Changes:
     tip = reader.tip
-    if mark == tip:
-        return Changes(tip, [], False)
-    if mark and mark.epoch == tip.epoch and mark.head < tip.head:
-        run = reader.read(mark.head + 1, tip.head)
-        if run.previous == mark.hash:
-            return Changes(tip, run.events, False)
-    return Changes(tip, reader.read(1, tip.head).events, True)
+    latest = f"{tip.head}.{tip.epoch}.{tip.hash.hex()}"
+    if mark == latest:
+        return Changes(latest, [], False)
+    if mark is not None:
+        if not isinstance(mark, str) or not (parts := _MARK.fullmatch(mark)):
+            raise InvalidInput(f"The mark is {mark!r:.80}.", "Pass the `mark` that an earlier call gave, or None.")
+        if int(parts[2]) == tip.epoch and int(parts[1]) < tip.head:
+            since = reader.read(int(parts[1]) + 1, tip.head)
+            if since.previous.hex() == parts[3]:
+                return Changes(latest, changes_in(since.events), False)
+    return Changes(latest, changes_in(reader.read(1, tip.head).events), True)
 
 
 def whole(reader: Reader, inherited: bool) -> list[tuple[int, int]]:

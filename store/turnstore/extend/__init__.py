@@ -1,0 +1,92 @@
+"""All that a backend or an importer needs beside `turnstore` itself. docs/extending.md shows how to use it.
+
+There is one way in, a `Transaction` on a branch, and one way out, typed changes or the branch as it stands.
+"""
+
+from turnstore_projections.bounded import BoundedCache
+from turnstore_projections.commands.draft import UNKNOWN_OUTCOME
+from turnstore_projections.commands.edits import FIRST_POINT
+from turnstore_projections.commands.reconcile import Gap, align, reconcile
+from turnstore_projections.commands.transaction import Transaction
+from turnstore_projections.format.events import QUOTING, MessageAdded
+from turnstore_projections.history.changes import (
+    Added,
+    Change,
+    Compacted,
+    Created,
+    Edited,
+    Excluded,
+    Forked,
+    Observed,
+    Redacted,
+    Rewound,
+    StateChanged,
+)
+from turnstore_projections.history.message import REMOVED, items_in, parts_of, text_of, to_datetime
+from turnstore_projections.jsonio import Json, Object, dumps, loads
+from turnstore_projections.payloads.entries import BranchState
+from turnstore_projections.validation import check_count, check_name
+from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.neutral import Part, Text
+
+from ..aio.workers import Workers
+from ..engine.pages import Changes
+from ..extras import Tested, check_private, check_version, require
+from ..process_fork import ForkAware
+from .branches import Branches, read_branch
+from .following import CACHE_BYTES, Follower, Followers
+from .holding import Hold, SessionBackend
+
+WORKERS = Workers()  # Every backend leaves the event loop through these threads.
+
+__all__ = [
+    "CACHE_BYTES",
+    "FIRST_POINT",
+    "QUOTING",
+    "REMOVED",
+    "UNKNOWN_OUTCOME",
+    "WORKERS",
+    "Added",
+    "BoundedCache",
+    "BranchState",
+    "Branches",
+    "Change",
+    "Changes",
+    "Compacted",
+    "Created",
+    "Edited",
+    "Excluded",
+    "Follower",
+    "Followers",
+    "ForkAware",
+    "Forked",
+    "Gap",
+    "Hold",
+    "Json",
+    "MessageAdded",
+    "Object",
+    "Observed",
+    "Part",
+    "Redacted",
+    "Rewound",
+    "SessionBackend",
+    "StateChanged",
+    "Tested",
+    "Text",
+    "Transaction",
+    "align",
+    "check_count",
+    "check_name",
+    "check_private",
+    "check_version",
+    "dumps",
+    "items_in",
+    "loads",
+    "parts_of",
+    "read_branch",
+    "reconcile",
+    "require",
+    "text_of",
+    "to_datetime",
+    "wire_named",
+]

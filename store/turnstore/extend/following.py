@@ -1,0 +1,124 @@
+"""A backend's own projection of each branch, kept in memory and proved current on each use."""
+
+from collections.abc import Callable, Sequence
+from threading import Lock
+from typing import Generic, TypeVar, cast
+from weakref import WeakValueDictionary
+
+from turnstore_projections.bounded import BoundedCache
+from turnstore_projections.commands.transaction import Transaction
+from turnstore_projections.errors import Conflict, Erased, NotFound
+from turnstore_projections.history.changes import Change, Created
+from turnstore_projections.validation import check_count
+
+from ..branch import Branch
+from ..engine.reader import not_found
+from ..process_fork import ForkAware
+from ..store import context_of
+from ..waiting import Retry
+from .branches import Branches
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Follower")
+
+CACHE_BYTES = 128 * 1024 * 1024
+_BYTES_A_BRANCH = 4000
+
+
+class _Overtaken(Exception):
+    """Another write came first, so the follower must catch up and decide again."""
+
+
+class Follower:
+    """A projection of one branch. A subclass takes in its changes, and adds to `weight` the bytes that it keeps."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.branch = branch
+        self.name = branch.id
+        self.owner: str | None = None
+        self.point = 0  # This is the head that it has reached.
+        self.weight = _BYTES_A_BRANCH
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        """Takes in the changes that follow `point`. After an erasure, a new follower is given them all."""
+        raise NotImplementedError
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Writes against the head that it has reached. If that has moved, `Followers` runs the whole use again."""
+        try:
+            return self.branch.transact(work, expect=self.point)
+        except Conflict:
+            if self.branch.head == self.point:
+                raise
+            raise _Overtaken from None
+
+
+class _Slot(Generic[F]):
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.follower: F | None = None
+        self.mark: str | None = None
+
+
+class Followers(ForkAware, Generic[F]):
+    """A backend's followers, by name, within a bound on memory. One thread at a time uses each."""
+
+    def __init__(self, branches: Branches, new: Callable[[Branch], F], cache_bytes: int = CACHE_BYTES) -> None:
+        self.branches, self._new = branches, new
+        self._limit = check_count(cache_bytes, "cache's size")
+        self._timeout = context_of(branches.store).timeout
+        self._reset()
+        self.watch_forks()
+
+    def _reset(self) -> None:
+        self._lock = Lock()
+        self._kept: BoundedCache[str, _Slot[F]] = BoundedCache(self._limit)
+        self._slots: WeakValueDictionary[str, _Slot[F]] = WeakValueDictionary()  # A slot in use outlives eviction.
+
+    after_fork_in_child = _reset
+
+    def read(self, name: str, owner: str | None, use: Callable[[F], T]) -> T | None:
+        """Runs `use` on the name's follower, again whenever its write comes second. None if the name is free."""
+        return self._use(name, owner, use, self.branches.find)
+
+    def write(self, name: str, owner: str | None, use: Callable[[F], T]) -> T:
+        """As `read`, but a free name gets a new conversation."""
+        return cast(T, self._use(name, owner, use, lambda name: self.branches.open(name, owner)))
+
+    def _use(
+        self, name: str, owner: str | None, use: Callable[[F], T], find: Callable[[str], Branch | None]
+    ) -> T | None:
+        with self._lock:
+            slot = self._slots.get(name) or self._slots.setdefault(name, _Slot())
+        try:
+            with slot.lock:
+                retry = Retry(self._timeout)
+                while follower := self._refresh(slot, name, find):
+                    if owner is not None and follower.owner != owner:
+                        raise not_found(name)
+                    try:
+                        return use(follower)
+                    except _Overtaken:
+                        if not retry.again():
+                            raise Conflict(f"Other writes to {name!r} kept coming first.", "Try again.") from None
+                return None
+        finally:
+            with self._lock:
+                self._kept.put(name, slot, kept.weight if (kept := slot.follower) else _BYTES_A_BRANCH)
+
+    def _refresh(self, slot: _Slot[F], name: str, find: Callable[[str], Branch | None]) -> F | None:
+        follower, slot.follower = slot.follower, None  # The slot stays empty if catching up fails half-way.
+        while branch := follower.branch if follower else find(name):
+            try:
+                changes = branch.changes(slot.mark if follower else None)
+            except (NotFound, Erased):
+                follower = None
+                continue
+            if changes.afresh or not follower:
+                follower, first = self._new(branch), changes.events[0]
+                follower.name, follower.owner = name, first.owner if isinstance(first, Created) else None
+            if changes.events:
+                follower.apply(changes.events)
+            follower.point, slot.mark, slot.follower = changes.head, changes.mark, follower
+            return follower
+        return None

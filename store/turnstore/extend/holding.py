@@ -1,0 +1,102 @@
+"""For a framework that says when a run starts and ends: a session on one branch, and a hold on it for each run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from threading import RLock
+from typing import Any, ClassVar, Self, TypeVar
+
+from turnstore_projections.commands.inputs import Input
+from turnstore_projections.commands.transaction import Transaction
+from turnstore_projections.errors import BranchBusy, Erased, NotFound
+from turnstore_projections.history.message import Message
+from turnstore_projections.jsonio import Json
+from turnstore_projections.payloads.profile import Profile, cache_key_for
+from turnstore_projections.validation import check_name
+
+from ..branch import Branch
+from ..store import Store
+from ..turn import Turn
+from .branches import Branches
+
+T = TypeVar("T")
+
+
+class SessionBackend:
+    """The conversation or fork `session_id` in `store`, created for `owner` on first use."""
+
+    framework: ClassVar[str]
+    wire: ClassVar[str]
+
+    def __init__(
+        self, session_id: str, store: Store, *, owner: str | None = None, profile: Profile | None = None
+    ) -> None:
+        self.branches = Branches(store, self.framework, self.wire, profile)
+        self.session_id, self.store, self.owner = check_name(session_id, "session id"), store, owner
+
+    @cached_property
+    def branch(self) -> Branch:
+        return self.branches.open(self.session_id, self.owner)
+
+    def reopening(self, work: Callable[[Branch], T]) -> T:
+        """Runs `work` on the branch. If that has been deleted, it runs on the one that the id stands for now."""
+        branch = self.branch
+        try:
+            return work(branch)
+        except (NotFound, Erased):
+            if self.store.status(branch.id) == "live":
+                raise
+        self.branch = self.branches.open(self.session_id, self.owner)
+        return work(self.branch)
+
+    @property
+    def cache_key(self) -> str:
+        """A prompt cache key that every fork shares."""
+        return cache_key_for(self.store.tenant_name, self.branch.conversation)
+
+    def recording(self, **options: Any) -> Any:
+        """`turnstore.recording` on this branch, for requests only: an async HTTP client, or with `boto3=` that one."""
+        from ..recording_client import recording
+
+        return recording(self.branch, **{"asynchronous": "boto3" not in options, **options, "messages": False})
+
+    def _forked(self, at: int | None, before: int | None, boundary: str | None, id: str | None) -> Self:
+        """This is for a subclass's own `fork`, which may be async."""
+        fork = self.reopening(lambda branch: self.branches.fork(branch, id, at, before=before, boundary=boundary))
+        return type(self)(id or fork.id, self.store, owner=self.owner, profile=self.branches.profile)
+
+
+class Hold:
+    """Keeps other writers off a branch for one run of a framework. Until it is taken, a write waits for its turn."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.branch = branch
+        self.turn: Turn | None = None
+        self.lock = RLock()
+
+    def take(self, *, resume: bool = False) -> bool:
+        """True if it took up a suspended turn, which it does only with `resume`."""
+        with self.lock:
+            try:
+                self.turn = self.turn or self.branch.turn()
+            except BranchBusy:
+                if not resume or self.branch.status != "suspended":
+                    raise
+                self.turn = self.branch.resume()
+                return True
+            return False
+
+    def transact(self, work: Callable[[Transaction], T], *, expect: int | None = None) -> T:
+        with self.lock:
+            return (self.turn or self.branch).transact(work, expect=expect)
+
+    def append(self, messages: Sequence[Input], state: Mapping[str, Json] | None = None) -> list[Message]:
+        with self.lock:
+            return (self.turn or self.branch).append(*messages, state=state, repair=True)
+
+    def release(self, *, suspend: bool = False, failed: bool = False) -> None:
+        with self.lock:
+            turn, self.turn = self.turn, None
+            if turn and suspend:
+                turn.suspend()
+            elif turn:
+                turn.close(failed=failed)
