@@ -89,12 +89,13 @@ class Conversations(RuleBasedStateMachine):
     def store(self):
         return self.stores[0]
 
-    @initialize()
-    def start(self):
+    @initialize(ending=st.sampled_from(["reply", "block"]))
+    def start(self, ending):
         chat = self.store.conversation("root", self.agents[0])
         self.models.append(Model(chat.id, {chat.head: State()}))
-        for rounds in ([2], []):  # so that even a short run has calls and reasoning to cut through
-            self.take_a_turn(0, 0, False, rounds, "Let me think.", "reply")
+        # Even a short run then has calls and reasoning to cut through.
+        self.take_a_turn(0, 0, False, [2], "Let me think.", ending)
+        self.take_a_turn(0, 0, False, [], "Let me think.", "reply")
 
     def pick(self, index):
         if index % 3 == 1:
@@ -357,6 +358,8 @@ class Conversations(RuleBasedStateMachine):
             assert model.bodies.setdefault(max(model.states), body) == body
 
     def teardown(self):
+        for which in range(len(self.models)):  # Whatever was done to a branch, the provider takes its next turn.
+            self.take_a_turn(which, self.pick(which)[0].now.standing, False, [], None, "reply")
         with self.database.open() as cold:
             for model in self.models:
                 assert cold.branch(model.id).payload().body == self.store.branch(model.id).payload().body
