@@ -9,7 +9,7 @@ import pytest
 
 from support.agents import calling, profile
 from support.provider import MODELS, WIRES, Say, clients, schema_problems
-from turnstore import Document, Image, Interrupted, InvalidInput
+from turnstore import Document, Image, Interrupted, InvalidInput, StreamCut, open_async
 
 TEXT = "Grüße, 世界 🙂 \u2028 \0"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -280,3 +280,13 @@ def test_a_platforms_body_names_the_api_version_that_its_sdk_would(memory, serve
     make(server).messages.create(model=MODELS["anthropic"], max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
     ours, typed = provider.received
     assert ours.json["anthropic_version"] == typed.json["anthropic_version"]
+
+
+async def test_a_long_async_call_is_streamed_too_and_a_cut_one_raises(server, provider):
+    client = clients.anthropic(server, asynchronous=True)
+    provider.script(Say("One two three.", end_after=3), Say("Whole."))
+    async with open_async(":memory:") as store, (await store.conversation("c", profile())).turn("Hi") as turn:
+        with pytest.raises(StreamCut):
+            await turn.send(client, **LONG)
+        assert (await turn.send(client, **LONG)).text == "Whole."
+    assert [received.stream for received in provider.received] == [True, True]

@@ -13,8 +13,6 @@ from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.wires.neutral import ToolCall
 
 from ..branch import Branch
-from ..clients.sdks.base import AsyncSdkTransport
-from ..clients.sending import ModelCall, final_reply
 from ..engine.leases import LONGEST_PAUSE
 from ..engine.pages import Page
 from ..engine.requests import Request
@@ -22,8 +20,9 @@ from ..store import Store, context_of, open
 from ..turn import Turn
 from ..waiting import Retry
 from .proxies import AsyncProxy, Known, Later, Queried, awaited, finished, opening, wrapped
+from .sending import send
 from .streams import AsyncStream
-from .workers import Workers, in_own_thread
+from .workers import Workers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,22 +65,7 @@ class AsyncTurn(AsyncProxy[Turn]):
 
     async def send(self, client: Any, **options: Any) -> Message:
         """As `Turn.send`, with an async client. A sync one, such as boto3's, runs in a thread of its own."""
-
-        def begin() -> Message | ModelCall:
-            return final_reply(self._sync) or ModelCall(self._sync, client, options, stream=False, awaited=True)
-
-        call = await self._run(begin, _never_sent)
-        if isinstance(call, Message):
-            return call
-        try:
-            if isinstance(call.transport, AsyncSdkTransport) and call.transport.asynchronous:
-                body = await call.transport.send_async(call.request)
-            else:
-                body = await in_own_thread(partial(call.transport.send, call.request))
-        except (Exception, asyncio.CancelledError) as error:
-            await self._workers.finish(partial(call.fail, error))
-            raise
-        return await self._workers.finish(partial(call.answer, body))
+        return await send(self._sync, client, options, self._workers)
 
     def stream(self, client: Any, **options: Any) -> AsyncStream:
         """As `Turn.stream`, for `async for` and `async with`."""
@@ -92,11 +76,6 @@ class AsyncTurn(AsyncProxy[Turn]):
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         await self.close(failed=kind is not None)
-
-
-def _never_sent(call: Message | ModelCall) -> None:
-    if isinstance(call, ModelCall):
-        call.fail(asyncio.CancelledError())
 
 
 def _put_back(turn: Turn) -> None:

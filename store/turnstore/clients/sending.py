@@ -5,7 +5,7 @@ from typing import Any
 
 from turnstore_projections.history.message import Message
 
-from .call import ModelCall as ModelCall, final_reply as final_reply, must_stream
+from .call import ModelCall, final_reply, must_stream
 from .streams import Stream
 from .turn import SendingTurn
 
