@@ -1,9 +1,9 @@
 """The store: one tenant's conversations in one database."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from types import TracebackType
+from types import EllipsisType, TracebackType
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
@@ -207,15 +207,23 @@ class Store:
     def export(
         self,
         target: "File",
-        *conversations: str,
+        *,
+        ids: Iterable[str] | EllipsisType = ...,
+        owner: str | EllipsisType = ...,
         all_tenants: bool = False,
         skip_damaged: bool = False,
         progress: Progress | None = None,
     ) -> "Transfer":
-        """Writes these conversations, or all this tenant's, as a JSON Lines bundle."""
+        """Writes a JSON Lines bundle of the conversations with these `ids`, of this `owner`, or with neither of all.
+
+        An empty selection exports nothing, and None is refused, so that a missing value never means everyone's.
+        """
         from .audit.transfer import export
 
-        return export(self._context, self._scope(all_tenants), target, _ids(conversations), progress, skip_damaged)
+        if ids is None or owner is None:
+            raise InvalidInput("`ids` or `owner` is None.", "Pass a value. To export everything, leave both out.")
+        chosen, whose = None if ids is ... else ids, None if owner is ... else check_name(owner, "owner")
+        return export(self._context, self._scope(all_tenants), target, chosen, whose, progress, skip_damaged)
 
     def restore(self, source: "File", *, all_tenants: bool = False, progress: Progress | None = None) -> "Transfer":
         """Loads a bundle, all or nothing. Loading it again changes nothing."""

@@ -9,8 +9,8 @@ from turnstore.audit.bundle import Bundle
 from turnstore.log.conversations import StoredConversation
 
 
-def exported(store, *names, **options):
-    store.export(file := io.BytesIO(), *names, **options)
+def exported(store, **options):
+    store.export(file := io.BytesIO(), **options)
     return file.getvalue()
 
 
@@ -58,7 +58,7 @@ def test_a_restore_that_diverges_or_is_damaged_writes_nothing(pair):
     with pytest.raises(Conflict):
         restore(store, exported(other))
     with pytest.raises(CorruptLog):
-        restore(store, exported(other, "a-new-one").replace(b"support", b"suppart"))
+        restore(store, exported(other, ids=["a-new-one"]).replace(b"support", b"suppart"))
     assert exported(store) == before
 
 
@@ -93,7 +93,7 @@ def test_conversations_keep_their_tenant(store, memory):
         with pytest.raises(InvalidInput):
             refused()
     with pytest.raises(NotFound):
-        exported(memory.tenant("third"), "chat")
+        exported(memory.tenant("third"), ids=["chat"])
     assert restore(store, whole, all_tenants=True).added == store.verify(all_tenants=True).conversations == 2
     assert b"For acme" in store.tenant("acme").replay("chat@5").body
 

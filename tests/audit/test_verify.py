@@ -114,7 +114,7 @@ def test_any_change_to_a_branchs_record_is_reported(full):
 
 def test_any_changed_byte_or_dropped_swapped_or_blanked_line_of_a_bundle_is_reported(memory):
     histories.build(memory)
-    memory.export(file := io.BytesIO(), "card")
+    memory.export(file := io.BytesIO(), ids=["card"])
     data, rng = file.getvalue(), random.Random(2)
     lines = data.splitlines(keepends=True)
     damaged = [flipped(data, rng) for _ in range(400)]

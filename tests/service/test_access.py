@@ -28,7 +28,11 @@ def calls(client, token):
                 body = document["components"]["schemas"][name]["examples"][0] if name else content["example"]
             headers = bearer(token) | {"Turnstore-Turn": "t"}
             taken = {parameter["name"] for parameter in operation.get("parameters", ())}
-            query = {name: value for name, value in (params | {"seconds": 0, "after": 0}).items() if name in taken}
+            query = {
+                name: value
+                for name, value in (params | {"seconds": 0, "after": 0, "all": True}).items()
+                if name in taken
+            }
             yield method, path, client.request(method, path, params=query, json=body, headers=headers)
 
 

@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 import orjson
 
 from ..errors import InvalidInput
-from ..jsonio import Object
+from ..jsonio import Object, dumps_unlimited, loads
 from ..validation import check_count, check_name
 from . import codec
 from .conversation import BranchRecord, ConversationRows, Row
@@ -52,7 +52,7 @@ def event_line(branch: str, row: Row) -> bytes:
     else:
         line.update(_body(content), salt=content[1:_BODY].hex())
     line["hash"] = state[: codec.HASH_SIZE].hex()
-    return orjson.dumps(line)
+    return dumps_unlimited(line)
 
 
 def _body(content: bytes) -> Object:
@@ -66,7 +66,7 @@ def _body(content: bytes) -> Object:
 
 
 def event_in(text: bytes) -> tuple[str, Row]:
-    line = orjson.loads(text)
+    line = loads(text)
     content: tuple[bytes, ...]
     if "erased" in line:
         content = (codec.DESTROYED, bytes.fromhex(line["erased"]))

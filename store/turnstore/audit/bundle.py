@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from hashlib import sha256
 from typing import IO
@@ -54,7 +54,7 @@ def loaded_for(source: File, request_id: str, tenant: str | None) -> Iterator[tu
     branch, _ = parse_id(request_id)
     with reading(source) as file, closing(Context(":memory:")) as context:
         scan = Scan(file)
-        found = [c for c in scan.conversations(branch) if tenant in (None, c.tenant)]
+        found = [c for c in scan.conversations(lambda each: branch in each.events) if tenant in (None, c.tenant)]
         if not found:
             refuse_damage(scan.problems)
             raise no_such_request(request_id)
@@ -143,7 +143,8 @@ class Scan:
         self.problems: list[Problem] = []
         self.checksum = sha256()
 
-    def conversations(self, with_branch: str | None = None) -> Iterator[Bundled]:
+    def conversations(self, wanted: Callable[[Bundled], bool] = lambda _: True) -> Iterator[Bundled]:
+        """`wanted` sees a conversation's records. The events of one that it refuses are not parsed."""
         current: Bundled | None = None
         skipping = False
         for number, offset, line in self._lines():
@@ -153,7 +154,7 @@ class Scan:
             try:
                 if opens:
                     current, skipping = None, True
-                    if with_branch in (None, *(opened := Bundled(self.file, line)).events):
+                    if wanted(opened := Bundled(self.file, line)):
                         current = opened
                 elif current:
                     current.take(line, offset)

@@ -172,7 +172,7 @@ class _Eraser:
     def _destroy_strays(self, transaction: SqlTransaction, conversation: StoredConversation) -> None:
         """Rows that damage has parted from their branch's record hold content too."""
         for stream in ({"conversation": conversation.key, "stream": row[0]} for row in conversation.strays()):
-            rows = conversations.stream_rows(transaction.execute, stream)
+            rows = conversation.stream_rows(stream)
             rewriting.overwrite(
                 transaction,
                 stream,

@@ -1,5 +1,6 @@
 """Brings one verified conversation into a database, which may hold an earlier or a later state of it."""
 
+from contextlib import suppress
 from typing import Literal
 
 from turnstore_projections.audit import verification
@@ -11,9 +12,37 @@ from turnstore_projections.format.conversation import BranchRecord, Conversation
 from ..log import conversations, rewriting
 from ..log.branches import BranchRef
 from ..log.conversations import StoredConversation
-from ..log.database import SqlTransaction
+from ..log.database import Database, SqlTransaction
 
 Outcome = Literal["added", "extended", "unchanged", "erased"]
+
+
+def settled_outcome(database: Database, incoming: ConversationRows) -> Outcome | None:
+    """What becomes of a conversation that the merge would leave alone, or None if the merge must decide.
+
+    This needs no lock, since no later write can make the store lack what it has now.
+    """
+    key = conversations.key_of(database.query, incoming.tenant, incoming.id)
+    stored = None if key is None else StoredConversation.read(database.query, key)
+    if stored is None or stored.id != incoming.id:
+        return None
+    if _is_erased(stored):
+        return "erased"
+    if not _is_ahead(incoming, stored):
+        with suppress(CorruptLog, Conflict):  # An erasure that overtakes this read looks like damage.
+            _compare(stored, incoming)
+            return "unchanged"
+    return None
+
+
+def _is_erased(conversation: ConversationRows) -> bool:
+    return all(record.status == "erased" for record in conversation.records)
+
+
+def _is_ahead(one: ConversationRows, other: ConversationRows) -> bool:
+    """Whether the one has events that the other lacks."""
+    heads = {record.id: record.head for record in other.records}
+    return any(record.head > heads.get(record.id, 0) for record in one.records)
 
 
 def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
@@ -25,7 +54,7 @@ def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outc
         return "added", None
     if stored.id != incoming.id:
         raise _taken(incoming.id)
-    if all(record.status == "erased" for record in stored.records):
+    if _is_erased(stored):
         return "erased", None
     gains, erases = _compare(stored, incoming)
     if not gains:
@@ -58,8 +87,7 @@ def _compare(stored: StoredConversation, incoming: ConversationRows) -> tuple[bo
     def beyond(side: dict[str, BranchRecord], id: str, point: int) -> bool:
         return id not in side or point > side[id].head
 
-    gains = any(beyond(ours, record.id, record.head) for record in incoming.records)
-    leads = any(beyond(theirs, record.id, record.head) for record in stored.records)
+    gains, leads = _is_ahead(incoming, stored), _is_ahead(stored, incoming)
     erases = gains and any(beyond(ours, e.branch, e.point) for e in verification.verify(incoming).erasures)
     # An erasure never saw the other side's own events, which may hold what it destroyed.
     if gains and leads and (erases or any(beyond(theirs, e.branch, e.point) for e in report.erasures)):

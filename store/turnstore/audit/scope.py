@@ -1,9 +1,11 @@
-"""Which conversations an audit covers: some by name, one tenant's, or with a tenant of None every tenant's."""
+"""Which conversations an audit covers: some by id or owner, one tenant's, or with a tenant of None every tenant's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from turnstore_projections.audit import erasure_plans
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.validation import check_name
 
@@ -19,16 +21,38 @@ class Scope(NamedTuple):
     events: int
 
 
-def scope(database: Database, tenant: str | None, ids: Sequence[str] = ()) -> Scope:
-    if ids:
+def scope(database: Database, tenant: str | None, ids: Iterable[str] | None = None, owner: str | None = None) -> Scope:
+    """Only where both `ids` and `owner` are None does it cover everything."""
+    if ids is not None or owner is not None:
         if tenant is None:
-            raise InvalidInput("A conversation's id holds within one tenant.", "Name that tenant, not all of them.")
-        ids = list(dict.fromkeys(check_name(id, "conversation id") for id in ids))
-        found = [named(database, tenant, id) for id in ids]
-        return Scope((found.pop(0) for _ in ids), sum(conversation.size for conversation in found))
+            raise InvalidInput("An id or an owner holds within one tenant.", "Name that tenant, not all of them.")
+        found = deque(_selected(database, tenant, ids, owner))
+        return Scope((found.popleft() for _ in range(len(found))), sum(conversation.size for conversation in found))
     tenants = tenants_in(database, tenant)
     every = (conversation for name in tenants for conversation in conversations.of_tenant(database, name))
     return Scope(every, sum(conversations.count_events(database, name) for name in tenants))
+
+
+def _selected(
+    database: Database, tenant: str, ids: Iterable[str] | None, owner: str | None
+) -> list[StoredConversation]:
+    if ids is None:
+        keys = owned_by(database, tenant, owner or "")
+        return [found for key in keys if (found := StoredConversation.read(database.query, key))]
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise InvalidInput(f"`ids` is of type {type(ids).__name__}.", "Pass a list of conversation ids.")
+    chosen = [named(database, tenant, id) for id in dict.fromkeys(check_name(id, "conversation id") for id in ids)]
+    if owner is not None:
+        for conversation in chosen:
+            first = conversation.row(next(r for r in conversation.records if r.id == conversation.id), 1)
+            if first is None or erasure_plans.owner_mark(owner) not in first[2]:
+                raise not_found(conversation.id)
+    return chosen
+
+
+def owned_by(database: Database, tenant: str, owner: str) -> Iterator[int]:
+    """The keys of an owner's conversations. They are found in the events, so that no derived table can hide one."""
+    return conversations.marked(database, tenant, erasure_plans.owner_mark(check_name(owner, "owner")))
 
 
 def tenants_in(database: Database, tenant: str | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Export to a bundle and restore from one: a backup, and the way from one database to another."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
@@ -17,10 +17,11 @@ from turnstore_projections.format.conversation import BranchRecord, Row, descent
 
 from ..engine.context import Context
 from ..log.conversations import StoredConversation
+from ..log.database import Database
 from ..progress import Progress
 from .bundle import Scan, describe, refuse_damage, size_of
 from .files import File, reading, spool, writing
-from .merging import merge
+from .merging import Outcome, merge, settled_outcome
 from .scope import Meter, scope
 from .verify import settled
 
@@ -43,12 +44,13 @@ def export(
     context: Context,
     tenant: str | None,
     target: File,
-    conversations: Sequence[str],
+    ids: Iterable[str] | None,
+    owner: str | None,
     progress: Progress | None,
     skip_damaged: bool = False,
 ) -> Transfer:
     """Verifies as it writes, so that a bundle is never found useless only when it is needed."""
-    covered = scope(context.database, tenant, conversations)
+    covered = scope(context.database, tenant, ids, owner)
     meter, total, checksum = Meter(progress, covered.events), Report(), sha256(bundle_lines.OPENING + b"\n")
     skipped: list[Problem] = []
     with writing(target, "bundle") as file, spool() as draft:
@@ -100,37 +102,65 @@ class _Copied:
 
 
 def restore(context: Context, tenant: str | None, source: File, progress: Progress | None) -> Transfer:
-    database, outcomes, erased = context.database, Counter[str](), []
+    """The first pass takes no lock. The second runs in one transaction, over the conversations that it changes."""
     with reading(source) as file:
         meter = Meter(progress, 2 * size_of(file))
-        report = _vetted(first := Scan(file, meter), tenant)
-        try:
-            with database.erasing() if report.erasures else database.transaction() as transaction:
-                for conversation in (second := Scan(file, meter)).conversations():
-                    outcome, key = merge(transaction, conversation)
-                    outcomes[outcome] += 1
-                    erased += [] if key is None else [key]
-                if second.checksum.digest() != first.checksum.digest():
-                    raise CorruptLog("The bundle changed while it was read.", "Try again.")
-        except IntegrityError as error:
-            raise Conflict("Another writer took one of the bundle's ids meanwhile.", "Try again.") from error
+        report, left = _vetted(context.database, first := Scan(file, meter), tenant)
+        outcomes = Counter(left.values())
+        if len(left) < report.conversations:
+            outcomes += _load(context, Scan(file, meter), first, left, erases=bool(report.erasures))
+        meter.finish()
+    if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
+        context.database.purge()
+    return Transfer(
+        report.conversations,
+        report.branches,
+        report.events,
+        added=outcomes["added"],
+        extended=outcomes["extended"],
+        unchanged=outcomes["unchanged"],
+        erased=outcomes["erased"],
+    )
+
+
+def _load(
+    context: Context, scan: Scan, vetted: Scan, left: Container[tuple[str, str]], *, erases: bool
+) -> Counter[Outcome]:
+    outcomes, erased = Counter[Outcome](), []
+    try:
+        with context.database.erasing() if erases else context.database.transaction() as transaction:
+            for conversation in scan.conversations(lambda each: (each.tenant, each.id) not in left):
+                outcome, key = merge(transaction, conversation)
+                outcomes[outcome] += 1
+                erased += [] if key is None else [key]
+            if scan.checksum.digest() != vetted.checksum.digest():
+                raise CorruptLog("The bundle changed while it was read.", "Try again.")
+    except IntegrityError as error:
+        raise Conflict("Another writer took one of the bundle's ids meanwhile.", "Try again.") from error
     for key in erased:
         context.journal.cache.forget(key)
-    if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
-        database.purge()
-    counts = (outcomes[name] for name in ("added", "extended", "unchanged", "erased"))
-    return Transfer(report.conversations, report.branches, report.events, *counts)  # type: ignore[arg-type]
+    return outcomes
 
 
-def _vetted(scan: Scan, tenant: str | None) -> Report:
+def _vetted(database: Database, scan: Scan, tenant: str | None) -> tuple[Report, dict[tuple[str, str], Outcome]]:
+    """The report on a bundle that may be restored, and by tenant and id the conversations that it leaves alone."""
     report, foreign = Report(), None
+    left: dict[tuple[str, str], Outcome] = {}
+    met: set[tuple[str, str]] = set()
     for conversation in scan.conversations():
         report.add(verification.verify(conversation))
-        foreign = foreign if tenant in (None, conversation.tenant) else conversation.tenant
+        name = conversation.tenant, conversation.id
+        if tenant not in (None, conversation.tenant):
+            foreign = conversation.tenant
+        elif name in met:  # Only a bundle that was put together by hand lists one twice.
+            left.pop(name, None)
+        elif report.ok and (outcome := settled_outcome(database, conversation)):
+            left[name] = outcome
+        met.add(name)
     refuse_damage(scan.problems + report.problems)
     if foreign:
         raise InvalidInput(
             f"The bundle has conversations of tenant {foreign!r}, and this is tenant {tenant!r}.",
             "A conversation cannot change its tenant. Restore as that tenant, or for all tenants.",
         )
-    return report
+    return report, left

@@ -14,7 +14,7 @@ from ..log.database import Database
 from ..progress import Progress
 from .scope import Meter, scope, tenants_in
 from .seals import Expected, SealSource
-from .snapshots import Snapshots
+from .snapshots import SnapshotCheck
 
 __all__ = ["Report", "settled", "verify"]
 
@@ -30,7 +30,7 @@ def verify(
     gone = [id for id in conversations if expected.names(tenant, id) and not context.log.find(tenant or "", id)]
     present = [id for id in conversations if id not in gone]
     if present or not gone:
-        covered = scope(database, tenant, present)
+        covered = scope(database, tenant, present or None)
         meter = Meter(progress, covered.events)
         for conversation in covered.conversations:
             report.add(_conversation(context.log, conversation, expected.take(conversation), meter))
@@ -58,7 +58,7 @@ def _conversation(
     log: Log, first_seen: StoredConversation, sealed: dict[tuple[str, int], bytes], meter: Meter
 ) -> Report:
     def check(conversation: StoredConversation) -> Report:
-        shortcuts = Snapshots(log, conversation)
+        shortcuts = SnapshotCheck(log, conversation)
         report = verification.verify(conversation, sealed, meter.advance, shortcuts.watch)
         found = [*_columns(conversation, report), *(shortcuts.problems() if report.ok else ())]
         report.fail(*(Problem(conversation.tenant, conversation.id, *problem) for problem in found))
@@ -69,12 +69,16 @@ def _conversation(
 
 
 def _columns(conversation: StoredConversation, report: Report) -> Iterator[tuple[str | None, int, str]]:
+    ids = {member.stream: id for id, member in conversation.members.items()}
+    for stream, point in sorted(conversation.mistyped):
+        yield ids.get(stream), point, "A column of the event's row has the wrong type."
     for record in conversation.records:
         member = conversation.members[record.id]
+        if not member.well_typed:
+            yield record.id, record.forked_at + 1, "A column of the branch's record has the wrong type."
         if (member.tenant, member.epoch) != (conversation.tenant, conversation.root.epoch):
             yield record.id, record.forked_at + 1, "The branch's tenant or epoch is not its conversation's."
     if conversation.root.rows != report.events:
-        ids = {member.stream: id for id, member in conversation.members.items()}
         for stream, point in conversation.strays():
             yield ids.get(stream), point, "From here on there are events that no branch's record accounts for."
 
@@ -85,7 +89,7 @@ def _lost(database: Database, tenant: str | None) -> Iterator[Problem]:
         envelope = erasure_plans.envelope_of(start or b"") or []
         owner, id = map(str, envelope[1:]) if len(envelope) == 3 else (None, None)
         misfiled = tenant is not None and tenant == owner != listed_under
-        if misfiled or (listed_under is None and (tenant is None or owner is None)):
+        if misfiled or (not isinstance(listed_under, str) and (tenant is None or owner is None)):
             yield Problem(owner, id, id, 1, "There are events of a conversation that has no record.")
     for name in tenants_in(database, tenant):
         for id, forked_at in conversations.rootless(database, name):

@@ -11,6 +11,7 @@ from itertools import islice
 from turnstore_projections.catalogue import words
 from turnstore_projections.errors import CorruptLog, InvalidInput
 from turnstore_projections.format import events as ev
+from turnstore_projections.format.ranges import covers
 from turnstore_projections.history.message import parts_of, to_datetime
 from turnstore_projections.validation import check_count, check_name, check_optional_name
 from turnstore_projections.wires.neutral import Role
@@ -27,6 +28,8 @@ from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
 from .listing import LISTING, add_tallies
 from .tally import Tally
+
+Forks = dict[int | None, list[tuple[BranchRef, BranchTip]]]  # by their parent's stream
 
 MAX_ASKED = 128  # terms put to the index; the check of each message covers the rest
 
@@ -88,7 +91,7 @@ class _Finder:
     def __init__(self, log: Log, tenant: str, sought: list[str]) -> None:
         self.log, self.tenant, self.sought = log, tenant, sought
         self.standing = cache(lambda ref, tip: standing_ranges(Reader(log, ref, tip)))
-        self.forks = cache(self._forks)
+        self.forks: dict[int, Forks] = {}  # by conversation
 
     def hits(self, terms: list[str], before: SearchPosition, batch: int) -> Iterator[tuple[SearchPosition, Hit]]:
         while True:
@@ -118,16 +121,17 @@ class _Finder:
         """The nearest branch whose transcript has the message, which its own may have lost by rewind or deletion."""
         heirs = [(ref, tip)]
         for heir, its_tip in heirs:
-            if its_tip.status == "live" and any(a <= point <= b for a, b in self.standing(heir, its_tip)):
+            if its_tip.status == "live" and covers(self.standing(heir, its_tip), point):
                 return heir.id
-            heirs += [fork for fork in self.forks(ref)[heir.stream] if fork[0].forked_at >= point]
+            heirs += [fork for fork in self._forks(ref)[heir.stream] if fork[0].forked_at >= point]
         return None
 
-    def _forks(self, ref: BranchRef) -> dict[int | None, list[tuple[BranchRef, BranchTip]]]:
-        by_parent = defaultdict(list)
-        for member in sorted(self.log.family(ref), key=lambda member: (member[0].forked_at, member[0].id)):
-            by_parent[member[0].parent].append(member)
-        return by_parent
+    def _forks(self, ref: BranchRef) -> Forks:
+        if ref.conversation not in self.forks:
+            by_parent = self.forks[ref.conversation] = defaultdict(list)
+            for member in self.log.family(ref):
+                by_parent[member[0].parent].append(member)
+        return self.forks[ref.conversation]
 
 
 def _text(message: ev.MessageAdded) -> str:

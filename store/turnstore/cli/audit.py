@@ -65,7 +65,11 @@ def seal(
 def export(
     db: Database,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write, or - for standard output.")],
-    conversations: Conversations = None,
+    # An option, since an empty variable among positional ids would vanish, and leave an export of everything.
+    ids: Annotated[
+        list[str] | None, typer.Option("--conversation", metavar="ID", help="Only this one. May be repeated.")
+    ] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")] = None,
     all_tenants: AllTenants = False,
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Leave out damaged conversations, and exit with 1.")
@@ -75,8 +79,15 @@ def export(
     """Write conversations as a JSON Lines bundle."""
     store, piped = db.open(), str(file) == "-"
     with progress("Exporting") as tell:
-        target, names = sys.stdout.buffer if piped else file, conversations or ()
-        done = store.export(target, *names, all_tenants=all_tenants, skip_damaged=skip_damaged, progress=tell)
+        target = sys.stdout.buffer if piped else file
+        done = store.export(
+            target,
+            ids=ids or ...,
+            owner=... if owner is None else owner,
+            all_tenants=all_tenants,
+            skip_damaged=skip_damaged,
+            progress=tell,
+        )
     if not done.conversations:
         db.note_if_elsewhere(store)
     if as_json and not piped:

@@ -188,9 +188,14 @@ def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBr
 
 def _from_snapshot(reader: Reader, through: int) -> LoadedBranch:
     blob = reader.log.snapshot(reader.ref, through, reader.tip.epoch) if through >= SNAPSHOT_FROM else None
-    unpacked = snapshots.unpack(blob) if isinstance(blob, bytes) else None
-    if unpacked is None or unpacked[0].point > through:
-        return LoadedBranch(reader.tip.epoch)
+    loaded = restored(reader, blob) if isinstance(blob, bytes) else None
+    return loaded if loaded and loaded.history.point <= through else LoadedBranch(reader.tip.epoch)
+
+
+def restored(reader: Reader, snapshot: bytes) -> LoadedBranch | None:
+    """The state that a snapshot holds, or None if it is damaged or of another layout. `verify` judges this result."""
+    if (unpacked := snapshots.unpack(snapshot)) is None:
+        return None
     history, views, link = unpacked
     loaded = LoadedBranch(reader.tip.epoch, history, views, link, unviewable=not views)
     loaded.fetch_with(reader, list(history.stored.values()))

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from turnstore_projections.errors import CorruptLog, Erased, NotFound
 from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.events import LogEvent
+from turnstore_projections.format.ranges import Ranges, covers, merged
 
 from ..log.branches import BranchRef, BranchTip, Log
 
@@ -56,6 +57,7 @@ class Reader:
         """With a `tip`, it reads a branch that is no longer live too."""
         self.log, self.ref = log, ref
         self.tip = tip or check_live(ref, log.tip(ref))
+        self._destroyed: dict[str, Ranges] = {}  # by branch, what erasures had recorded in this epoch
 
     def read(self, first: int, through: int) -> EventRange:
         try:
@@ -105,10 +107,8 @@ class Reader:
 
     def sparse(self, topic: Literal["rewind", "outcome"]) -> list[LogEvent]:
         """The ancestry's events of one rare topic, in order."""
-        rows = self.log.sparse(self.ref, topic)
-        last = self.log.lineage(self.ref, self.tip.head) if rows else {}
-        rows = sorted((row for row in rows if row[0] <= last.get(row[1], 0)), key=lambda row: row[0])
-        events = [codec.decode(*row) for row in rows]
+        rows = sorted(self.log.sparse(self.ref, topic, 1, self.tip.head), key=lambda row: row[0])
+        events = [codec.decode(*row) for *row, last in rows if row[0] <= last]
         self._check(events)
         return events
 
@@ -122,15 +122,24 @@ class Reader:
             self._check_erasures(erased)
 
     def _check_erasures(self, erased: list[LogEvent]) -> None:
-        destroyed: dict[str, set[int]] = {}
-        for row in self.log.sparse(self.ref, "erasure"):
-            if isinstance(record := codec.decode(*row), ev.ContentErased):
-                points = destroyed.setdefault(record.branch, set())
-                points.update(point for first, last in record.destroyed for point in range(first, last + 1))
-        if (now := self.log.tip(self.ref)) is None or now.epoch != self.tip.epoch:
-            raise StaleRead
+        """An erasure's record lies in the stream that it blanked, so no other branch's records are read."""
+        if unknown := [event for event in erased if event.branch not in self._destroyed]:
+            self._read_erasures(unknown[0].point, unknown[-1].point)
         for event in erased:
-            if event.point not in destroyed.get(event.branch, ()):
+            if not covers(self._destroyed.get(event.branch, ()), event.point):
+                self._check_epoch()
                 raise CorruptLog(
                     f"The content at point {event.point} of branch {event.branch!r} is gone, and no erasure records it."
                 )
+
+    def _read_erasures(self, first: int, through: int) -> None:
+        destroyed: dict[str, Ranges] = {}
+        for *row, _ in self.log.sparse(self.ref, "erasure", first, through):
+            if isinstance(record := codec.decode(*row), ev.ContentErased):
+                destroyed.setdefault(record.branch, []).extend(record.destroyed)
+        self._check_epoch()
+        self._destroyed.update((branch, merged(sorted(ranges))) for branch, ranges in destroyed.items())
+
+    def _check_epoch(self) -> None:
+        if (now := self.log.tip(self.ref)) is None or now.epoch != self.tip.epoch:
+            raise StaleRead

@@ -105,11 +105,19 @@ _NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
 
 _OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point <= :through AND epoch = :epoch"
 
-_SPARSE = """SELECT e.point,
-        (SELECT id FROM {branches} b WHERE b.conversation = :conversation AND b.stream = e.stream), e.topic, e.state,
-        (SELECT substr(state, 1, 32) FROM {events} p
-            WHERE p.conversation = :conversation AND p.stream = e.stream AND p.point = e.point - 1)
-    FROM {events} e WHERE e.conversation = :conversation AND e.topic = '%s'"""
+# The topic is written out, or no planner would use the partial index.
+_OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
+_SPARSE = f"""SELECT found.point, line.id, found.topic, found.state,
+        (SELECT substr(state, 1, 32) FROM {{events}} p
+            WHERE p.conversation = line.conversation AND p.stream = line.stream AND p.point = found.point - 1),
+        line.last
+    FROM line {_look_up("events", _OF_TOPIC)}"""
+_OWN_SPARSE = f"""WITH line AS (
+        SELECT conversation, id, stream, CAST(:through AS BIGINT) AS last FROM {{branches}} WHERE {_THIS_BRANCH})
+    {_SPARSE}"""
+# Most conversations have no such event, and then a long line of ancestors is not walked.
+_ANY_OF_TOPIC = "EXISTS (SELECT 1 FROM {events} e WHERE e.conversation = line.conversation AND e.topic = '%(topic)s')"
+_INHERITED_SPARSE = f"{_LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}'} {_SPARSE}"
 
 
 def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
@@ -189,14 +197,15 @@ class Log:
         """The stored size of each row in the range, by point. Neither database reads a large row to tell its size."""
         return {row[0]: row[1] for row in self.database.query(_SIZES, {**ref.key, "first": first, "through": through})}
 
-    def lineage(self, ref: BranchRef, through: int) -> dict[str, int]:
-        """The last point that each ancestor, and the branch itself, gives to the branch's history."""
-        sql = f"{_LINEAGE % 'TRUE'} SELECT id, last FROM line"
-        return {row[0]: row[1] for row in self.database.query(sql, {**ref.key, "through": through})}
+    def sparse(
+        self, ref: BranchRef, topic: Literal["rewind", "outcome", "erasure"], first: int, through: int
+    ) -> list[Row]:
+        """All rows of one rare topic in the streams that hold this range of the branch's history.
 
-    def sparse(self, ref: BranchRef, topic: Literal["rewind", "outcome", "erasure"]) -> list[Row]:
-        """The whole conversation's rows of one rare topic, as `rows` gives them, each with the hash before it."""
-        return self.database.query(_SPARSE % topic, ref.key)
+        Each is as `rows` gives it, followed by the hash before it and the last point that its stream gives the range.
+        """
+        sql = _OWN_SPARSE if first > ref.forked_at else _INHERITED_SPARSE
+        return self.database.query(sql % {"topic": topic}, {**ref.key, "first": first, "through": through})
 
     def lapsed(self, ref: BranchRef) -> float | None:
         """The holder's lease, if it has been silent for that long. A clock that was set back counts as time gone by."""

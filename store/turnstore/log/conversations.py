@@ -14,24 +14,44 @@ PAGE = 1000  # rows
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 _ROOTS_A_PAGE = 200
 
-# SQLite lets a damaged column hold any type, hence the casts. A large state is fetched alone, to bound a page.
+
+def _have_types(**columns: str) -> str:
+    """A condition that the columns, listed by type, hold what readers expect."""
+    return " AND ".join(
+        f"{{type_of}}({name}) = {{{kind}_type}}" for kind, names in columns.items() for name in names.split()
+    )
+
+
+_EVENT_TYPES = _have_types(integer="conversation stream point", text="topic", bytes="state")
+_BRANCH_TYPES = _have_types(
+    integer="b.conversation b.stream coalesce(b.parent,b.stream) b.forked_at b.head b.epoch",
+    text="b.tenant b.id b.status",
+    bytes="b.hash",
+    real="b.beat b.lease",
+    boolean="b.stale",
+)
+
+# SQLite lets a damaged column hold any type. The casts let such a row be exported and erased. Readers use no casts, so
+# the types are checked too. A large state is fetched alone, to bound a page.
 _STATE = "CAST(state AS {bytes})"
-_ROWS = f"""SELECT CAST(point AS BIGINT), CAST(topic AS TEXT), CASE WHEN length(state) <= 32768 THEN {_STATE} END %s
+_ROWS = f"""SELECT CAST(point AS BIGINT), CAST(topic AS TEXT), CASE WHEN length(state) <= 32768 THEN {_STATE} END,
+        stream, {_EVENT_TYPES}
     FROM {{events}} WHERE conversation = :conversation"""
-_PAGE_OF_STREAM = f"""{_ROWS % ""} AND stream = :stream AND point > :after AND point <= :through
+_PAGE_OF_STREAM = f"""{_ROWS} AND stream = :stream AND point > :after AND point <= :through
     ORDER BY point LIMIT {PAGE}"""
-_ALL_STREAMS = f"{_ROWS % ', stream'} ORDER BY stream, point LIMIT {2 * PAGE}"
+_ALL_STREAMS = f"{_ROWS} ORDER BY stream, point LIMIT {2 * PAGE}"
 _ONE_ROW = f"""SELECT point, CAST(topic AS TEXT), {_STATE} FROM {{events}}
     WHERE conversation = :conversation AND stream = :stream AND point = :point"""
 
 # The count comes from the same statement as the heads, so the two agree however busy the conversation is.
-_MEMBERS = """SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
-        CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {events} e WHERE e.conversation = b.conversation) END,
-        EXISTS (SELECT 1 FROM {snapshots} s WHERE s.conversation = b.conversation),
-        (SELECT s.point FROM {snapshots} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
-        CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {bytes}),
+_MEMBERS = f"""SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
+        CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {{events}} e WHERE e.conversation = b.conversation) END,
+        EXISTS (SELECT 1 FROM {{snapshots}} s WHERE s.conversation = b.conversation),
+        (SELECT s.point FROM {{snapshots}} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
+        {_BRANCH_TYPES},
+        CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {{bytes}}),
         CAST(b.status AS TEXT)
-    FROM {branches} b"""
+    FROM {{branches}} b"""
 _ROOTS = "FROM {branches} r WHERE r.tenant = :tenant AND r.stream = 0 AND r.id > :after"
 
 _STRAYS = """SELECT e.stream, min(e.point) FROM {events} e
@@ -62,6 +82,7 @@ class BranchKeys(NamedTuple):
     rows: int | None  # on the root, how many the whole conversation has
     snapshots: bool  # whether the conversation has any
     snapshot_at: int | None
+    well_typed: bool
 
 
 class StoredConversation:
@@ -69,12 +90,15 @@ class StoredConversation:
 
     def __init__(self, query: Query, rows: Sequence[Row]) -> None:
         self.query = query
-        ids = {row[1]: row[7] for row in rows}
-        self.members = {row[7]: BranchKeys(*row[:7]) for row in rows}
-        self.records = [BranchRecord(row[7], None if row[8] is None else ids.get(row[8], ""), *row[9:]) for row in rows]
-        self.id: str = ids.get(0) or rows[0][7]
+        ids = {row[1]: row[8] for row in rows}
+        self.members = {row[8]: BranchKeys(*row[:8]) for row in rows}
+        self.records = [
+            BranchRecord(row[8], None if row[9] is None else ids.get(row[9], ""), *row[10:]) for row in rows
+        ]
+        self.id: str = ids.get(0) or rows[0][8]
         self.root = self.members[self.id]
         self.key, self.tenant = self.root.conversation, self.root.tenant
+        self.mistyped: set[tuple[int, int]] = set()  # the stream and point of each such row that has been read
         self._small: dict[int, list[Row]] | None = None
 
     @classmethod
@@ -92,14 +116,29 @@ class StoredConversation:
 
     def rows(self, branch: BranchRecord) -> Iterator[EventRow]:
         if (self.root.rows or HIGHEST) > PAGE:
-            return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
+            return self.stream_rows(self.stream(branch), branch.forked_at, branch.head)
         if self._small is None:
             found = self.query(_ALL_STREAMS, {"conversation": self.key})
             self._small = {stream: list(rows) for stream, rows in groupby(found, lambda row: row[3])}
         own = [r for r in self._small.get(self.members[branch.id].stream, ()) if branch.forked_at < r[0] <= branch.head]
         if len(own) < branch.head - branch.forked_at:  # damage, or so many new rows that they crowded these out
-            return stream_rows(self.query, self.stream(branch), branch.forked_at, branch.head)
-        return _filled(self.query, self.stream(branch), own)
+            return self.stream_rows(self.stream(branch), branch.forked_at, branch.head)
+        return self._filled(self.stream(branch), own)
+
+    def stream_rows(self, stream: Params, after: int = LOWEST, through: int = HIGHEST) -> Iterator[EventRow]:
+        while after < through:
+            page = self.query(_PAGE_OF_STREAM, {**stream, "after": after, "through": through})
+            yield from self._filled(stream, page)
+            after = page[-1][0] if len(page) == PAGE else through
+
+    def _filled(self, stream: Params, page: list[Row]) -> Iterator[EventRow]:
+        for point, topic, state, _, well_typed in page:
+            if not well_typed:
+                self.mistyped.add((stream["stream"], point))
+            if state is not None:
+                yield point, topic, state
+            else:
+                yield from ((point, row[1], row[2]) for row in self.query(_ONE_ROW, {**stream, "point": point}))
 
     def row(self, branch: BranchRecord, point: int) -> EventRow | None:
         rows = self.query(_ONE_ROW, {**self.stream(branch), "point": point})
@@ -111,27 +150,12 @@ class StoredConversation:
 
     def snapshots(self) -> Iterator[Row]:
         """The stream, point, epoch and data of each, one at a time, the earliest point first."""
-        sql = """SELECT stream, point, epoch, CAST(data AS {bytes}) FROM {snapshots}
+        sql = """SELECT stream, point, epoch, data FROM {snapshots}
             WHERE conversation = :conversation AND (point, stream) > (:point, :stream) ORDER BY point, stream LIMIT 1"""
         after = {"conversation": self.key, "stream": LOWEST, "point": LOWEST}
         while self.root.snapshots and (rows := self.query(sql, after)):
             yield rows[0]
             after.update(stream=rows[0][0], point=rows[0][1])
-
-
-def stream_rows(query: Query, stream: Params, after: int = LOWEST, through: int = HIGHEST) -> Iterator[EventRow]:
-    while after < through:
-        page = query(_PAGE_OF_STREAM, {**stream, "after": after, "through": through})
-        yield from _filled(query, stream, page)
-        after = page[-1][0] if len(page) == PAGE else through
-
-
-def _filled(query: Query, stream: Params, page: list[Row]) -> Iterator[EventRow]:
-    for row in page:
-        if row[2] is not None:
-            yield row[0], row[1], row[2]
-        else:
-            yield from ((row[0], large[1], large[2]) for large in query(_ONE_ROW, {**stream, "point": row[0]}))
 
 
 def key_of(query: Query, tenant: str, id: str) -> int | None:

@@ -11,6 +11,9 @@ Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, 
 _JOINED = "{branches} b LEFT JOIN {intake} i ON i.conversation = b.conversation AND i.stream = b.stream"
 _BEHIND = {"listed": "b.stale", "indexed": "i.indexed < i.listed"}
 _GOAL = {"listed": "b.head", "indexed": "i.listed"}
+# Documents bear their conversation's owner, whom the catalogue knows only once it has taken in the root.
+_ROOT_LISTED = "EXISTS (SELECT 1 FROM {intake} r WHERE r.conversation = b.conversation AND r.stream = 0)"
+_READY = {"listed": "", "indexed": f"AND (root.id IS NULL OR {_ROOT_LISTED})"}
 _BACKLOG = {
     "listed": f"SELECT b.conversation, b.stream, b.head, coalesce(i.listed, 0) FROM {_JOINED} "
     "WHERE b.tenant = :tenant AND b.stale",
@@ -58,7 +61,8 @@ def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list
         FROM {_JOINED}
         LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
         LEFT JOIN {{catalogue}} c ON c.conversation = b.conversation
-        WHERE b.conversation {{among}} AND {_BEHIND[stage]} ORDER BY b.conversation, b.stream""",
+        WHERE b.conversation {{among}} AND {_BEHIND[stage]} {_READY[stage]}
+        ORDER BY b.conversation, b.stream""",
         database.dialect.among(conversations),
     )
     return [Lag(*branch_in(row[:11]), *row[11:]) for row in rows]

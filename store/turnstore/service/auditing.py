@@ -45,11 +45,19 @@ def seal(store: Tenant) -> Response:
 
 
 @reads.get("/export", response_class=BundleResponse)
-def export(store: Tenant, conversation: Conversations = ()) -> BundleResponse:
+def export(
+    store: Tenant,
+    conversation: Annotated[tuple[str, ...], Query(description="Only this one. May be repeated.")] = (),
+    owner: Annotated[str | None, Query(description="Only this owner's.")] = None,
+    everything: Annotated[bool, Query(alias="all", description="All the tenant's.")] = False,
+) -> BundleResponse:
     """A JSON Lines bundle. It is whole before its first byte is sent, so a failure has a status."""
+    # HTTP clients leave an empty list or a None out of a query, so the whole tenant must be asked for by name.
+    if everything == (bool(conversation) or owner is not None):
+        raise InvalidInput("An export needs one selection.", "Give `conversation` or `owner`, or else `all=true`.")
     file = spool()
     try:
-        store.export(file, *conversation)
+        store.export(file, ids=conversation or ..., owner=... if owner is None else owner)
     except BaseException:
         file.close()
         raise

@@ -51,6 +51,12 @@ class PostgresDialect(Dialect):
     fragments: ClassVar[Mapping[str, str]] = {
         "among": "= ANY (:among)",
         "bytes": "BYTEA",
+        "type_of": "pg_typeof",
+        "integer_type": "'bigint'::regtype",
+        "text_type": "'text'::regtype",
+        "bytes_type": "'bytea'::regtype",
+        "real_type": "'float8'::regtype",
+        "boolean_type": "'boolean'::regtype",
         "bytewise": 'COLLATE "C"',
         "clustered": "",
         "now": "date_part('epoch', clock_timestamp())",

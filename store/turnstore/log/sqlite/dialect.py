@@ -66,6 +66,12 @@ class SQLiteDialect(Dialect):
     fragments: ClassVar[Mapping[str, str]] = {
         "among": "IN (SELECT value FROM json_each(:among))",
         "bytes": "BLOB",
+        "type_of": "typeof",
+        "integer_type": "'integer'",
+        "text_type": "'text'",
+        "bytes_type": "'blob'",
+        "real_type": "'real'",
+        "boolean_type": "'integer'",
         "bytewise": "",
         "clustered": "WITHOUT ROWID",
         "now": "(julianday('now') - 2440587.5) * 86400",

@@ -1,0 +1,69 @@
+"""Compares all that a reader gets from a snapshot with what the log itself gives."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+import orjson
+
+from ..format.events import LogEvent
+from ..history.fold import History
+from ..history.views import HistoryView, HistoryViews
+from ..payloads.render import current_view
+
+_COMPARED_APART = ("stored", "sent", "buffer", "digests", "hashed", "hasher")
+
+
+def is_faithful(saved: History, views: HistoryViews, true: History, event_at: Callable[[int], LogEvent]) -> bool:
+    """`saved` and `views` were loaded from a snapshot, `true` was folded from the log, and `event_at` reads the log."""
+    return (
+        _state(saved) == _state(true)
+        and all(at <= true.point and _exact(event) == _exact(event_at(at)) for at, event in saved.stored.items())
+        and all(_is_rendering_of(view, true) for view in views)
+    )
+
+
+def _exact(value: object) -> bytes:
+    """A form in which order counts, and 1, 1.0 and True differ, as they do to the code that reads them."""
+    return orjson.dumps(value, default=_as_json)
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, bytes | bytearray):
+        return orjson.Fragment(b"%d:%s" % (len(value), value))
+    if isinstance(value, set):
+        return sorted(value)
+    if isinstance(value, tuple):
+        return list(value)
+    raise TypeError
+
+
+def _fields(state: History | HistoryView) -> list[object]:
+    """Every field counts unless it is named as compared apart, so a new one cannot be overlooked."""
+    return [getattr(state, field.name) for field in fields(state) if field.name not in _COMPARED_APART]
+
+
+def _state(history: History) -> bytes:
+    sent = {prefix: last._replace(items=last.items[: last.length]) for prefix, last in history.sent.items()}
+    return _exact([sent, _fields(history)])
+
+
+def _is_rendering_of(saved: HistoryView, history: History) -> bool:
+    """A view may lag behind its history, so it is compared with a rendering of as many entries as it has taken."""
+    key, taken = saved.lane, saved.taken
+    around_its_end = history.entries[max(taken - 1, 0) : taken + 1]
+    if sum(bool(history.message(point).answers) for point in around_its_end) == 2:
+        return False  # Parallel results are only ever rendered together.
+    profile = history.active._replace(
+        wire=key.wire,
+        signer=key.signer,
+        toolless=key.toolless,
+        marker_room=key.markers,
+        cache_key=None,
+        binding=saved.binding or "",
+    )
+    true = current_view(HistoryViews(), replace(history, entries=history.entries[:taken]), profile)
+    return (
+        _exact(_fields(saved)) == _exact(_fields(true))
+        and saved.buffer == true.buffer
+        and all(size >= 0 and true.digest(size) == digest for size, digest in sorted(saved.digests.items()))
+    )
