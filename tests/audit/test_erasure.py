@@ -167,9 +167,9 @@ def test_an_erasure_takes_one_selector_and_only_what_it_selects(store):
 
 def test_retention_spares_what_is_active_on_any_branch_even_at_the_last_moment(store, monkeypatch):
     chats = {id: store.conversation(id, profile()) for id in ("idle", "redacted", "forked", "waking")}
-    [said] = chats["redacted"].append("Hello.")
+    [message] = chats["redacted"].append("Hello.")
     cutoff = datetime.now(UTC)
-    chats["redacted"].redact(said.point)
+    chats["redacted"].redact(message.point)
     chats["forked"].fork()
     transaction = store._context.database.erasing
 

@@ -102,10 +102,10 @@ def test_an_export_that_an_erasure_overtakes_is_still_whole(pair, monkeypatch):
     store, _ = pair
     rows = StoredConversation.rows
 
-    def overtaken(family, branch):
+    def overtaken(conversation, branch):
         monkeypatch.undo()
         store.branch("chat").redact(4)
-        return rows(family, branch)
+        return rows(conversation, branch)
 
     monkeypatch.setattr(StoredConversation, "rows", overtaken)
     report = Bundle(io.BytesIO(exported(store))).verify()

@@ -142,7 +142,7 @@ def test_a_seal_catches_a_cut_tail_a_missing_fork_and_a_forged_chain(store, tmp_
     for key in [key for key, branch, *_ in rows(store) if branch in ("fork", "lost")]:
         sql(store, f"DELETE FROM {{events}} WHERE {ROW}", **key)
     sql(store, "DELETE FROM {branches} WHERE id IN ('fork', 'lost')")
-    forge(store, "forged", 6, lambda said: said._replace(data=said.data.replace(b"About", b"Never")))
+    forge(store, "forged", 6, lambda message: message._replace(data=message.data.replace(b"About", b"Never")))
 
     assert store.verify().ok
     store.export(bundle := tmp_path / "bundle.jsonl")
@@ -156,7 +156,7 @@ def test_a_seal_catches_a_cut_tail_a_missing_fork_and_a_forged_chain(store, tmp_
 
 def test_a_request_that_its_messages_no_longer_give_is_reported(memory):
     talk(memory.conversation("chat", profile()), "Pay 10.")
-    forge(memory, "chat", 4, lambda said: said._replace(data=said.data.replace(b"10", b"99")))
+    forge(memory, "chat", 4, lambda message: message._replace(data=message.data.replace(b"10", b"99")))
     assert places(memory.verify()) == {("chat", 5)}
 
 
@@ -168,8 +168,8 @@ def test_each_byte_is_hashed_once_however_deep_and_wide_the_forks(memory, monkey
         talk(tip := tip.fork(), "Deeper.")
     for _ in range(1000):
         tip = tip.fork()
-    read, original = [], digests.Digests._bytes
-    monkeypatch.setattr(digests.Digests, "_bytes", lambda self, item: read.append(item) or original(self, item))
+    read, original = [], digests.Digests._data_at
+    monkeypatch.setattr(digests.Digests, "_data_at", lambda self, item: read.append(item) or original(self, item))
     assert memory.verify().requests == 120
     assert len(read) <= 2 * 120
 

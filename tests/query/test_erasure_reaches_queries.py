@@ -26,10 +26,10 @@ def test_erasure_leaves_no_trace_and_spares_the_rest(database, store, how):
         store.conversation(f"other{number}", profile()).append("common")
     chat = store.conversation("a", profile(), owner="ada")
     fork = chat.fork()
-    [said] = fork.append(f"common {SECRET}")
-    assert (len(store.search(SECRET)), store.conversations()[0].preview) == (1, said.text)
+    [message] = fork.append(f"common {SECRET}")
+    assert (len(store.search(SECRET)), store.conversations()[0].preview) == (1, message.text)
     assert TERM[2:] in indexed_terms(database)  # FTS5 may leave out a prefix that the term before it shares
-    {"redact": lambda: fork.redact(said.point), "delete": fork.delete, "erase": lambda: store.erase("a")}[how]()
+    {"redact": lambda: fork.redact(message.point), "delete": fork.delete, "erase": lambda: store.erase("a")}[how]()
     assert TERM[2:] not in indexed_terms(database)
     if database.kind == "sqlite":
         for file in (database.url, f"{database.url}-wal"):
@@ -43,7 +43,7 @@ def test_erasure_leaves_no_trace_and_spares_the_rest(database, store, how):
 @pytest.mark.parametrize("stage", ["listed", "indexed"])
 def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store, monkeypatch, stage):
     chat = store.conversation("a", profile())
-    said, _ = chat.append(SECRET, "common")
+    message, _ = chat.append(SECRET, "common")
     if stage == "indexed":
         store.conversations()
     read = catching_up._read
@@ -51,7 +51,7 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
     def overtaken(log, lag):
         monkeypatch.undo()
         stretch, other = read(log, lag), database.open()
-        other.branch("a").redact(said.point)
+        other.branch("a").redact(message.point)
         if stage == "indexed":
             other.conversations()
         return stretch
@@ -64,12 +64,12 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
 
 @pytest.mark.parametrize("searching", [False, True])
 def test_an_erasure_just_before_a_query_reads_hides_nothing_else(database, store, monkeypatch, searching):
-    said, _ = store.conversation("a", profile()).append(SECRET, "common")
+    message, _ = store.conversation("a", profile()).append(SECRET, "common")
     name = "candidates" if searching else "latest"
 
     def overtaken(*arguments):
         monkeypatch.undo()
-        database.open().branch("a").redact(said.point)
+        database.open().branch("a").redact(message.point)
         return getattr(catalogue, name)(*arguments)
 
     monkeypatch.setattr(catalogue, name, overtaken)

@@ -1,13 +1,13 @@
 """Checks each request's digest in time linear in the stored bytes, by carrying the hash on from its base request."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any
 
+from ..bounded import BoundedCache
 from ..errors import CorruptLog
 from ..format.events import Item, RequestIssued
-from ..format.recipes import source_of
+from ..format.recipes import bytes_of, separator_of, source_of, walk
 
 BYTES_KEPT = 16 * 1024 * 1024  # of the latest messages; an older one is read again if a request needs it
 _ITEMS_A_RUN = 64  # the most that a request which takes only part of its base has to hash again
@@ -34,23 +34,19 @@ class HashedSegment:
 
 
 class Digests:
-    """Takes in events in the order of `records.descent`. `fetch` reads the bytes at a point again."""
+    """Takes in events in the order of `descent`. `fetch` reads the bytes at a point again."""
 
     def __init__(self, fetch: Callable[[int], bytes]) -> None:
         self.fetch = fetch
         self.requests: dict[int, HashedSegment | None] = {}
-        self.data: OrderedDict[int, bytes] = OrderedDict()
-        self.kept = 0
+        self.data = BoundedCache[int, bytes](BYTES_KEPT)
 
     def vacate(self, point: int) -> None:
         self.requests.pop(point, None)
-        self.kept -= len(self.data.pop(point, b""))
+        self.data.pop(point)
 
     def keep(self, point: int, data: bytes) -> None:
-        self.data[point] = data
-        self.kept += len(data)
-        while self.kept > BYTES_KEPT:
-            self.kept -= len(self.data.popitem(last=False)[1])
+        self.data.put(point, data, len(data))
 
     def holds(self, request: RequestIssued) -> bool:
         """Whether its recipe gives its digest. Raises CorruptLog where something that it needs cannot be read."""
@@ -59,8 +55,7 @@ class Digests:
             return True
         if run is None:
             return (request.size, request.digest) == (0, sha256().digest())
-        separator = (request.extra or {}).get("separator", ",").encode()
-        self._hash(run, separator)
+        self._hash(run, separator_of(request))
         if run.hasher is None:
             raise CorruptLog("it holds a message that is gone")
         return (request.size, request.digest) == (run.size, run.hasher.digest())
@@ -71,18 +66,18 @@ class Digests:
         base, run = self.requests.get(request.base), None
         items: list[Item] = []
         inherited: list[Item] | None = None
-        for index, part in enumerate(request.parts):
-            if not (isinstance(part, list) and len(part) == 2):
+        for index, part in enumerate(walk(request.parts)):
+            if not isinstance(part, slice):
                 if source_of(part) >= request.point:
                     raise CorruptLog("it names a later point")
                 items.append(part)
-            elif not 0 <= part[0] <= part[1] <= min(base.end if base else 0, _MOST_ITEMS - len(items)):
+            elif not 0 <= part.start <= part.stop <= min(base.end if base else 0, _MOST_ITEMS - len(items)):
                 raise CorruptLog("it takes more than its base has")
-            elif index == part[0] == 0:
-                run = _prefix(base, part[1])
+            elif index == part.start == 0:
+                run = _prefix(base, part.stop)
             elif base:
                 inherited = inherited or [item for r in reversed(list(base.backwards())) for item in r.items]
-                items += inherited[part[0] : part[1]]
+                items += inherited[part]
         for start in range(0, len(items), _ITEMS_A_RUN):
             run = HashedSegment(run, items[start : start + _ITEMS_A_RUN])
         return run
@@ -100,7 +95,7 @@ class Digests:
                 continue
             hasher, size = (before.hasher.copy(), before.size) if before else (sha256(), 0)
             for item in run.items:
-                if data := self._bytes(item):
+                if data := bytes_of(item, self._data_at):
                     if size:
                         hasher.update(separator)
                         size += len(separator)
@@ -108,13 +103,9 @@ class Digests:
                     size += len(data)
             run.hasher, run.size = hasher, size
 
-    def _bytes(self, item: Item) -> bytes:
-        if isinstance(item, str):
-            return item.encode()
-        point = source_of(item)
-        if (data := self.data.get(point)) is None:
-            data = self.fetch(point)
-        return data if isinstance(item, int) else data[item[1] : len(data) - item[2]]
+    def _data_at(self, point: int) -> bytes:
+        data = self.data.peek(point)
+        return self.fetch(point) if data is None else data
 
 
 def _prefix(history: HashedSegment | None, length: int) -> HashedSegment | None:

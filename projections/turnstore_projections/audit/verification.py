@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..errors import CorruptLog
 from ..format import codec, events as ev
-from ..format.conversation import BranchRecord, ConversationRows, descent, event_at, points_in, ranges_of
+from ..format.conversation import BranchRecord, ConversationRows, descent, event_at
 from ..format.events import LogEvent
+from ..format.ranges import points_in, ranges_of
 from ..history.message import to_datetime
 from .digests import Digests
 
@@ -77,6 +78,8 @@ def verify(
 
 
 class _Verifier:
+    """One pass over a conversation's rows, each branch before its forks."""
+
     def __init__(
         self,
         conversation: ConversationRows,
@@ -133,7 +136,7 @@ class _Verifier:
                     blank.append(point)
                 if type(event) is ev.ContentErased:
                     records.append(event)
-            link, due = state[: codec.HASH_SIZE], point + 1
+            link, due = codec.hash_of(state), point + 1
             if point in wanted:
                 wanted[point] = link
         if due <= branch.head:
@@ -170,18 +173,10 @@ class _Verifier:
         return None
 
     def _check(self, branch: BranchRecord, event: LogEvent) -> None:
-        if (
-            event.point == branch.forked_at + 1
-            or type(event) is ev.ConversationCreated
-            or type(event) is ev.BranchForked
-        ):
-            named = (
-                (ev.BranchForked, branch.id, branch.parent)
-                if branch.parent
-                else (ev.ConversationCreated, self.conversation.tenant, branch.id)
-            )
-            if (type(event), *event[4:6]) != named or event.point != branch.forked_at + 1:
-                self._fail(branch.id, event.point, "The branch's record does not match its first event.")
+        first = event.point == branch.forked_at + 1
+        opening = type(event) is ev.ConversationCreated or type(event) is ev.BranchForked
+        if (first or opening) and not (first and self._opens(branch, event)):
+            self._fail(branch.id, event.point, "The branch's record does not match its first event.")
         if event.erased and type(event) is not ev.RequestIssued:
             return
         if type(event) is ev.MessageAdded or type(event) is ev.RenditionStored:
@@ -190,6 +185,12 @@ class _Verifier:
             self._request(event)
         elif type(event) is ev.ProfileStored:
             self.profiles.add(event.point)
+
+    def _opens(self, branch: BranchRecord, event: LogEvent) -> bool:
+        if branch.parent:
+            return type(event) is ev.BranchForked and (event.id, event.parent) == (branch.id, branch.parent)
+        tenant = self.conversation.tenant
+        return type(event) is ev.ConversationCreated and (event.tenant, event.id) == (tenant, branch.id)
 
     def _request(self, request: ev.RequestIssued) -> None:
         try:

@@ -8,7 +8,7 @@ from ..errors import InvalidInput
 from ..jsonio import Object, dumps_unlimited, loads
 from ..validation import check_count, check_name
 from . import codec
-from .conversation import BranchRecord, ConversationRows, Row
+from .conversation import BranchRecord, ConversationRows, EventRow
 
 OPENING = b'{"turnstore":"bundle","format":%d}' % codec.FORMAT
 CONVERSATION, CLOSING = b'{"conversation":', b'{"sha256":'  # how those lines start
@@ -43,7 +43,7 @@ def _record(branch: Object) -> BranchRecord:
     )
 
 
-def event_line(branch: str, row: Row) -> bytes:
+def event_line(branch: str, row: EventRow) -> bytes:
     point, topic, state = row
     envelope, _, content = state[codec.HASH_SIZE :].partition(b"\n")
     line: Object = {"branch": branch, "point": point, "topic": topic, "envelope": envelope.decode()}
@@ -65,7 +65,7 @@ def _body(content: bytes) -> Object:
         return {"fields": fields.decode(), "base64": b64encode(blobs).decode()}
 
 
-def event_in(text: bytes) -> tuple[str, Row]:
+def event_in(text: bytes) -> tuple[str, EventRow]:
     line = loads(text)
     content: tuple[bytes, ...]
     if "erased" in line:

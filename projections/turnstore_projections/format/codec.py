@@ -45,7 +45,16 @@ class FieldLayout(NamedTuple):
 
 
 _BY_TYPE = {event_type: FieldLayout.of(event_type, topic) for event_type, topic in TOPICS.items()}
-_BY_TOPIC = {shape.topic: shape for shape in _BY_TYPE.values()}
+_BY_TOPIC = {layout.topic: layout for layout in _BY_TYPE.values()}
+
+
+def hash_of(state: bytes) -> bytes:
+    """A row's own hash, which the next row follows."""
+    return state[:HASH_SIZE]
+
+
+def content_start(state: bytes) -> int:
+    return state.index(b"\n", HASH_SIZE) + 1
 
 
 def encode(event: LogEvent, previous: bytes, salt: bytes, compress: bool = True) -> tuple[str, bytes]:
@@ -112,7 +121,7 @@ def _inflated(content: bytes) -> bytes:
 
 def destroy(state: bytes) -> bytes:
     """The state with its content replaced by that content's digest."""
-    content_at = state.index(b"\n", HASH_SIZE) + 1
+    content_at = content_start(state)
     if state[content_at : content_at + 1] == DESTROYED:
         return state
     return state[:content_at] + DESTROYED + sha256(state[content_at:]).digest()

@@ -1,13 +1,13 @@
 """A whole conversation as stored rows, wherever they are kept: what audits and erasures work on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from ..errors import CorruptLog
 from . import codec
 from .events import LogEvent
 
-Row = tuple[int, str, bytes]  # point, topic, state
+EventRow = tuple[int, str, bytes]  # point, topic, state
 
 
 class BranchRecord(NamedTuple):
@@ -22,14 +22,16 @@ class BranchRecord(NamedTuple):
 
 
 class ConversationRows(Protocol):
+    """One conversation in a database or a bundle, with nothing checked yet."""
+
     tenant: str
     id: str
     records: list[BranchRecord]
 
-    def rows(self, branch: BranchRecord) -> Iterable[Row]:
+    def rows(self, branch: BranchRecord) -> Iterable[EventRow]:
         """The branch's own rows, through its head."""
 
-    def row(self, branch: BranchRecord, point: int) -> Row | None: ...
+    def row(self, branch: BranchRecord, point: int) -> EventRow | None: ...
 
 
 def descent(records: list[BranchRecord]) -> list[BranchRecord]:
@@ -49,7 +51,7 @@ def descent(records: list[BranchRecord]) -> list[BranchRecord]:
 
 def hash_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> bytes | None:
     row = conversation.row(branch, point)
-    return row[2][: codec.HASH_SIZE] if row else None
+    return codec.hash_of(row[2]) if row else None
 
 
 def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> LogEvent | None:
@@ -60,18 +62,3 @@ def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -
     if row is None or previous is None:
         raise CorruptLog(f"The event at point {point - (row is not None)} of branch {branch.id!r} is missing.")
     return codec.decode(point, branch.id, row[1], row[2], previous)
-
-
-def ranges_of(points: Iterable[int]) -> list[list[int]]:
-    """Ascending points as inclusive ranges."""
-    ranges: list[list[int]] = []
-    for point in points:
-        if ranges and ranges[-1][1] == point - 1:
-            ranges[-1][1] = point
-        else:
-            ranges.append([point, point])
-    return ranges
-
-
-def points_in(ranges: Iterable[list[int]]) -> Iterator[int]:
-    return (point for first, last in ranges for point in range(first, last + 1))

@@ -1,6 +1,6 @@
 """A request's bytes from its recipe. No wire code runs here, so no later change to a wire can alter the past."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
@@ -39,11 +39,22 @@ def assemble(head: bytes, history: bytes | bytearray, marks: Iterable[Sequence[o
     return b"".join((*pieces, rest[done:], tail))
 
 
+def walk(parts: Iterable[Item]) -> Iterator[Item | slice]:
+    """A recipe's parts, with each run of its base's items as a slice. Only this tells a run from an item."""
+    return (slice(*part) if isinstance(part, list) and len(part) == 2 else part for part in parts)
+
+
+def opening_run(parts: Sequence[Item]) -> tuple[int, Sequence[Item]]:
+    """How many of its base's items a recipe starts with, and its other parts. Most recipes start with all of them."""
+    first = next(walk(parts), None)
+    return (first.stop, parts[1:]) if isinstance(first, slice) and first.start == 0 else (0, parts)
+
+
 def expand(parts: Iterable[Item], base: Sequence[Item]) -> list[Item]:
     items: list[Item] = []
-    for part in parts:
-        if isinstance(part, list) and len(part) == 2:
-            items += base[part[0] : part[1]]
+    for part in walk(parts):
+        if isinstance(part, slice):
+            items += base[part]
         else:
             items.append(part)
     return items
@@ -68,6 +79,22 @@ def condense(items: Iterable[Item], base: Sequence[Item]) -> list[Item]:
 def source_of(item: Item) -> int:
     """The point whose bytes an item takes, or 0 for literal text."""
     return item if isinstance(item, int) else 0 if isinstance(item, str) else item[0]
+
+
+def bytes_of(item: Item, data_at: Callable[[int], bytes]) -> bytes:
+    """An item's bytes. `data_at` gives the data of the message or rendition at a point."""
+    if isinstance(item, int):
+        return data_at(item)
+    if isinstance(item, str):
+        return item.encode()
+    point, front, back = item
+    data = data_at(point)
+    return data[front : len(data) - back]
+
+
+def separator_of(request: RequestIssued) -> bytes:
+    separator: str = (request.extra or {}).get("separator", ",")
+    return separator.encode()
 
 
 class Replayer:
@@ -105,23 +132,21 @@ class Replayer:
             lineage.append(earlier)
         items: list[Item] = []
         for step in reversed(lineage):
-            if step.parts[:1] == [[0, len(items)]]:
-                items += expand(step.parts[1:], items)
+            kept, rest = opening_run(step.parts)
+            if kept == len(items):
+                items += expand(rest, items)
             else:
                 items = expand(step.parts, items)
         return items
 
     def join(self, request: RequestIssued, items: Iterable[Item]) -> bytes:
-        separator: str = (request.extra or {}).get("separator", ",")
-        return separator.encode().join(filter(None, [self._bytes(request, item) for item in items]))
+        def data_at(point: int) -> bytes:
+            source = self.events.get(point)
+            if not isinstance(source, MessageAdded | RenditionStored):
+                raise self._broken(request)
+            return source.data
 
-    def _bytes(self, request: RequestIssued, item: Item) -> bytes:
-        if isinstance(item, str):
-            return item.encode()
-        source = self.events.get(source_of(item))
-        if not isinstance(source, MessageAdded | RenditionStored):
-            raise self._broken(request)
-        return source.data if isinstance(item, int) else source.data[item[1] : len(source.data) - item[2]]
+        return separator_of(request).join(filter(None, [bytes_of(item, data_at) for item in items]))
 
     def _broken(self, request: RequestIssued) -> CorruptLog:
         return CorruptLog(f"Request {request_id(request)!r} does not rebuild to the bytes that were recorded.")

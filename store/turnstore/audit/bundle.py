@@ -11,7 +11,7 @@ from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound
 from turnstore_projections.format import bundle_lines
-from turnstore_projections.format.conversation import BranchRecord, Row
+from turnstore_projections.format.conversation import BranchRecord, EventRow
 
 from ..engine.context import Context
 from ..engine.reader import not_found
@@ -107,22 +107,22 @@ class Bundled:
     def __init__(self, file: IO[bytes], line: bytes) -> None:
         self.file, self.kept = file, 0
         self.tenant, self.id, self.records = bundle_lines.conversation_in(line)
-        self.events: dict[str, list[Row | int]] = {record.id: [] for record in self.records}
+        self.events: dict[str, list[EventRow | int]] = {record.id: [] for record in self.records}
 
     def take(self, line: bytes, offset: int) -> None:
         branch, row = bundle_lines.event_in(line)
         self.kept += len(line)
         self.events[branch].append(row if self.kept < _BYTES_KEPT else offset)
 
-    def rows(self, branch: BranchRecord) -> Iterator[Row]:
+    def rows(self, branch: BranchRecord) -> Iterator[EventRow]:
         return map(self._loaded, self.events[branch.id])
 
-    def row(self, branch: BranchRecord, point: int) -> Row | None:
+    def row(self, branch: BranchRecord, point: int) -> EventRow | None:
         events, index = self.events[branch.id], point - branch.forked_at - 1
         row = self._loaded(events[index]) if 0 <= index < len(events) else None
         return row if row and row[0] == point else None
 
-    def _loaded(self, event: Row | int) -> Row:
+    def _loaded(self, event: EventRow | int) -> EventRow:
         if not isinstance(event, int):
             return event
         resume = self.file.tell()

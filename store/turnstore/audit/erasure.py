@@ -10,9 +10,10 @@ from typing import Literal
 
 from turnstore_projections.audit import erasure_plans
 from turnstore_projections.audit.erasure_plans import BranchErasure
+from turnstore_projections.audit.redaction import redacting
 from turnstore_projections.errors import Erased, InvalidInput
-from turnstore_projections.format import codec, events as ev
-from turnstore_projections.format.conversation import ranges_of
+from turnstore_projections.format import codec, events as ev, unchecked
+from turnstore_projections.format.ranges import ranges_of
 from turnstore_projections.history.message import Message, to_datetime, to_microseconds
 from turnstore_projections.validation import check_count, check_name
 
@@ -24,7 +25,7 @@ from ..log import conversations, rewriting
 from ..log.branches import BranchRef, BranchTip
 from ..log.conversations import StoredConversation
 from ..log.database import SqlTransaction
-from .scope import named
+from .scope import named, owned_by
 from .seals import SealedHead
 
 Action = Literal["redact", "delete", "erase"]
@@ -58,7 +59,7 @@ def redaction(context: Context, ref: BranchRef, point: int, reason: str | None, 
 
     def plan(conversation: StoredConversation) -> list[BranchErasure]:
         check_live(ref, _tip(conversation, ref))
-        losses, covering = erasure_plans.redacting(conversation, ref.id, point)
+        losses, covering = redacting(conversation, ref.id, point)
         erasure.receipt.summaries += map(Message, sorted(covering, key=lambda message: (message.point, message.branch)))
         return losses
 
@@ -90,14 +91,11 @@ def erase(
     if conversation is not None:
         return _erase_named(erasure, tenant, check_name(conversation, "conversation id"))
     if owner is not None:
-        mark = erasure_plans.owner_mark(check_name(owner, "owner"))
-        return erasure.run(conversations.marked(database, tenant, mark), erasure_plans.erasing)
+        return erasure.run(owned_by(database, tenant, owner), erasure_plans.erasing)
     if not isinstance(before, datetime):
         raise InvalidInput(f"`before` is of type {type(before).__name__}.", "Pass a datetime.")
     time = to_microseconds(before)
-    quiet = (
-        key for key, row in conversations.latest_rows(database, tenant) if not erasure_plans.active_since(row, time)
-    )
+    quiet = (key for key, row in conversations.latest_rows(database, tenant) if not unchecked.active_since(row, time))
     return erasure.run(quiet, partial(_erasing_if_idle, time))
 
 
@@ -122,7 +120,7 @@ def _deleting(ref: BranchRef, conversation: StoredConversation) -> list[BranchEr
 def _erasing_if_idle(time: int, conversation: StoredConversation) -> list[BranchErasure]:
     """Decided under the conversation's lock, so a write that comes first saves it."""
     rows = (row for branch in conversation.records for row in conversation.rows(branch))
-    return [] if any(erasure_plans.active_since(row, time) for row in rows) else erasure_plans.erasing(conversation)
+    return [] if any(unchecked.active_since(row, time) for row in rows) else erasure_plans.erasing(conversation)
 
 
 def _tip(conversation: StoredConversation, ref: BranchRef) -> BranchTip:
@@ -133,6 +131,8 @@ def _tip(conversation: StoredConversation, ref: BranchRef) -> BranchTip:
 
 
 class _Eraser:
+    """Carries out one call's plans, and fills in its receipt."""
+
     def __init__(self, context: Context, action: Action, reason: str | None, dry_run: bool) -> None:
         self.context, self.database, self.time = context, context.database, now()
         reason = None if reason is None else check_name(reason, "reason", MAX_REASON)
@@ -159,8 +159,7 @@ class _Eraser:
     ) -> None:
         for loss in losses:
             doomed = (row for row in conversation.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
-            blanks = ((point, topic, erasure_plans.destroyed(state)) for point, topic, state in doomed)
-            rewriting.overwrite(transaction, conversation.stream(loss.branch), blanks)
+            rewriting.overwrite(transaction, conversation.stream(loss.branch), map(unchecked.destroyed, doomed))
         if losses and self.receipt.action == "erase":
             self._destroy_strays(transaction, conversation)
         for loss in losses:
@@ -172,21 +171,24 @@ class _Eraser:
     def _destroy_strays(self, transaction: SqlTransaction, conversation: StoredConversation) -> None:
         """Rows that damage has parted from their branch's record hold content too."""
         for stream in ({"conversation": conversation.key, "stream": row[0]} for row in conversation.strays()):
-            rows = conversation.stream_rows(stream)
-            rewriting.overwrite(
-                transaction,
-                stream,
-                ((p, topic, erasure_plans.destroyed(s)) for p, topic, s in rows),
-            )
+            rewriting.overwrite(transaction, stream, map(unchecked.destroyed, conversation.stream_rows(stream)))
 
     def _record(self, transaction: SqlTransaction, conversation: StoredConversation, loss: BranchErasure) -> None:
         branch, stream, receipt = loss.branch, conversation.stream(loss.branch), self.receipt
         # The two differ only after damage, which following the later of them does not hide.
         head, link = max((branch.head, branch.hash), rewriting.last_row(transaction, stream), key=lambda end: end[0])
-        fields = (receipt.action, loss.message, ranges_of(loss.topics), receipt.reason)
-        event = ev.ContentErased(head + 1, branch.id, False, self.time, *fields)
+        event = ev.ContentErased(
+            point=head + 1,
+            branch=branch.id,
+            erased=False,
+            time=self.time,
+            action=receipt.action,
+            message=loss.message,
+            destroyed=ranges_of(loss.topics),
+            reason=receipt.reason,
+        )
         topic, state = codec.encode(event, link, os.urandom(codec.SALT_SIZE))
-        moved = branch._replace(head=event.point, hash=state[: codec.HASH_SIZE], status=loss.status)
+        moved = branch._replace(head=event.point, hash=codec.hash_of(state), status=loss.status)
         rewriting.insert(transaction, stream, [(event.point, topic, state)])
         rewriting.move_branch(transaction, stream, moved)
         receipt.records.append(SealedHead.of(conversation, moved))

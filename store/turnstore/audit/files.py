@@ -69,7 +69,7 @@ def _check_replaceable(path: Path, kind: Kind) -> None:
         return
     if not path.is_file():
         raise InvalidInput(f"{str(path)!r} is not a regular file.", "Give the path of a file.")
-    # Opening and closing a database that this process has open would drop its locks, so one in use is known by name.
+    # A side file, or a database that lies wholly in one, is known only by its name.
     in_use = path.name.endswith(("-wal", "-shm")) or Path(f"{path}-wal").exists()
     if in_use or (opening := _opening(path)).startswith(_SQLITE):
         raise InvalidInput(f"{str(path)!r} is a database, and writing would replace it.", "Give another path.")

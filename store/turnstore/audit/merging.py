@@ -4,10 +4,9 @@ from contextlib import suppress
 from typing import Literal
 
 from turnstore_projections.audit import verification
-from turnstore_projections.audit.erasure_plans import is_destroyed
 from turnstore_projections.errors import Conflict, CorruptLog
-from turnstore_projections.format import codec
 from turnstore_projections.format.conversation import BranchRecord, ConversationRows, descent, hash_at
+from turnstore_projections.format.unchecked import destroyed, is_destroyed
 
 from ..log import conversations, rewriting
 from ..log.branches import BranchRef
@@ -107,7 +106,7 @@ def _extend(
     if erases:
         blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
         doomed = (row for row in stored.rows(own) if row[0] in blank)
-        rewriting.overwrite(transaction, stream, ((p, topic, codec.destroy(state)) for p, topic, state in doomed))
+        rewriting.overwrite(transaction, stream, map(destroyed, doomed))
     rewriting.insert(transaction, stream, (row for row in incoming.rows(record) if row[0] > own.head))
     rewriting.move_branch(transaction, stream, record)
 

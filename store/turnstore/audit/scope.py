@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from turnstore_projections.audit import erasure_plans
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.format.unchecked import owner_mark
 from turnstore_projections.validation import check_name
 
 from ..engine.reader import not_found
@@ -17,6 +17,8 @@ from ..progress import Progress
 
 
 class Scope(NamedTuple):
+    """The conversations to go through, and how many events they have in all."""
+
     conversations: Iterable[StoredConversation]
     events: int
 
@@ -45,14 +47,14 @@ def _selected(
     if owner is not None:
         for conversation in chosen:
             first = conversation.row(next(r for r in conversation.records if r.id == conversation.id), 1)
-            if first is None or erasure_plans.owner_mark(owner) not in first[2]:
+            if first is None or owner_mark(owner) not in first[2]:
                 raise not_found(conversation.id)
     return chosen
 
 
 def owned_by(database: Database, tenant: str, owner: str) -> Iterator[int]:
     """The keys of an owner's conversations. They are found in the events, so that no derived table can hide one."""
-    return conversations.marked(database, tenant, erasure_plans.owner_mark(check_name(owner, "owner")))
+    return conversations.marked(database, tenant, owner_mark(check_name(owner, "owner")))
 
 
 def tenants_in(database: Database, tenant: str | None) -> list[str]:

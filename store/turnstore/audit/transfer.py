@@ -13,7 +13,7 @@ from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import Conflict, CorruptLog, InvalidInput
 from turnstore_projections.format import bundle_lines
-from turnstore_projections.format.conversation import BranchRecord, Row, descent
+from turnstore_projections.format.conversation import BranchRecord, EventRow, descent
 
 from ..engine.context import Context
 from ..log.conversations import StoredConversation
@@ -89,7 +89,7 @@ class _Copied:
         self.tenant, self.id, self.records = conversation.tenant, conversation.id, conversation.records
         self.conversation, self.file = conversation, file
 
-    def rows(self, branch: BranchRecord) -> Iterator[Row]:
+    def rows(self, branch: BranchRecord) -> Iterator[EventRow]:
         for row in self.conversation.rows(branch):
             yield row
             try:
@@ -97,7 +97,7 @@ class _Copied:
             except UnicodeDecodeError as error:
                 raise CorruptLog(f"The event at point {row[0]} of branch {branch.id!r} is damaged.") from error
 
-    def row(self, branch: BranchRecord, point: int) -> Row | None:
+    def row(self, branch: BranchRecord, point: int) -> EventRow | None:
         return self.conversation.row(branch, point)
 
 

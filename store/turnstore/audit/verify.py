@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from turnstore_projections.audit import erasure_plans, verification
+from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import CorruptLog
+from turnstore_projections.format.unchecked import tenant_and_id
 
 from ..engine.context import Context
 from ..log import conversations
@@ -86,11 +87,10 @@ def _columns(conversation: StoredConversation, report: Report) -> Iterator[tuple
 def _lost(database: Database, tenant: str | None) -> Iterator[Problem]:
     """Conversations and forks that no longer have a root's record to be found by."""
     for _, listed_under, start in conversations.first_events(database):
-        envelope = erasure_plans.envelope_of(start or b"") or []
-        owner, id = map(str, envelope[1:]) if len(envelope) == 3 else (None, None)
-        misfiled = tenant is not None and tenant == owner != listed_under
-        if misfiled or (not isinstance(listed_under, str) and (tenant is None or owner is None)):
-            yield Problem(owner, id, id, 1, "There are events of a conversation that has no record.")
+        its_tenant, id = tenant_and_id(start or b"")
+        misfiled = tenant is not None and tenant == its_tenant != listed_under
+        if misfiled or (not isinstance(listed_under, str) and (tenant is None or its_tenant is None)):
+            yield Problem(its_tenant, id, id, 1, "There are events of a conversation that has no record.")
     for name in tenants_in(database, tenant):
         for id, forked_at in conversations.rootless(database, name):
             yield Problem(name, None, id, forked_at, "The branch's conversation has no record.")

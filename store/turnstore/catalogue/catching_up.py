@@ -1,7 +1,6 @@
 """Brings a derived table up to date with the log, in short transactions that any number of processes may attempt."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,6 +17,7 @@ from ..log.branches import Log
 from ..log.database import SqlTransaction
 from ..log.intake import Lag
 from ..progress import Progress
+from ..waiting import Retry
 
 T = TypeVar("T")
 
@@ -48,23 +48,23 @@ class Projection(NamedTuple):
 def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
     """Runs a query that sees all written before this call; again, if its tables were cleared meanwhile."""
     clearings = partial(intake.clearings, context.database, projections[-1].stage, tenant)
-    deadline = None
-    while deadline is None or time.monotonic() < deadline:
+    retry = None  # The first try may have any amount to take in, so the time counts from its end.
+    while retry is None or retry.again():
         before = clearings()
         for projection in projections:
             catch_up(context.log, tenant, projection)
         result = query()
         if clearings() == before:
             return result
-        deadline = deadline or time.monotonic() + context.timeout
+        retry = retry or Retry(context.timeout)
     raise Conflict("Erasures or a rebuild kept clearing the tables under this query.", "Try again once they end.")
 
 
 def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress | None = None) -> int:
     """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
     backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=tuple), 0
-    families = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
-    while goals := {(row[0], row[1]): row[2] for rows in islice(families, CONVERSATIONS) for row in rows}:
+    conversations = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
+    while goals := {(row[0], row[1]): row[2] for rows in islice(conversations, CONVERSATIONS) for row in rows}:
         finished += len(goals)
         while goals:
             lags = intake.lags(log.database, projection.stage, (conversation for conversation, _ in goals))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 
+from turnstore_projections.catalogue.tally import BranchStretch, Tally
 from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import CorruptLog, InvalidInput
 from turnstore_projections.history.message import to_datetime, to_microseconds
@@ -18,9 +19,8 @@ from ..engine.pages import Page
 from ..log import catalogue
 from ..log.database import Row, SqlTransaction
 from ..log.intake import Lag
-from .catching_up import Projection, when_current
+from .catching_up import Projection, Stretch, when_current
 from .cursors import END, read_cursor, tie_of, write_cursor
-from .tally import Tally
 
 MAX_FILTERS = 100
 
@@ -148,4 +148,19 @@ def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueR
     )
 
 
-LISTING = Projection("listed", Tally.of, add_tallies)
+def _tally(stretch: Stretch) -> Tally:
+    ref, live = stretch.lag.ref, stretch.lag.tip.status not in ("deleted", "erased")
+    return Tally.of(
+        BranchStretch(
+            conversation=ref.root,
+            branch=ref.id,
+            forked_at=ref.forked_at,
+            live=live,
+            first=not stretch.lag.done,
+            events=stretch.events,
+            damage=stretch.damage,
+        )
+    )
+
+
+LISTING = Projection("listed", _tally, add_tallies)

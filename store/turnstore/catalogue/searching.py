@@ -9,6 +9,7 @@ from hashlib import sha256
 from itertools import islice
 
 from turnstore_projections.catalogue import words
+from turnstore_projections.catalogue.tally import Tally
 from turnstore_projections.errors import CorruptLog, InvalidInput
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.ranges import covers
@@ -27,7 +28,6 @@ from ..log.intake import Lag
 from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
 from .listing import LISTING, add_tallies
-from .tally import Tally
 
 Forks = dict[int | None, list[tuple[BranchRef, BranchTip]]]  # by their parent's stream
 
@@ -88,6 +88,8 @@ def _open(context: Context, tenant: str, id: str, owner: str | None) -> BranchRe
 
 
 class _Finder:
+    """Turns the index's candidates into hits, for one search."""
+
     def __init__(self, log: Log, tenant: str, sought: list[str]) -> None:
         self.log, self.tenant, self.sought = log, tenant, sought
         self.standing = cache(lambda ref, tip: standing_ranges(Reader(log, ref, tip)))
@@ -129,7 +131,7 @@ class _Finder:
     def _forks(self, ref: BranchRef) -> Forks:
         if ref.conversation not in self.forks:
             by_parent = self.forks[ref.conversation] = defaultdict(list)
-            for member in self.log.family(ref):
+            for member in self.log.branches(ref):
                 by_parent[member[0].parent].append(member)
         return self.forks[ref.conversation]
 

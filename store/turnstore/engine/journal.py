@@ -32,12 +32,12 @@ def chained(ref: BranchRef, events: list[ev.LogEvent], link: bytes) -> list[Stor
     for index, event in enumerate(events):
         topic, state = codec.encode(event, link, salts[index * codec.SALT_SIZE : (index + 1) * codec.SALT_SIZE])
         rows.append(StoredEvent(ref.uuid, event.point, topic, state))
-        link = state[: codec.HASH_SIZE]
+        link = codec.hash_of(state)
     return rows
 
 
 def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredEvent]) -> None:
-    loaded.take_in(events, rows[-1].state[: codec.HASH_SIZE], sum([len(row.state) for row in rows]))
+    loaded.take_in(events, codec.hash_of(rows[-1].state), sum([len(row.state) for row in rows]))
 
 
 class Journal:

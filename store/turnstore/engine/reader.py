@@ -74,11 +74,11 @@ class Reader:
         if [row[0] for row in rows] != list(range(start, start + len(rows))) or len(rows) != through - start + 1:
             missing = next((start + i for i, row in enumerate(rows) if row[0] != start + i), start + len(rows))
             raise CorruptLog(f"The event at point {missing} of branch {self.ref.id!r} is missing.")
-        link = previous = rows.pop(0)[3][: codec.HASH_SIZE] if start < first else codec.GENESIS
+        link = previous = codec.hash_of(rows.pop(0)[3]) if start < first else codec.GENESIS
         events, size = [], 0
         for point, branch, topic, state in rows:
             events.append(codec.decode(point, branch, topic, state, link))
-            link = state[: codec.HASH_SIZE]
+            link = codec.hash_of(state)
             size += len(state)
         if through == self.tip.head and link != self.tip.hash:
             raise CorruptLog(f"Branch {self.ref.id!r} does not end with the event that its record names.")

@@ -26,13 +26,13 @@ class Node:
 
 
 def tree_of(log: Log, ref: BranchRef) -> Node:
-    family = log.family(ref)
-    ids = {member.stream: member.id for member, _ in family}
+    branches = log.branches(ref)
+    ids = {member.stream: member.id for member, _ in branches}
     nodes = {
         m.stream: Node(m.id, None if m.parent is None else ids.get(m.parent), m.forked_at or None, t.head, False)
-        for m, t in family
+        for m, t in branches
     }
-    for member, tip in reversed(family):
+    for member, tip in reversed(branches):
         node = nodes[member.stream]
         node.deleted = tip.status != "live"
         node.children.reverse()

@@ -11,11 +11,11 @@ from .prices import Prices
 
 def ledger_of(context: Context, ref: BranchRef, forks: bool) -> Ledger:
     def streams(_: Reader) -> list[BranchEvents]:
-        family = context.log.family(ref)
-        ids: dict[int | None, str] = {member.stream: member.id for member, _ in family}
+        branches = context.log.branches(ref)
+        ids: dict[int | None, str] = {member.stream: member.id for member, _ in branches}
         return [
             BranchEvents(m.id, ids.get(m.parent), _own_events(context, m, tip), tip.status != "live")
-            for m, tip in family
+            for m, tip in branches
         ]
 
     return build_ledger(

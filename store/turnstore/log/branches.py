@@ -7,7 +7,9 @@ from uuid import UUID
 
 from eventsourcing.persistence import IntegrityError, StoredEvent
 
-from .database import Database, Guard, Params, Row, stream_id
+from turnstore_projections.format.codec import hash_of
+
+from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
 
 SNAPSHOTS_KEPT = 8  # a conversation
 
@@ -70,7 +72,7 @@ _INSERT_BRANCH = """INSERT INTO {branches}
 _INSERT_FORK = f"""{_INSERT_BRANCH} FROM {{branches}}
     WHERE conversation = :conversation AND stream = :parent AND epoch = :epoch AND EXISTS (
         SELECT 1 FROM {{events}} WHERE conversation = :conversation AND stream = :parent AND point = :forked_at
-        AND substr(state, 1, 32) = :previous) {{for_share}}"""
+        AND {STATE_HASH} = :previous) {{for_share}}"""
 
 
 def _look_up(table: str, key: str) -> str:
@@ -108,7 +110,7 @@ _OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point 
 # The topic is written out, or no planner would use the partial index.
 _OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
 _SPARSE = f"""SELECT found.point, line.id, found.topic, found.state,
-        (SELECT substr(state, 1, 32) FROM {{events}} p
+        (SELECT {STATE_HASH} FROM {{events}} p
             WHERE p.conversation = line.conversation AND p.stream = line.stream AND p.point = found.point - 1),
         line.last
     FROM line {_look_up("events", _OF_TOPIC)}"""
@@ -138,7 +140,7 @@ class Log:
         )
         return branch_in(rows[0]) if rows else None
 
-    def family(self, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
+    def branches(self, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
         """Every branch of the conversation, parents first."""
         sql = f"{SELECT_BRANCHES} WHERE b.conversation = :conversation ORDER BY b.forked_at, b.id"
         return [branch_in(row) for row in self.database.query(sql, ref.key)]
@@ -163,7 +165,7 @@ class Log:
             "conversation": ref.conversation,
             "stream": ref.stream,
             "head": last.originator_version,
-            "hash": last.state[:32],
+            "hash": hash_of(last.state),
             "previous": previous,
             "epoch": epoch,
             "lease": self.lease,
@@ -174,7 +176,7 @@ class Log:
         """Stores a new branch if its id is free and, for a fork, its parent's point is still there in this epoch."""
         last = events[-1]
         params = {**ref.key, "tenant": ref.tenant, "id": ref.id, "parent": ref.parent, "forked_at": ref.forked_at}
-        params.update(head=last.originator_version, hash=last.state[:32], epoch=epoch, previous=previous)
+        params.update(head=last.originator_version, hash=hash_of(last.state), epoch=epoch, previous=previous)
         return self._insert(events, Guard(_INSERT_BRANCH if ref.parent is None else _INSERT_FORK, params), True)
 
     def _insert(self, events: Sequence[StoredEvent], guard: Guard, durable: bool) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from turnstore_projections.format.conversation import BranchRecord, Row as EventRow
+from turnstore_projections.format.conversation import BranchRecord, EventRow
 
 from .database import Database, Params, Row
 

@@ -13,8 +13,12 @@ from uuid import UUID
 
 from eventsourcing.persistence import AggregateRecorder, StoredEvent
 
+from turnstore_projections.format.codec import HASH_SIZE
+
 Params = Mapping[str, Any]
 Row = Sequence[Any]
+
+STATE_HASH = f"substr(state, 1, {HASH_SIZE})"  # `codec.hash_of`, in SQL
 
 _HALF = 1 << 63
 _FIELD = re.compile(r"\{(\w+)\}")
@@ -136,8 +140,8 @@ class Database(AggregateRecorder):
             transaction.execute(sql, params)
 
     def is_stored(self, conversation: int, stream: int, point: int, hash: bytes) -> bool:
-        sql = """SELECT 1 FROM {events} WHERE conversation = :conversation AND stream = :stream AND point = :point
-            AND substr(state, 1, 32) = :hash"""
+        sql = f"""SELECT 1 FROM {{events}} WHERE conversation = :conversation AND stream = :stream AND point = :point
+            AND {STATE_HASH} = :hash"""
         return bool(self.query(sql, {"conversation": conversation, "stream": stream, "point": point, "hash": hash}))
 
     def select_events(

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from turnstore_projections.format.conversation import BranchRecord, Row as EventRow
+from turnstore_projections.format.codec import HASH_SIZE
+from turnstore_projections.format.conversation import BranchRecord, EventRow
 
 from . import idempotency, intake
 from .branches import BranchRef
@@ -41,7 +42,7 @@ def overwrite(transaction: SqlTransaction, stream: Params, rows: Iterable[EventR
 
 def last_row(transaction: SqlTransaction, stream: Params) -> tuple[int, bytes]:
     """The point and hash of the stream's last row, whatever its branch's record says."""
-    sql = f"""SELECT CAST(point AS BIGINT), substr(CAST(state AS {{bytes}}), 1, 32) FROM {{events}}
+    sql = f"""SELECT CAST(point AS BIGINT), substr(CAST(state AS {{bytes}}), 1, {HASH_SIZE}) FROM {{events}}
         WHERE {_THIS_STREAM} ORDER BY point DESC LIMIT 1"""
     rows = transaction.execute(sql, stream)
     return (rows[0][0], rows[0][1] or b"") if rows else (0, b"")

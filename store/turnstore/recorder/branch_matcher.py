@@ -105,8 +105,8 @@ class _Match:
     def _forks(self, named: BranchRef) -> tuple[list[BranchRef], int]:
         """The latest forks that were made for the named branch, and the highest number that any has."""
         pattern = re.compile(re.escape(_stem(named)) + "([0-9]{1,9})")
-        family = self.context.log.family(named)
-        made = sorted((int(m[1]), ref, tip) for ref, tip in family if (m := pattern.fullmatch(ref.id)))
+        branches = self.context.log.branches(named)
+        made = sorted((int(m[1]), ref, tip) for ref, tip in branches if (m := pattern.fullmatch(ref.id)))
         return [ref for _, ref, tip in made if tip.status == "live"][-_FORKS_TRIED:], made[-1][0] if made else 0
 
     def _closest(self, lines: list[BranchRef]) -> tuple[BranchRef, int | None]:

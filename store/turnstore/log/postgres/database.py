@@ -10,6 +10,7 @@ from eventsourcing.persistence import IntegrityError, StoredEvent
 from psycopg import errors, pq
 
 from turnstore_projections.errors import CorruptLog, InvalidInput, StoreUnavailable
+from turnstore_projections.format.codec import hash_of
 from turnstore_projections.validation import check_name
 
 from ...waiting import Retry
@@ -119,7 +120,7 @@ class PostgresDatabase(Database):
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
         try:
-            if losses and self.is_stored(conversation, stream, point, state[:32]):
+            if losses and self.is_stored(conversation, stream, point, hash_of(state)):
                 return
         except StoreUnavailable as error:
             raise _in_doubt(error) from error

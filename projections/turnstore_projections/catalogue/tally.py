@@ -5,15 +5,27 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from turnstore_projections.format import events as ev
-from turnstore_projections.history.message import Message
-
-from .catching_up import Stretch
+from ..format import events as ev
+from ..history.message import Message
 
 PREVIEW = 160  # characters
 
 
+class BranchStretch(NamedTuple):
+    """Consecutive events of one branch's own."""
+
+    conversation: str
+    branch: str
+    forked_at: int
+    live: bool
+    first: bool  # no earlier stretch of this branch has been counted
+    events: Sequence[ev.LogEvent]
+    damage: str | None
+
+
 class Tally(NamedTuple):
+    """The counts and facts that a conversation's listing shows."""
+
     id: str
     created: int = 0
     times: Sequence[int] = ()  # of the first and the last message
@@ -30,31 +42,30 @@ class Tally(NamedTuple):
     metadata: bytes = b""
 
     @classmethod
-    def of(cls, stretch: Stretch) -> "Tally":
-        ref, events = stretch.lag.ref, stretch.events
-        live = stretch.lag.tip.status not in ("deleted", "erased")
+    def of(cls, stretch: BranchStretch) -> "Tally":
+        events, live = stretch.events, stretch.live
         times = [event.time for event in events if type(event) is ev.MessageAdded]
         kept = [event for event in events if not event.erased]
         stored = [event for event in kept if type(event) is ev.MessageAdded]
-        setups = [event for event in kept if type(event) is ev.ProfileStored]
+        profiles = [event for event in kept if type(event) is ev.ProfileStored]
         logged = [event for event in kept if type(event) is ev.RequestEnded]
         # A partial reply repeats the usage of the response that it was cut from.
         billed = [m.usage for m in stored if not (m.kind == "partial" and m.request)] + [e.usage for e in logged]
         asked = (message for message in stored if message.role == "user" and message.kind == "message")
-        openings = ([ref.forked_at, m.point, ref.id, text] for m in asked if (text := _preview(m)))
+        openings = ([stretch.forked_at, m.point, stretch.branch, text] for m in asked if (text := _preview(m)))
         tally = cls(
-            id=ref.root,
+            id=stretch.conversation,
             times=[min(times), max(times)] if times else (),
-            branches=int(live and not stretch.lag.done),
+            branches=int(live and stretch.first),
             messages=sum(message.kind != "observed" for message in stored),
             requests=sum(type(event) is ev.RequestIssued for event in events),
             usage=_summed([usage for usage in billed if usage]),
             agents=sorted(
-                {profile.name for profile in setups} | {message.agent for message in stored if message.agent}
+                {profile.name for profile in profiles} | {message.agent for message in stored if message.agent}
             ),
-            models=sorted({profile.model for profile in setups}),
+            models=sorted({profile.model for profile in profiles}),
             opening=next(openings, ()),
-            active=[max(times, default=0), -ref.forked_at, ref.id] if live else (),
+            active=[max(times, default=0), -stretch.forked_at, stretch.branch] if live else (),
             damage=stretch.damage,
         )
         if events and type(first := events[0]) is ev.ConversationCreated:
