@@ -52,8 +52,9 @@ def response_bytes(wire, exchange):
 def load(store, wire, exchange):
     """A conversation that holds the request's messages, each equal to the original and in its key order."""
     head, items = wire_named(wire).split(exchange["request"])
+    params = {name: value for name, value in head.params.items() if name not in wire_named(wire).server_state}
     agent = Profile(
-        wire=wire, model=exchange["model"], system=head.system, tools=head.tools, params=head.params, cache=False
+        wire=wire, model=exchange["model"], system=head.system, tools=head.tools, params=params, cache=False
     )
     chat = store.conversation(None, agent)
     chat.append(*items)

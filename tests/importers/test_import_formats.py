@@ -21,6 +21,7 @@ from support.transcripts import (
     use,
     write_lines,
 )
+from turnstore import compare
 from turnstore.importers import import_file, import_files
 
 HI, HELLO = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}
@@ -163,7 +164,7 @@ def test_a_bodys_head_becomes_the_profile_and_its_messages_come_back_as_they_wer
     import_file(store, write_lines(file, [{**head, "messages": messages, "stream": True}]), id="mine", owner="ann")
     body = body_of(store.branch("mine", owner="ann"))
     assert json.dumps(body["messages"]) == json.dumps(messages)
-    assert head.items() <= body.items()
+    assert compare({**head, "messages": messages}, body).extends and body["max_tokens"] == 9
     assert "stream" not in body
 
 

@@ -13,7 +13,10 @@ from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import dumps
 from turnstore_projections.payloads.compare import compare, detect_wire
 from turnstore_projections.wires import WIRES, wire_named
+from turnstore_projections.wires.markers import cut_markers
+from turnstore_projections.wires.mending import Mender
 from turnstore_projections.wires.neutral import Document, Image, Text, Tool, ToolCall, ToolCallRef, ToolResult
+from turnstore_projections.wires.providers import PROVIDERS, provider_for
 
 ROUNDS = 700
 JUNK = [None, True, 0, -1, 1.5, 10**30, "", " ", "text", "user", "assistant", "tool", "model", "system", "reasoning"]
@@ -69,6 +72,20 @@ def samples(request, wire):
     return [body], [response], [events]
 
 
+def mend(wire, items, facts):
+    for row in (row for row in PROVIDERS.values() if wire.name in row.wires and items):
+        mended, provider = copy.deepcopy(items), provider_for(wire.name, MODELS[wire.name], row.name)
+        for _ in range(2):
+            mender = Mender(provider, MODELS[wire.name], (), None, echoed=False)
+            for item in mended:
+                wire.mend(item, mender)
+        assert mender.omitted == []  # the first pass left nothing to mend
+        assert len(wire.inspect(mended).calls) == len(facts.calls)
+    wire.drop_references(copy.deepcopy(items), wire.tools_defined(items).__contains__)
+    paths = [(index, *path) for index, item in enumerate(items) for path in wire.marker_paths(item)]
+    assert with_inserts(*cut_markers(joined(items), paths)) == items
+
+
 def use(wire, items, facts):
     before, parts = dumps(items), wire.read(items)
     assert [part.id for part in parts if isinstance(part, ToolCall)] == [call.id for call in facts.calls]
@@ -79,9 +96,11 @@ def use(wire, items, facts):
         tidied = wire.tidy(items, reasoning=keep, markers=keep)
         after = wire.inspect(tidied) if tidied else facts._replace(flawed=False, calls=(), results=())
         assert (after.flawed, after.calls, after.results) == (False, facts.calls, facts.results)
+    mend(wire, wire.tidy(items, reasoning=True, markers=True), facts)
     earlier, filler = joined(items), wire.write("user", [Text("More.")])[0] * 21
     fresh = b"," + joined(filler + items)
-    inserts = wire.marks(MARKING[wire.name], {"cache_control": {"type": "ephemeral"}}, earlier, fresh, 4).inserts
+    provider = provider_for(wire.name, MARKING[wire.name])
+    inserts = wire.marks(provider, {"cache_control": {"type": "ephemeral"}}, earlier, fresh, 4).inserts
     marked = {wire.history_key: filler + with_inserts(earlier + fresh, inserts)}
     assert compare({wire.history_key: filler + items + filler + items}, marked, wire=wire.name)
     assert dumps(items) == before

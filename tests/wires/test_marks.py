@@ -4,6 +4,7 @@ import pytest
 
 from support.wires import joined, with_inserts
 from turnstore_projections.wires import WIRES, wire_named
+from turnstore_projections.wires.providers import provider_for
 
 ANTHROPIC, CHAT, RESPONSES, BEDROCK, _ = map(wire_named, WIRES)
 CLAUDE, NOVA = "us.anthropic.claude-sonnet-5", "us.amazon.nova-pro-v1:0"
@@ -15,7 +16,7 @@ TRICKY = 'é "}]} \\'
 def marked(wire, earlier, fresh, model="m", room=4, **options):
     """The items with the markers inserted, and the options that change."""
     before, after = joined(earlier), b"," * bool(earlier and fresh) + joined(fresh)
-    marks = wire.marks(model, options, before, after, room)
+    marks = wire.marks(provider_for(wire.name, model), options, before, after, room)
     assert list(marks.inserts) == sorted(marks.inserts)
     return with_inserts(before + after, marks.inserts), marks.options
 
@@ -56,8 +57,6 @@ def test_anthropic_keeps_within_its_room():
 
 def test_anthropics_markers_give_way_to_the_users_own():
     assert marked(ANTHROPIC, [], [user(text(cache_control=HOUR))], cache_control=BRIEF)[1] == {"cache_control": None}
-    brief_first = [user(text(cache_control=BRIEF), text())]
-    assert marked(ANTHROPIC, [], brief_first, cache_control=HOUR)[1] == {"cache_control": BRIEF}
     hour_later = [user(text(cache_control=HOUR), *[text()] * 20)]
     assert marked(ANTHROPIC, [user(text())], hour_later, cache_control=BRIEF)[0][0] == user(text(cache_control=HOUR))
 
@@ -123,5 +122,6 @@ def test_markers_find_their_place_in_another_programs_spelling(wire, model, cont
     items = [{"content": content, "role": "user", "n": 1.5}] * 21
     earlier, *rest = (f" {json.dumps(item, indent=1).replace('1.5', '1.50')}\n".encode() for item in items)
     fresh = b"," + b",".join(rest)
-    found = with_inserts(earlier + fresh, wire.marks(model, {"cache_control": BRIEF}, earlier, fresh, 4).inserts)
+    marks = wire.marks(provider_for(wire.name, model), {"cache_control": BRIEF}, earlier, fresh, 4)
+    found = with_inserts(earlier + fresh, marks.inserts)
     assert items != found == marked(wire, items[:1], items[1:], model, cache_control=BRIEF)[0]

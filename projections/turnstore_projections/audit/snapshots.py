@@ -8,7 +8,7 @@ import orjson
 from ..format.events import LogEvent
 from ..history.fold import History
 from ..history.views import HistoryView, HistoryViews
-from ..payloads.render import current_view
+from ..payloads.render import rendered_afresh
 
 _COMPARED_APART = ("stored", "sent", "buffer", "digests", "hashed", "hasher")
 
@@ -49,19 +49,11 @@ def _state(history: History) -> bytes:
 
 def _is_rendering_of(saved: HistoryView, history: History) -> bool:
     """A view may lag behind its history, so it is compared with a rendering of as many entries as it has taken."""
-    key, taken = saved.lane, saved.taken
+    taken = saved.taken
     around_its_end = history.entries[max(taken - 1, 0) : taken + 1]
     if sum(bool(history.message(point).answers) for point in around_its_end) == 2:
         return False  # Parallel results are only ever rendered together.
-    profile = history.active._replace(
-        wire=key.wire,
-        signer=key.signer,
-        toolless=key.toolless,
-        marker_room=key.markers,
-        cache_key=None,
-        binding=saved.binding or "",
-    )
-    true = current_view(HistoryViews(), replace(history, entries=history.entries[:taken]), profile)
+    true = rendered_afresh(saved, replace(history, entries=history.entries[:taken]))
     return (
         _exact(_fields(saved)) == _exact(_fields(true))
         and saved.buffer == true.buffer

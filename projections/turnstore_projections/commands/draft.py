@@ -1,6 +1,5 @@
 """The events of one write, gathered against the history that they follow. Nothing changes until they are stored."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
@@ -12,12 +11,12 @@ from ..history.fold import History, OpenCalls
 from ..history.views import HistoryViews
 from ..jsonio import Json
 from ..wires import wire_named
+from ..wires.fitting import PORTABLE_ID
 from ..wires.neutral import ToolCallRef
 from .inputs import IncomingMessage, built
 
 UNKNOWN_OUTCOME = "This call was interrupted, and its outcome is unknown: it may or may not have taken effect."
 
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
 _IDS_SEARCHED = 32
 
 P = ParamSpec("P")
@@ -102,7 +101,7 @@ class Draft:
         answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
         if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
             self._drop_paused_replies()
-        signed = facts.reasoning and not message.foreign
+        signed = (facts.reasoning or request) and not message.foreign  # a reply may hold fields for its maker alone
         calls = self._named(facts.calls) if facts.calls else None
         origin = f"{profile.signer}/{profile.binding}" if signed else None
         stored = MessageAdded(
@@ -202,7 +201,7 @@ class Draft:
         """Gives each call an id, and an alias where other wires would refuse that id or have seen it before."""
         named = []
         for index, call in enumerate(calls):
-            if self._reused(call.id) or not _PORTABLE_ID.fullmatch(call.id):
+            if self._reused(call.id) or not PORTABLE_ID.fullmatch(call.id):
                 fresh = "call_" + sha256(f"{self.next_point} {index} {call.id}".encode()).hexdigest()[:24]
                 call = call._replace(alias=fresh) if call.id else call._replace(id=fresh)
             named.append(list(call if call.alias else call[:3] if call.kind else call[:2]))

@@ -11,8 +11,10 @@ from ..history.fold import History, LastRequest
 from ..history.views import HistoryView
 from ..payloads.build import assemble_body, extended_request
 from ..payloads.compare import compare
+from ..payloads.layout import head_of
 from ..payloads.profile import with_options
 from ..payloads.render import current_view, repointed
+from ..payloads.upgrades import fitted, with_accepted_head
 from ..wires import wire_named
 from .draft import Draft
 
@@ -24,7 +26,9 @@ def issue(
     history = draft.history
     if draft.open:
         raise draft.calls_open()
-    profile, tail, changed, own_path = _with(own, options)
+    profile, tail, changed, own_path = _with(fitted(own), options)
+    _refuse_server_state(profile)
+    profile = with_accepted_head(profile, history)
     view = current_view(draft.views, history, profile)
     if not view.buffer:
         raise InvalidInput("The history holds nothing to send.", "Give the turn an input.")
@@ -33,9 +37,9 @@ def issue(
     previous = extended_request(history, view, profile)
     if history.inherited:
         _guard_fork(history, view, own, profile, previous)
-    payload, marks, tail = assemble_body(view, profile, previous, tail, path or own_path)
+    payload, marks, profile, tail = assemble_body(view, profile, previous, tail, path or own_path)
     stored = draft.store(profile)
-    base, parts = _recipe(draft, view, profile, previous)
+    base, parts = _recipe(draft, view, profile)
     extra = None
     if marks or changed or payload.path != profile.path:
         given = {"marks": marks, "options": changed, "path": payload.path != profile.path and payload.path}
@@ -69,16 +73,27 @@ def _with(profile: ProfileStored, options: Mapping[str, Any]) -> tuple[ProfileSt
     return profile, tail, changed, wire.path(profile.model, True) if stream else profile.path
 
 
+def _refuse_server_state(profile: ProfileStored) -> None:
+    """A request holds the whole history, so a provider that added its own copy would show the model all of it twice."""
+    for name in wire_named(profile.wire).server_state:
+        value = head_of(profile).params.get(name) if f'"{name}":'.encode() in profile.head else None
+        if value and value != {"type": "create"}:  # a thread that is only being created holds nothing yet
+            raise InvalidInput(
+                f"With {name}, the provider would put its own copy of the history ahead of the one in the request.",
+                f"Leave {name} out. To record a program that uses it, give that program a recording client.",
+            )
+
+
 def _guard_fork(
     history: History, view: HistoryView, own: ProfileStored, profile: ProfileStored, previous: LastRequest | None
 ) -> None:
     """A view only grows, so under the parent's head a fork extends the parent's payload. Its requests need proof."""
     parent = history.profile(history.inherited)
     remedy = "Put what is new in fork(boundary=...), or choose the change on purpose with fork(profile=...)."
-    if own.prefix != parent.prefix:
+    if own.prefix != parent.prefix and fitted(own).prefix != fitted(parent).prefix:
         raise PrefixBroken(f"This fork's first request differs from its parent's in {_change(parent, own)}.", remedy)
     sent = history.sent.get(profile.prefix)
-    if previous or not sent or sent.observed or not sent.digest:
+    if previous or not sent or sent.observed or sent.unmended or not sent.digest:
         return
     # A redaction can void reasoning that the request held, even where it is recorded after the fork's point.
     edited = history.voided or (history.edits and history.edits[-1].point > sent.point)
@@ -91,16 +106,17 @@ def _guard_fork(
 def _change(parent: ProfileStored, own: ProfileStored) -> str:
     if parent.account != own.account:
         return "account"
+    if (parent.wire, parent.model) == (own.wire, own.model) and parent.signer != own.signer:
+        return "provider"
     earlier, later = (Payload(profile.empty_body, profile.wire, profile.model, "", {}, ()) for profile in (parent, own))
     return compare(earlier, later).cause or "cache"
 
 
-def _recipe(
-    draft: Draft, view: HistoryView, profile: ProfileStored, previous: LastRequest | None
-) -> tuple[int, list[Item]]:
+def _recipe(draft: Draft, view: HistoryView, profile: ProfileStored) -> tuple[int, list[Item]]:
     """The base request and the parts, after storing the renditions that they are the first to use."""
     latest = next(reversed(draft.history.sent.values()), None)
-    base = previous or (latest if latest and view.extends(latest) else None)
+    likeliest = draft.history.sent.get(profile.prefix, latest)
+    base = next((sent for sent in (likeliest, latest) if sent and view.extends(sent)), None)
     # Equal bytes may come from other events, and erasure finds a message's requests by their items.
     if base and view.items[base.length - 1 : base.length] != base.items[base.length - 1 : base.length]:
         base = None
@@ -118,5 +134,4 @@ def _recipe(
             items[rendition.position - shared] = repointed(items[rendition.position - shared], point)
     if base and shared:
         return base.point, [[0, shared], *items]
-    base = draft.history.sent.get(profile.prefix, latest)
-    return (base.point, condense(items, base.items[: base.length])) if base else (0, items)
+    return (likeliest.point, condense(items, likeliest.items[: likeliest.length])) if likeliest else (0, items)

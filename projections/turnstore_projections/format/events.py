@@ -65,7 +65,7 @@ class ProfileStored(NamedTuple):
     branch: str
     erased: bool
     time: int
-    digest: str = ""  # of all that follows
+    digest: str = ""  # of all that follows; then, if it is fitted, "+" and any provider that it declares
     name: str = ""
     wire: str = ""
     model: str = ""
@@ -80,6 +80,16 @@ class ProfileStored(NamedTuple):
     headers: Object | None = None
     head: bytes = b""
     tail: bytes = b""
+
+    @property
+    def fitted(self) -> bool:
+        """Whether it was laid out for its provider. Those of the first release, and of other programs, were not."""
+        return "+" in self.digest
+
+    @property
+    def provider(self) -> str:
+        """The provider that it declares, or "" where the model's name decides."""
+        return self.digest.partition("+")[2]
 
     @property
     def empty_body(self) -> bytes:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, assert_never, cast
+from typing import NamedTuple, TypeVar, assert_never, cast
 
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored
 from ..format.recipes import expand, source_of
 
 PREFIXES_TRACKED = 16
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -67,6 +69,7 @@ class LastRequest(NamedTuple):
     digest: str  # "" once erased
     earlier: Sequence[int]  # where the last message of the request that it extended starts and ends
     observed: bool  # another program built it
+    unmended: int  # its profile, if a release built it that had no table of providers and so mended nothing
 
 
 class Edit(NamedTuple):
@@ -104,6 +107,9 @@ class History:
     sent: dict[str, LastRequest] = field(default_factory=dict)  # by prefix, oldest first
     keys: dict[str, Sequence[int]] = field(default_factory=dict)  # where each was used, and its final reply
     state: dict[str, int] = field(default_factory=dict)
+    # What providers have answered of such unmended requests. Later requests repeat it, to keep their caches warm.
+    accepted_before: dict[str, int] = field(default_factory=dict)  # the latest request, by `reader_key`
+    accepted_heads: dict[str, int] = field(default_factory=dict)  # the latest few profiles, by prefix
     inherited: int = 0  # on a fork that has sent nothing yet, the profile that its first request must extend
 
     def message(self, point: int) -> MessageAdded:
@@ -175,6 +181,8 @@ class History:
             case ev.ProfileAdopted():
                 self.standing = event.profile
             case ev.RequestEnded():
+                if event.outcome != "failed":
+                    self._accepted(event.request)
                 if self.turn and self.turn.request == event.request:
                     self.turn.request = 0
             case ev.RetryKeyUsed():
@@ -207,6 +215,8 @@ class History:
     def _message_added(self, message: MessageAdded) -> None:
         point = message.point
         self.stored[point] = message
+        if message.request:
+            self._accepted(message.request)
         if message.kind in ("orphan", "observed") and not message.through:
             return
         if message.erased:
@@ -233,6 +243,13 @@ class History:
             calls = None
         self.open = calls
 
+    def _accepted(self, request: int) -> None:
+        latest = next(reversed(self.sent.values()), None)
+        if latest and latest.unmended and latest.point == request:
+            profile = self.profile(latest.unmended)
+            self.accepted_before[reader_key(profile)] = request
+            _put_latest(self.accepted_heads, profile.prefix, profile.point)
+
     def _request_stands(self, reply: MessageAdded) -> bool:
         """Whether erasure has left all that the reply's request held as it was sent."""
         request = next((sent for sent in self.sent.values() if sent.point == reply.request), None)
@@ -245,8 +262,8 @@ class History:
         return not (first in self.voided and self.message(first).traits & ev.COMPACTION)
 
     def _requested(self, request: ev.RequestIssued) -> None:
-        prefix = self.profile(request.profile).prefix
-        previous = self.sent.get(prefix)
+        profile = self.profile(request.profile)
+        previous = self.sent.get(profile.prefix)
         base = next((sent for sent in reversed(self.sent.values()) if sent.point == request.base), None)
         earlier: Sequence[int] = ()
         if base and request.parts[:1] == [[0, base.length]]:
@@ -257,12 +274,10 @@ class History:
         else:
             items = expand(request.parts, base.items if base else ())
         observed = bool(request.extra and request.extra.get("observed"))
-        self.sent.pop(prefix, None)
-        self.sent[prefix] = LastRequest(
-            request.point, items, len(items), request.size, request.last, request.digest.hex(), earlier, observed
-        )
-        if len(self.sent) > PREFIXES_TRACKED:
-            del self.sent[next(iter(self.sent))]
+        unmended = 0 if observed or profile.fitted else profile.point
+        size, last, digest = request.size, request.last, request.digest.hex()
+        sent = LastRequest(request.point, items, len(items), size, last, digest, earlier, observed, unmended)
+        _put_latest(self.sent, profile.prefix, sent)
         self.inherited = 0
         if self.turn and self.turn.id == request.turn:
             self.turn.request, self.turn.sent_under = request.point, request.profile
@@ -329,8 +344,20 @@ class History:
 
 _CONTAINERS = (
     *("stored", "turn", "entries", "places", "call_ids", "blanked", "voided"),
-    *("edits", "profiles", "renditions", "keys", "state"),
+    *("edits", "profiles", "renditions", "keys", "state", "accepted_before", "accepted_heads"),
 )
+
+
+def _put_latest(by_prefix: dict[str, T], prefix: str, value: T) -> None:
+    by_prefix.pop(prefix, None)
+    by_prefix[prefix] = value
+    if len(by_prefix) > PREFIXES_TRACKED:
+        del by_prefix[next(iter(by_prefix))]
+
+
+def reader_key(profile: ProfileStored) -> str:
+    """Equal for profiles that send the same model the same form of each message."""
+    return f"{profile.signer} {profile.toolless}"
 
 
 def rendition_key(source: int, variant: str) -> str:

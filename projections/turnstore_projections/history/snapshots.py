@@ -16,12 +16,23 @@ from ..jsonio import Object
 from .fold import Edit, History, LastRequest, OpenCalls, TurnState
 from .views import HistoryView, HistoryViews, RenderKey
 
-_LAYOUT = b"3"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_LAYOUT = b"4"  # change it with History, View or how either is built: snapshots of other layouts are ignored
 _SIZE_AT = len(_LAYOUT) + codec.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
 _HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
 _LARGEST_VIEW = 64 * 1024 * 1024  # providers take no request so large, so nobody waits for its first body
-_VIEW_FIELDS = ("revision", "binding", "taken", "role", "last", "markers", "restarted_at")
+_VIEW_FIELDS = (
+    "revision",
+    "binding",
+    "tools",
+    "defined",
+    "taken",
+    "role",
+    "last",
+    "markers",
+    "floating",
+    "restarted_at",
+)
 
 
 def can_hold(view: HistoryView) -> bool:

@@ -1,6 +1,6 @@
 """A history as the bytes that one kind of request carries. A view only grows: a warm turn renders what is new."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -8,25 +8,28 @@ from typing import Any, NamedTuple
 from ..format.events import Item, ProfileStored
 from ..format.recipes import Omission
 from ..wires.neutral import Role
-from .fold import LastRequest
+from .fold import History, LastRequest, reader_key
 
 VIEWS_KEPT = 4
 _DIGESTS_KEPT = 32
 
 
 class RenderKey(NamedTuple):
-    """All of a profile that bears on how messages are rendered, but for its binding."""
+    """All of a profile that bears on how messages are rendered, but for its binding and its tools."""
 
     wire: str
     signer: str
     toolless: bool
-    markers: int  # how many of the user's own the history may keep
+    markers: int  # how many of the user's own a request may carry
+    model: str
+    provider: str  # as the profile declares it
+    accepted_before: int  # the provider has accepted the messages before this point unmended, so they stay that way
 
     @classmethod
-    def of(cls, profile: ProfileStored) -> "RenderKey":
-        return cls(
-            profile.wire, profile.signer, profile.toolless, profile.marker_room - (profile.cache_key is not None)
-        )
+    def of(cls, profile: ProfileStored, history: History) -> "RenderKey":
+        markers = profile.marker_room - (profile.cache_key is not None)
+        accepted = history.accepted_before.get(reader_key(profile), 0) if history.accepted_before else 0
+        return cls(profile.wire, profile.signer, profile.toolless, markers, profile.model, profile.provider, accepted)
 
 
 class UnstoredRendition(NamedTuple):
@@ -41,15 +44,20 @@ class UnstoredRendition(NamedTuple):
 
 @dataclass(slots=True)
 class HistoryView:
+    """The joined bytes of a history's messages, as the requests of one kind of profile carry them."""
+
     lane: RenderKey
     revision: int
     binding: str | None = None  # None until it meets reasoning that depends on the system prompt and tools
+    tools: list[str] | None = None  # the profile's; None until it meets a reference to a tool
+    defined: list[str] = field(default_factory=list)  # the tools that its own messages define
     taken: int = 0  # entries rendered
     items: list[Item] = field(default_factory=list)
     omitted: tuple[Omission, ...] = ()
     role: Role | None = None  # of its last message
     last: int = 0  # where that message starts
-    markers: int = 0
+    markers: list[list[Any]] = field(default_factory=list)  # the user's oldest and newest few: each an offset and text
+    floating: bool = False  # there are too many to leave in the buffer, so each request inserts the newest
     restarted_at: int = 0  # the provider's compaction that it starts from
     digests: dict[int, str] = field(default_factory=dict)  # of the buffer's first so many bytes
     unstored: list[UnstoredRendition] = field(default_factory=list)
@@ -75,6 +83,8 @@ class HistoryView:
         return replace(
             self,
             items=self.items[:],
+            defined=self.defined[:],
+            markers=self.markers[:],
             digests=dict(self.digests),
             unstored=self.unstored[:],
             buffer=self.buffer[:],
@@ -87,12 +97,13 @@ class HistoryViews(list[HistoryView]):
 
     memo: Any = None  # what a recorder keeps of its last body: here, so that erasure and eviction drop it too
 
-    def take(self, lane: RenderKey, binding: str, revision: int) -> HistoryView:
+    def take(self, lane: RenderKey, binding: str, tools: Callable[[], list[str]], revision: int) -> HistoryView:
         """A view is out of the list while it changes, so that an error leaves no half-rendered one behind."""
         if self and self[-1].revision != revision:  # then all are out of date
             self.clear()
         for index in range(len(self) - 1, -1, -1):
-            if self[index].lane == lane and self[index].binding in (None, binding):
+            view = self[index]
+            if view.lane == lane and view.binding in (None, binding) and (view.tools is None or view.tools == tools()):
                 return self.pop(index)
         del self[: max(0, len(self) + 1 - VIEWS_KEPT)]
         return HistoryView(lane, revision)

@@ -118,7 +118,7 @@ class Walk:
         self._states: dict[int, tuple[Seen | None, int]] = {0: (None, 0)}  # the last request; the standing profile
         self._heads: dict[str, CacheScope] = {}
         self._pieces: dict[tuple[object, ...], Piece] = {}
-        self._respelt = any(_is_observed(event) for stream in streams for event in stream.events)
+        self._respelt = any(_respells(event) for stream in streams for event in stream.events)
 
     def __iter__(self) -> Iterator[Seen]:
         forks: dict[str | None, list[BranchEvents]] = {}
@@ -202,7 +202,10 @@ def _grown(start: Seen | None, kept: int, added: list[Piece]) -> tuple[list[Piec
     return pieces, hashes
 
 
-def _is_observed(event: LogEvent) -> bool:
+def _respells(event: LogEvent) -> bool:
+    """Whether the event shows that one message may have been sent in two spellings, which a cache takes for one."""
+    if isinstance(event, RenditionStored):
+        return event.variant.endswith("+no_markers")
     return isinstance(event, RequestIssued) and bool(event.extra and event.extra.get("observed"))
 
 

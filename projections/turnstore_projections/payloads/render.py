@@ -1,6 +1,6 @@
 """Renders a history's messages into the view that a profile needs. A warm turn renders only what is new."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from ..format import events as ev
@@ -10,19 +10,38 @@ from ..history.fold import History, rendition_key
 from ..history.views import HistoryView, HistoryViews, RenderKey, UnstoredRendition
 from ..jsonio import dumps
 from ..wires import wire_named
-from ..wires.base import Wire
+from ..wires.base import Items, Wire, items_in
+from ..wires.markers import Insert, cut_markers
+from ..wires.mending import Mender, is_plain_text
 from ..wires.neutral import Role, ToolCallRef
+from ..wires.providers import provider_for
+from .layout import ANY_TOOL, MARKER_LIMIT, declared_tools, digest_of
+from .markers import all_fit
 from .renditions import Variant, needs_rendition, render, role_in
 
 
 def current_view(views: HistoryViews, history: History, profile: ProfileStored) -> HistoryView:
     """The view that this profile needs, once it has taken in the whole history."""
-    lane = RenderKey.of(profile)
-    view = views.take(lane, profile.binding, history.revision)
+    return _caught_up(views, history, profile, RenderKey.of(profile, history), lambda: declared_tools(profile))
+
+
+def rendered_afresh(saved: HistoryView, history: History) -> HistoryView:
+    """The view that a saved one should be, rendered from nothing for the same kind of profile."""
+    lane = saved.lane
+    profile = history.active._replace(
+        wire=lane.wire, signer=lane.signer, toolless=lane.toolless, binding=saved.binding or ""
+    )
+    return _caught_up(HistoryViews(), history, profile, lane, lambda: saved.tools or [])
+
+
+def _caught_up(
+    views: HistoryViews, history: History, profile: ProfileStored, lane: RenderKey, tools: Callable[[], list[str]]
+) -> HistoryView:
+    view = views.take(lane, profile.binding, tools, history.revision)
     if view.unstored and not _adopt_renditions(view, history):
         view = HistoryView(lane, history.revision)
     if view.taken < len(history.entries):
-        view = _Renderer(view, history, profile).catch_up()
+        view = _Renderer(view, history, profile, tools).catch_up()
     views.append(view)
     return view
 
@@ -70,18 +89,24 @@ def seen_by(history: History, profile: ProfileStored) -> list[MessageAdded]:
 
 
 class _Rendition(NamedTuple):
-    """A rendition, as a view takes it."""
+    """A message's bytes as a view takes them. With no `variant` they are the message's own."""
 
     point: int
     data: bytes
-    omitted: Sequence[str]
-    unstored: str = ""  # its variant, if no request has stored it yet
+    omitted: Sequence[str] = ()
+    variant: str = ""
+    unstored: bool = False  # no request has stored it yet
 
 
 class _Renderer:
-    def __init__(self, view: HistoryView, history: History, profile: ProfileStored) -> None:
-        self.view, self.history, self.profile = view, history, profile
+    """Takes each new message through its wire's form, its provider's mends, and the limit on cache markers."""
+
+    def __init__(
+        self, view: HistoryView, history: History, profile: ProfileStored, tools: Callable[[], list[str]]
+    ) -> None:
+        self.view, self.history, self.profile, self.tools = view, history, profile, tools
         self.wire: Wire = wire_named(profile.wire)
+        self.provider = provider_for(profile.wire, view.lane.model, view.lane.provider)
         self.own_form = Variant(profile.wire)
         self.omitted: list[Omission] = []
 
@@ -96,14 +121,20 @@ class _Renderer:
                 self._add_results(index, stop)
             else:
                 if message.traits & ev.COMPACTION and starts_history(message, self.history, self.profile):
-                    self.view = HistoryView(self.view.lane, self.view.revision, restarted_at=message.point)
-                    self.omitted.clear()
+                    self._start_again(self.view.floating, message.point)
                 self._add(message, index)
-            index = stop
+            index, view = stop, self.view
+            if view.markers and not view.floating and not all_fit(view.markers, view.lane.markers):
+                self._start_again(floating=True)
+                index = 0
         self.view.taken = index
         if self.omitted:
             self.view.omitted += tuple(self.omitted)
         return self.view
+
+    def _start_again(self, floating: bool, compaction: int = 0) -> None:
+        self.view = HistoryView(self.view.lane, self.view.revision, floating=floating, restarted_at=compaction)
+        self.omitted.clear()
 
     def _add_results(self, start: int, stop: int) -> None:
         """Where parallel results must share a message, each gives up the ends at which it meets another."""
@@ -115,30 +146,45 @@ class _Renderer:
 
     def _add(self, message: MessageAdded, index: int, front: int = 0, back: int = 0) -> None:
         view, variant = self.view, self._variant(message, spliced=bool(front or back))
-        piece, data = None, message.data
+        piece = _Rendition(message.point, message.data)
         if variant is not self.own_form or message.traits & ev.FLAWED or self.history.renditions:
-            piece = self._rendition(message, variant, index)
-        if self.wire.repeats_name(piece.data if piece else data, view.buffer):
-            piece = self._rendition(message, variant._replace(renamed=True), index)
-        point, data = piece[:2] if piece else (message.point, data)
+            piece = self._rendition(message, variant, index) or piece
+        if self.wire.repeats_name(piece.data, view.buffer):
+            piece = self._rendition(message, variant._replace(renamed=True), index) or piece
+        markers: Sequence[Insert] = ()
+        if not is_plain_text(piece.data):
+            if message.point > view.lane.accepted_before:
+                piece = self._mended(message, piece, index)
+            if self.wire.refers_to_tools(piece.data):
+                piece = self._with_declared_tools(message, piece)
+            if message.markers or self.wire.has_uncounted_markers(piece.data, self.provider):
+                piece, markers = self._split_markers(message, piece)
+        data = piece.data
         if data and not front:
             role = message.role if variant is self.own_form else role_in(message, variant)
-            self._bridge(role, bool(message.calls) and not variant.calls_as_text)
+            self._bridge(message, role, bool(message.calls) and not variant.calls_as_text)
             view.role, view.last = role, len(view.buffer) + bool(view.buffer)
-        if piece:
+        if piece.omitted:
             self.omitted += [Omission(message.point, what) for what in piece.omitted]
-            if piece.unstored:
-                view.unstored.append(
-                    UnstoredRendition(len(view.items), message.point, piece.unstored, piece.omitted, data)
-                )
+        if piece.unstored:
+            view.unstored.append(UnstoredRendition(len(view.items), message.point, piece.variant, piece.omitted, data))
+        if markers:
+            start = len(view.buffer) + bool(view.buffer) - front
+            view.markers += ([start + offset, text] for offset, text in markers)
+            del view.markers[MARKER_LIMIT:-MARKER_LIMIT]
         if front or back:
-            self._append([point, front, back], data[front : len(data) - back])
+            self._append([piece.point, front, back], data[front : len(data) - back])
         else:
-            self._append(point, data)
+            self._append(piece.point, data)
 
-    def _bridge(self, role: Role, calls: bool) -> None:
-        opens_with_compaction = self.view.restarted_at and not self.view.buffer
-        if not opens_with_compaction and (filler := self.wire.bridge(self.view.role, role, calls)):
+    def _bridge(self, message: MessageAdded, role: Role, calls: bool) -> None:
+        view = self.view
+        if view.restarted_at and not view.buffer:
+            return
+        filler = self.wire.bridge(view.role, role, calls)
+        if not filler and message.point > view.lane.accepted_before:
+            filler = self.wire.provider_bridge(self.provider, view.role, role)
+        if filler:
             data = dumps(filler)[1:-1]
             self._append(data.decode(), data)
 
@@ -160,25 +206,72 @@ class _Renderer:
             no_reasoning = not reasoning_readable(message, self.history, profile)
             if message.origin and message.origin.startswith(profile.signer):
                 view.binding = profile.binding
-        no_markers = bool(message.markers) and view.markers + message.markers > view.lane.markers
-        view.markers += 0 if no_markers else message.markers
         spliceable = spliced and bool(message.traits & ev.LOOSE)
-        if no_reasoning or no_markers or spliceable:
-            return Variant(profile.wire, False, False, no_reasoning, no_markers, spliceable)
+        if no_reasoning or spliceable:
+            return Variant(profile.wire, no_reasoning=no_reasoning, spliceable=spliceable)
         return self.own_form
 
     def _rendition(self, message: MessageAdded, variant: Variant, index: int) -> _Rendition | None:
-        name = variant.name
-        if point := self.history.renditions.get(rendition_key(message.point, name)):
+        stored = self._stored(message, variant.name)
+        if stored or not needs_rendition(message, variant):
+            return stored
+        calls = self._calls(message, index) if message.answers else None
+        data, omitted = render(message, variant, [calls[i] for i in message.answers or ()] if calls else ())
+        return _Rendition(message.point, data, omitted, variant.name, unstored=True)
+
+    def _stored(self, message: MessageAdded, variant: str) -> _Rendition | None:
+        if point := self.history.renditions.get(rendition_key(message.point, variant)):
             stored = cast(ev.RenditionStored, self.history.stored[point])
-            return _Rendition(point, stored.data, stored.omitted)
-        if not needs_rendition(message, variant):
-            return None
-        calls = self.history.message(self.history.entries[index - 1]).calls if message.answers else None
-        data, omitted = render(
-            message, variant, [ToolCallRef(*calls[i]) for i in message.answers or ()] if calls else ()
-        )
-        return _Rendition(message.point, data, omitted, name)
+            return _Rendition(point, stored.data, stored.omitted, variant)
+        return None
+
+    def _calls(self, message: MessageAdded, index: int) -> list[ToolCallRef]:
+        """The message's own calls, or for results those of the message before their run, which starts at `index`."""
+        caller = self.history.message(self.history.entries[index - 1]) if message.answers else message
+        return [ToolCallRef(*call) for call in caller.calls or ()]
+
+    def _changed(
+        self, message: MessageAdded, piece: _Rendition, change: str, data: bytes, omitted: Sequence[str]
+    ) -> _Rendition:
+        """The piece after one more change. If a request has stored that already, its bytes are the ones to send."""
+        variant = f"{piece.variant or self.profile.wire}+{change}"
+        changed = _Rendition(message.point, data, [*piece.omitted, *omitted], variant, unstored=True)
+        return self._stored(message, variant) or changed
+
+    def _mended(self, message: MessageAdded, piece: _Rendition, index: int) -> _Rendition:
+        signer, items = self.profile.signer, items_in(piece.data)
+        echoed = bool(message.request and message.origin and message.origin.startswith(signer))
+        mender = Mender(self.provider, self.view.lane.model, self._calls(message, index), message.answers, echoed)
+        for item in items:
+            self.wire.mend(item, mender)
+        if not mender.omitted:
+            return piece
+        return self._changed(message, piece, f"mended-{signer}", _joined(items), mender.omitted)
+
+    def _with_declared_tools(self, message: MessageAdded, piece: _Rendition) -> _Rendition:
+        view, items = self.view, items_in(piece.data)
+        view.tools = self.tools()
+        view.defined += self.wire.tools_defined(items)
+        declared = {*view.tools, *view.defined}
+        lacking = self.wire.drop_references(items, lambda name: name in declared or ANY_TOOL in declared)
+        if not lacking:
+            return piece
+        omitted = [f"reference to the tool {name[:80]!r}, which the profile lacks" for name in dict.fromkeys(lacking)]
+        return self._changed(message, piece, f"lacking-{digest_of(lacking)[:12]}", _joined(items), omitted)
+
+    def _split_markers(self, message: MessageAdded, piece: _Rendition) -> tuple[_Rendition, Sequence[Insert]]:
+        """The piece, without the user's cache markers if the view has too many to keep in place; and those markers."""
+        items = enumerate(items_in(piece.data))
+        paths = [(position, *path) for position, item in items for path in self.wire.marker_paths(item)]
+        bare, markers = cut_markers(piece.data, paths)
+        if markers and self.view.floating:
+            piece = self._changed(message, piece, "no_markers", bare, ())
+            return piece, markers if piece.data == bare else ()  # their offsets hold for these bytes alone
+        return piece, markers
+
+
+def _joined(items: Items) -> bytes:
+    return dumps(items, "message")[1:-1]
 
 
 def results_opening(wire: Wire) -> bytes:

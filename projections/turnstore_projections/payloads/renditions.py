@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ..format import events as ev
 from ..format.events import MessageAdded
-from ..history.message import REMOVED, items_in, parts_of
+from ..history.message import REMOVED, parts_of
 from ..jsonio import dumps
 from ..wires import wire_named
-from ..wires.base import Items
+from ..wires.base import Items, items_in
 from ..wires.neutral import Part, Role, Text, ToolCall, ToolCallRef, ToolResult
 
 
@@ -20,7 +20,6 @@ class Variant(NamedTuple):
     blank: bool = False
     calls_as_text: bool = False
     no_reasoning: bool = False
-    no_markers: bool = False
     spliceable: bool = False
     renamed: bool = False
 
@@ -49,7 +48,7 @@ def role_in(message: MessageAdded, variant: Variant) -> Role:
 
 def _tidied(message: MessageAdded, variant: Variant) -> tuple[Items, list[str]]:
     wire, items = wire_named(variant.wire), items_in(message.data)
-    items = wire.tidy(items, reasoning=not variant.no_reasoning, markers=not variant.no_markers) if items else []
+    items = wire.tidy(items, reasoning=not variant.no_reasoning, markers=True) if items else []
     if variant.spliceable and wire.blocks_key:
         items = [{"role": "user", wire.blocks_key: item[wire.blocks_key]} for item in items]
     return items, ["reasoning"] if variant.no_reasoning else []

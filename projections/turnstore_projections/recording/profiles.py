@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..errors import InvalidInput
 from ..format.events import ProfileStored
 from ..jsonio import Json, Object, dumps, loads
-from ..payloads.profile import describe, lay_out
+from ..payloads.layout import describe, lay_out
 from ..wires import wire_named
 from ..wires.base import RequestHead
 from ..wires.json_access import obj, objects, string, without

@@ -1,11 +1,12 @@
 """Anthropic's Messages API."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..jsonio import Json, Object
-from . import anthropic_replies as replies
-from .base import Evidence, Items, Layout, Marks, MessageFacts, Reply, RequestHead
+from . import anthropic_cache as cache, anthropic_mending as mending, anthropic_replies as replies
+from .anthropic_cache import MARKER, UNMARKABLE, blocks_of
+from .anthropic_mending import NAMES
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Path, Reply, RequestHead
 from .fitting import (
     FILLERS,
     NO_OUTPUT,
@@ -21,20 +22,17 @@ from .fitting import (
 from .heads import beta_header, described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
 from .json_access import count, is_blank, is_objects, obj, objects, present, require, string, type_of, without
-from .markers import Insert, mark_block, mark_string, may_hold, parse_items
 from .media import PDF, Media, read_media, read_text_file
+from .mending import Mender
 from .models import claude_binds_reasoning
 from .neutral import Content, Opaque, Part, Role, Text, ToolCall, ToolCallRef, ToolResult
+from .providers import Provider
 
 NAME = replies.NAME
-MARKER = "cache_control"
-LOOKBACK = 18  # the provider looks back 20 blocks; a little less leaves room for those that it cannot mark
 ANSWER_TOKENS = 8192
 
-_NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _THINKING = ("thinking", "redacted_thinking")
 _PRIVATE = (*_THINKING, "compaction")
-_UNMARKABLE = (*_THINKING, "fallback", "mcp_tool_listing")
 _FOREIGN = ("image_url", "input_audio", "input_text", "input_image", "input_file", "output_text")
 # Signs of a whole response, or of one of OpenAI's messages, passed as a message.
 _ENVELOPE = frozenset({"stop_reason", "usage", "model", "refusal", "annotations", "tool_calls", "name"})
@@ -51,7 +49,8 @@ class Anthropic(ItemwiseWire):
     name = NAME
     history_key = "messages"
     blocks_key = "content"
-    marker_limit = 4
+    marker_limit = cache.LIMIT
+    server_state = ("thread",)
     merging_role = "assistant"
     neutral_options = frozenset(
         {"max_tokens", "stream", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier"}
@@ -62,7 +61,7 @@ class Anthropic(ItemwiseWire):
         head = settle(self, head)
         system = [head.system] if isinstance(head.system, dict) else head.system
         require(not isinstance(system, list) or is_objects(system), NAME, "system must be text, or a list of blocks")
-        tools = spell_tools(head.tools, _NAMES, lambda tool: {**described(tool), "input_schema": tool.parameters})
+        tools = spell_tools(head.tools, NAMES, lambda tool: {**described(tool), "input_schema": tool.parameters})
         fields = present({"model": head.model, "tools": tools, "system": system}) | without(head.params, ("betas",))
         fields.setdefault("max_tokens", ANSWER_TOKENS + count(obj(fields.get("thinking")).get("budget_tokens")))
         if cache_key and self.count_markers(head) < self.marker_limit:
@@ -80,7 +79,7 @@ class Anthropic(ItemwiseWire):
         head = settle(self, head)
         fields = self.arrange(head, None).fields
         tools = [without(tool, (MARKER,)) for tool in fields.get("tools", ())]
-        blocks = [without(block, (MARKER,)) for block in _blocks(fields.get("system"))]
+        blocks = [without(block, (MARKER,)) for block in blocks_of(fields.get("system"))]
         plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
         return view(self, head, tools, blocks[0]["text"] if plain else blocks, without(head.params, ("betas",)))
 
@@ -89,22 +88,20 @@ class Anthropic(ItemwiseWire):
         system = head.system if isinstance(head.system, list) else [head.system]
         return sum(1 for block in objects([*head.tools, *system]) if block.get(MARKER))
 
-    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
-        end = obj(options.get(MARKER))
-        if not end:
-            return Marks()
-        if room <= 0:
-            return Marks(options={MARKER: None})
-        change: Object | None = None
-        if b'"cache_control"' in fresh or b'"cache_control"' in earlier:
-            change, end = _beside_own_markers(end, parse_items(earlier), parse_items(fresh))
-        if room < 2 or not earlier or not may_hold(fresh, LOOKBACK):
-            return Marks((), change)
-        far = sum(len(_blocks(item.get("content"))) or 1 for item in parse_items(fresh)) >= LOOKBACK
-        return Marks(_mark_end(earlier, {MARKER: end}) if far else (), change)
+    def mark_head(self, body: Object, provider: Provider, hour: bool) -> Object:
+        return cache.mark_head(body, hour)
+
+    def unmark_head(self, body: Object) -> Object:
+        return cache.unmark_head(body)
+
+    def marker_paths(self, item: Object) -> Iterable[Path]:
+        return cache.marker_paths(item)
+
+    def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        return cache.mark_history(options, earlier, fresh, room)
 
     def unmarked(self, item: Object) -> Object:
-        return _unmarked(item)
+        return cache.unmarked(item)
 
     def recognises(self, body: Object) -> Evidence:
         blocks = [block for item in objects(body.get("messages")) for block in objects(item.get("content"))]
@@ -131,7 +128,7 @@ class Anthropic(ItemwiseWire):
         if content is None and role == "system":
             content = []
         require(isinstance(content, str) or is_objects(content), NAME, "content must be text, or a list of blocks")
-        blocks = _blocks(content)
+        blocks = blocks_of(content)
         calls: list[ToolCallRef] = []
         results: list[tuple[str, str]] = []
         reasoning = compaction = flawed = refused = False
@@ -155,14 +152,14 @@ class Anthropic(ItemwiseWire):
             reasoning=reasoning,
             compaction=compaction,
             flawed=flawed or not (blocks or _configures(item)) or not _ENVELOPE.isdisjoint(item),
-            markers=sum(1 for _ in _markers(blocks)),
+            markers=sum(1 for _ in cache.marker_paths(item)),
         )
 
     def tidy_item(self, item: Object, reasoning: bool) -> Object | None:
         content = item.get("content")
         if not _ENVELOPE.isdisjoint(item):
             item = {"role": item["role"], "content": content}
-        blocks = _sendable([block for block in _blocks(content) if reasoning or block["type"] not in _PRIVATE])
+        blocks = _sendable([block for block in blocks_of(content) if reasoning or block["type"] not in _PRIVATE])
         if not blocks and _configures(item):
             return {**item, "content": []} if isinstance(content, str) or content else item
         if isinstance(content, str):
@@ -172,12 +169,24 @@ class Anthropic(ItemwiseWire):
         message = results or any(block["type"] != "fallback" for block in others)
         return {**item, "content": results + others} if message else None
 
+    def mend(self, item: Object, mender: Mender) -> None:
+        mending.mend(item, mender)
+
+    def refers_to_tools(self, message: bytes) -> bool:
+        return b'"tool_reference"' in message or b'"tool_definition"' in message
+
+    def tools_defined(self, items: Items) -> list[str]:
+        return mending.tools_defined(items)
+
+    def drop_references(self, items: Items, is_declared: Callable[[str], bool]) -> list[str]:
+        return mending.drop_references(items, is_declared)
+
     def read_item(self, item: Object) -> list[Part]:
-        parts = [_read_block(block) for block in _blocks(item.get("content"))]
+        parts = [_read_block(block) for block in blocks_of(item.get("content"))]
         return merge_text(parts) if item["role"] == "assistant" else parts
 
     def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
-        results, content, calls, omitted = draft(role, parts, _carries, _NAMES)
+        results, content, calls, omitted = draft(role, parts, _carries, NAMES)
         blocks = [*map(_result_block, results), *map(_block, content)]
         blocks += ({"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_object(c)} for c in calls)
         return [{"role": role if role == "assistant" else "user", "content": blocks}] if blocks else [], omitted
@@ -209,10 +218,6 @@ class Anthropic(ItemwiseWire):
     def stream_text(self, event: Object) -> str:
         source = obj(event.get("delta") or event.get("content_block"))
         return string(source.get("text")) if source.get("type") in ("text_delta", "text") else ""
-
-
-def _blocks(content: Json) -> Items:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
 
 
 def _is_distinctive(block: Object) -> bool:
@@ -259,7 +264,7 @@ def _is_refused(block: Object) -> bool:
 def _sendable(blocks: Items) -> Items:
     """White space passes beside other content. Replies have it between citations, and a signature may cover it."""
     kept = [block for block in blocks if not _is_refused(block)]
-    if any(block["type"] not in _UNMARKABLE for block in kept):
+    if any(block["type"] not in UNMARKABLE for block in kept):
         kept = [block for block in blocks if not _is_refused(block) or (block["type"] == "text" and block["text"])]
     while kept and kept[-1]["type"] in _THINKING:  # a message may not end in thought
         kept.pop()
@@ -277,59 +282,6 @@ def _tidy_result(block: Object) -> Object:
     return without(block, ("content",)) if isinstance(content, list) else block
 
 
-# Markers
-
-
-def _markers(blocks: Items, depth: int = 3) -> Iterator[Object]:
-    """In order. Results, search results and documents hold blocks of their own; a call's input is the user's."""
-    for block in blocks:
-        if depth and ("content" in block or "source" in block):
-            yield from _markers(objects(block.get("content") or obj(block.get("source")).get("content")), depth - 1)
-        if block.get(MARKER):
-            yield obj(block[MARKER])
-
-
-def _unmarked(holder: Object, depth: int = 8) -> Object:
-    bare = without(holder, (MARKER,))
-    if depth and is_objects(bare.get("content")):
-        bare["content"] = [_unmarked(block, depth - 1) for block in bare["content"]]
-    if depth and "content" in obj(bare.get("source")):
-        bare["source"] = _unmarked(bare["source"], depth - 1)
-    return bare
-
-
-def _beside_own_markers(end: Object, earlier: Items, fresh: Items) -> tuple[Object | None, Object]:
-    """How the top-level marker must change, and the marker for the earlier end: no hour may follow five minutes."""
-    before, after = ([block for item in items for block in _blocks(item.get("content"))] for items in (earlier, fresh))
-    lives_before, lives_after = (
-        {marker.get("ttl") == "1h" for marker in _markers(blocks)} for blocks in (before, after)
-    )
-    change: Object | None = None
-    if end.get("ttl") == "1h" and False in lives_before | lives_after:
-        end = without(end, ("ttl",))
-        change = {MARKER: end}
-    last = next((block for block in reversed(before + after) if type_of(block) not in _UNMARKABLE), {})
-    if last.get(MARKER):  # the end is marked already, and a second marker there must not differ
-        change = {MARKER: None}
-    return change, {**end, "ttl": "1h"} if True in lives_after else end
-
-
-def _mark_end(earlier: bytes, marker: Object) -> list[Insert]:
-    items = parse_items(earlier)
-    for index, item in reversed(list(enumerate(items))):
-        content = item.get("content")
-        if "clear_at" in item:
-            continue
-        if isinstance(content, str) and not is_blank(content):
-            return mark_string(earlier, (index, "content"), "text", marker)
-        for position, block in reversed(list(enumerate(objects(content)))):
-            if MARKER in block:
-                return []
-            if type_of(block) not in _UNMARKABLE and not _is_refused(block):
-                return mark_block(earlier, (index, "content", position), marker)
-    return []
-
-
 # The neutral form
 
 
@@ -337,7 +289,7 @@ def _read_block(block: Object) -> Part:
     if block["type"] == "tool_use":
         return ToolCall(block["id"], block["name"], block["input"])
     if block["type"] == "tool_result":
-        content = tuple(map(_read_content, _blocks(block.get("content"))))
+        content = tuple(map(_read_content, blocks_of(block.get("content"))))
         failed = bool(block.get("is_error")) or block.get("status") == "failed"
         return ToolResult(block["tool_use_id"], "", content, failed)
     return _read_content(block)
@@ -350,14 +302,14 @@ def _read_content(block: Object) -> Content:
     if kind == "search_result":
         return search_result_text(block)
     if kind == "document" and source.get("type") in ("text", "content"):
-        texts = (string(inner.get("text")) for inner in _blocks(source.get("data") or source.get("content")))
+        texts = (string(inner.get("text")) for inner in blocks_of(source.get("data") or source.get("content")))
         return read_text_file("\n".join(texts), block.get("title"))
     if kind in ("image", "document"):
         media_type = source.get("media_type") or (PDF if kind == "document" else None)
         return read_media(
             kind, data=source.get("data"), url=source.get("url"), media_type=media_type, name=block.get("title")
         )
-    return Opaque("reasoning" if kind in _THINKING else kind or "block", silent=kind in (*_UNMARKABLE, "compaction"))
+    return Opaque("reasoning" if kind in _THINKING else kind or "block", silent=kind in (*UNMARKABLE, "compaction"))
 
 
 def _carries(media: Media, in_result: bool) -> bool:

@@ -1,17 +1,27 @@
 """What a wire must know. A message is a list of `items`: elements of the request's history array.
 
-That is one item on every wire but openai-responses, where a reply is several. No method changes its arguments.
+That is one item on every wire but openai-responses, where a reply is several. Only the methods that mend
+change their arguments.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
-from ..jsonio import Json, Object
+from ..jsonio import Json, Object, loads
+from .mending import Mender
 from .neutral import Part, Role, Tool, ToolCallRef, Usage
+from .providers import Provider
 
 Items = list[Object]
+Path = Sequence[int | str]  # the keys and positions that lead to a value
+
+
+def items_in(data: bytes) -> Items:
+    """Reads items that are joined by commas, perhaps after a leading one."""
+    items: Items = loads(b"[%b]" % data.lstrip().removeprefix(b","))
+    return items
 
 
 class MessageFacts(NamedTuple):
@@ -69,6 +79,7 @@ class Wire(ABC):
     neutral_options: ClassVar[frozenset[str]]  # top-level fields that no cache depends on
     blocks_key: ClassVar[str | None] = None  # set where parallel results share one {"role": "user", key: [...]}
     marker_limit: ClassVar[int] = 0  # 0 where there is none
+    server_state: ClassVar[tuple[str, ...]] = ()  # fields that make the provider put its own copy of a history first
     takes_system_messages: ClassVar[bool] = False  # if not, `write` turns a system message into a user's
     needs_tools_for_calls: ClassVar[bool] = False  # a history with tool calls is refused unless tools are declared
 
@@ -77,6 +88,10 @@ class Wire(ABC):
     @abstractmethod
     def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """Lays out a head. With a `cache_key`, caching is on. A param of the user's wins over a default."""
+
+    def fit(self, body: Object, provider: Provider, cache_key: str) -> Object:
+        """An arranged body with no history, with the defaults for caching that this provider takes."""
+        return body
 
     @abstractmethod
     def split(self, body: Object) -> tuple[RequestHead, Items]:
@@ -98,7 +113,27 @@ class Wire(ABC):
         """The explicit cache markers in the head, not counting any that asks to mark the request's end."""
         return 0
 
-    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+    def marker_room(self, body: Object, provider: Provider) -> int:
+        """How many cache markers the user's own, in an arranged body with no history, leave to be placed."""
+        return self.marker_limit - self.count_markers(self.split(body)[0])
+
+    def mark_head(self, body: Object, provider: Provider, hour: bool) -> Object:
+        """Marks the end of the tools and system prompt, in a body that has no marker there."""
+        return body
+
+    def unmark_head(self, body: Object) -> Object:
+        """Undoes `mark_head`."""
+        return body
+
+    def marker_paths(self, item: Object) -> Iterable[Path]:
+        """Where the user's own cache markers are in an item, in order."""
+        return ()
+
+    def has_uncounted_markers(self, message: bytes, provider: Provider) -> bool:
+        """Whether the message may hold markers that `inspect` does not count, since only this provider limits them."""
+        return False
+
+    def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
         """Places at most `room` cache markers, the one at the request's end included.
 
         `earlier` is the last message of the last request that this one extends, and `fresh` all that follows it,
@@ -130,6 +165,22 @@ class Wire(ABC):
         """The message without its flaws, and without reasoning or markers unless asked. It may come out empty."""
 
     @abstractmethod
+    def mend(self, item: Object, mender: Mender) -> None:
+        """Changes, in place, whatever the mender's provider would refuse in an item that is tidy."""
+
+    def refers_to_tools(self, message: bytes) -> bool:
+        """Whether the message may define a tool, or name one that the request must declare."""
+        return False
+
+    def tools_defined(self, items: Items) -> list[str]:
+        """The names of the tools whose whole definition the message brings."""
+        return []
+
+    def drop_references(self, items: Items, is_declared: Callable[[str], bool]) -> list[str]:
+        """Takes out the references to tools that the request lacks, in place, and returns those tools' names."""
+        return []
+
+    @abstractmethod
     def read(self, items: Items) -> list[Part]:
         """The neutral form. Calls and results come in the order, and with the ids, that `inspect` gives."""
 
@@ -146,6 +197,10 @@ class Wire(ABC):
 
     def bridge(self, before: Role | None, after: Role, calls: bool) -> Items:
         """What must stand between two messages for the roles to be valid. `calls`: the later one calls tools."""
+        return []
+
+    def provider_bridge(self, provider: Provider, before: Role | None, after: Role) -> Items:
+        """As `bridge`, for a rule that only some of the wire's providers have."""
         return []
 
     def repeats_name(self, message: bytes, history: bytearray) -> bool:

@@ -7,8 +7,8 @@ from copy import deepcopy
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
-from . import bedrock_converse_cache as cache, bedrock_converse_replies as replies
-from .base import Evidence, Items, Layout, Marks, MessageFacts, Reply, RequestHead
+from . import bedrock_converse_cache as cache, bedrock_converse_mending as mending, bedrock_converse_replies as replies
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Path, Reply, RequestHead, items_in
 from .bedrock_converse_cache import POINT
 from .bedrock_converse_replies import without_blank_keys
 from .fitting import (
@@ -27,10 +27,11 @@ from .fitting import (
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
 from .json_access import is_blank, is_objects, obj, objects, present, require, string, without
-from .markers import parse_items
 from .media import BY_EXTENSION, EXTENSIONS, WEB_IMAGES, Media, read_media, read_text_file
+from .mending import Mender
 from .models import claude_binds_reasoning
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
+from .providers import Provider
 
 NAME = replies.NAME
 
@@ -73,8 +74,17 @@ class BedrockConverse(ItemwiseWire):
         head = self._settle(head)
         return sum(POINT in block for block in objects([*head.tools, *head.system]))
 
-    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
-        return Marks(cache.mark_history(model, earlier, fresh, room))
+    def mark_head(self, body: Object, provider: Provider, hour: bool) -> Object:
+        return cache.mark_head(provider.markers, body, hour)
+
+    def unmark_head(self, body: Object) -> Object:
+        return cache.unmark_head(body)
+
+    def marker_paths(self, item: Object) -> Iterable[Path]:
+        return [("content", index) for index, block in enumerate(item["content"]) if POINT in block]
+
+    def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        return Marks(cache.mark_history(provider.markers, earlier, fresh, room))
 
     def unmarked(self, item: Object) -> Object:
         return {**item, "content": cache.unmarked(item["content"])} if is_objects(item.get("content")) else item
@@ -125,6 +135,9 @@ class BedrockConverse(ItemwiseWire):
         blocks = _tidy_blocks(kept, item["role"])
         return {**item, "content": blocks} if blocks else None
 
+    def mend(self, item: Object, mender: Mender) -> None:
+        mending.mend(item, mender)
+
     def read_item(self, item: Object) -> list[Part]:
         parts: list[Part] = []
         for block in item["content"]:
@@ -172,7 +185,7 @@ class BedrockConverse(ItemwiseWire):
         return [{"role": filler, "content": [{"text": FILLERS[filler]}]}] if filler else []
 
     def repeats_name(self, message: bytes, history: bytearray) -> bool:
-        documents = _documents(parse_items(message)) if b'"document"' in message else ()
+        documents = _documents(items_in(message)) if b'"document"' in message else ()
         return any(b'"name":' + dumps(document.get("name")) in history for document in documents)
 
     def renamed(self, items: Items, suffix: str) -> Items:

@@ -1,10 +1,9 @@
 """Where Bedrock takes a cache point. That depends on the model's family, and most families refuse any."""
 
 from ..jsonio import Json, Object, dumps
-from .base import Items
+from .base import Items, items_in
 from .json_access import obj, objects
-from .markers import Insert, parse_items, span
-from .models import claude_version
+from .markers import Insert, span
 
 POINT = "cachePoint"
 LIMIT = 4
@@ -15,31 +14,40 @@ def unmarked(blocks: list[Json]) -> Items:
     return [block for block in blocks if POINT not in block]
 
 
-def mark_history(model: str, earlier: bytes, fresh: bytes, room: int) -> list[Insert]:
-    family = _family(model)
+def mark_head(family: str, body: Object, hour: bool) -> Object:
+    """Marks the system prompt, which is cached after the tools. Only Claude takes a point among the tools."""
+    point = _point(hour and family == "claude")
+    if body.get("system"):
+        return {**body, "system": [*body["system"], point]} if _may_precede(family, body["system"][-1], True) else body
+    if family == "claude" and (config := body.get("toolConfig")):
+        return {**body, "toolConfig": {**config, "tools": [*config["tools"], point]}}
+    return body
+
+
+def unmark_head(body: Object) -> Object:
+    if body.get("system"):
+        return {**body, "system": unmarked(body["system"])}
+    config = body.get("toolConfig")
+    return {**body, "toolConfig": {**config, "tools": unmarked(config["tools"])}} if config else body
+
+
+def mark_history(family: str, earlier: bytes, fresh: bytes, room: int) -> list[Insert]:
     if not family or room <= 0:
         return []
     if not fresh:
         earlier, fresh = b"", earlier
-    items = parse_items(fresh)
+    items = items_in(fresh)
     inserts = [(len(earlier) + at, text) for at, text in _mark_end(family, items, fresh, _point())]
     blocks = [block for item in items for block in objects(item.get("content"))]
     marked = bool(inserts) or any(POINT in block for block in blocks)
     if earlier and room > len(inserts) and (len(blocks) >= LOOKBACK or not marked):
         hour = any(obj(block.get(POINT)).get("ttl") == "1h" for block in blocks)  # longer lives must come first
-        inserts = _mark_end(family, parse_items(earlier), earlier, _point(hour and family == "claude")) + inserts
+        inserts = _mark_end(family, items_in(earlier), earlier, _point(hour and family == "claude")) + inserts
     return inserts
 
 
 def _point(hour: bool = False) -> Object:
     return {POINT: {"type": "default", "ttl": "1h"} if hour else {"type": "default"}}
-
-
-def _family(model: str) -> str | None:
-    if "amazon.nova-" in model:
-        return "nova"
-    version = claude_version(model)
-    return "claude" if version and (version >= (3, 7) or "claude-3-5-haiku" in model) else None
 
 
 def _mark_end(family: str, items: Items, data: bytes, point: Object) -> list[Insert]:

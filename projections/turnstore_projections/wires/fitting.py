@@ -10,6 +10,7 @@ from .json_access import is_blank, objects
 from .media import Media, resolve
 from .neutral import Content, Document, Image, Opaque, Part, Role, Text, ToolCall, ToolCallRef, ToolResult
 
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # within every wire's rules
 NO_OUTPUT = "(no output)"
 FILLERS = {"user": "Continue.", "assistant": "OK."}
 
@@ -69,6 +70,13 @@ def fit_result(call: ToolCallRef, content: Json, is_error: bool, carries: Carrie
 def check_call(call: ToolCallRef | ToolCall | ToolResult) -> None:
     if not (isinstance(call.id, str) and isinstance(call.name, str) and isinstance(call.kind, str)):
         raise InvalidInput("A tool call's id or name is not a string.", "Use those of the call in the reply.")
+
+
+def fit_name(name: str, names: re.Pattern[str]) -> str:
+    """A tool's name, changed if it does not match `names`."""
+    if not names.fullmatch(name):
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
+    return name if names.fullmatch(name) else f"_{name}"[:64]
 
 
 def joined(content: Iterable[Piece]) -> str:
@@ -152,10 +160,7 @@ def _wrapped(arguments: Json) -> Object:
 
 def _fit_call(part: ToolCall | ToolResult, names: re.Pattern[str]) -> ToolCallRef:
     check_call(part)
-    name = part.name
-    if not names.fullmatch(name):
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
-    return ToolCallRef(part.id, name if names.fullmatch(name) else f"_{name}"[:64], part.kind)
+    return ToolCallRef(part.id, fit_name(part.name, names), part.kind)
 
 
 def _as_content(content: Json) -> Sequence[Content]:

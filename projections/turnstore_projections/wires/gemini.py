@@ -1,11 +1,10 @@
 """Google's generateContent API. The model is in the URL, and every field may be in camelCase or snake_case."""
 
-import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from ..jsonio import Json, Object, dumps
-from . import gemini_replies as replies
+from . import gemini_mending as mending, gemini_replies as replies
 from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
 from .fitting import (
     FILLERS,
@@ -19,19 +18,18 @@ from .fitting import (
     merge_text,
 )
 from .gemini_fields import NAME, camel, field
+from .gemini_mending import NAMES, SIGNATURES
 from .heads import described, history_of, settle, spell_tools, view
 from .itemwise import ItemwiseWire
 from .json_access import is_blank, is_objects, obj, objects, present, require, string, without
 from .media import PDF, Media, read_media
+from .mending import UNSIGNED, Mender
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
 
 NO_ID = "no-id"  # the kind of a call that came without an id, whose result must go without one
-UNSIGNED = "skip_thought_signature_validator"  # Google's placeholder for a call that another model made
 
-_NAMES = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}")
 _PLACEHOLDERS = (UNSIGNED, "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=")  # the SDK sends it in base64
-_SIGNATURES = ("thoughtSignature", "thought_signature")
-_ATTRIBUTES = ("thought", *_SIGNATURES)
+_ATTRIBUTES = ("thought", *SIGNATURES)
 _SAMPLING = ("maxOutputTokens", "temperature", "topP", "topK", "stopSequences", "seed", "candidateCount")
 _IMAGES = ("image/png", "image/jpeg", "image/webp")
 
@@ -46,7 +44,7 @@ class Gemini(ItemwiseWire):
     def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """`tools` are entries of the body's `tools`. Tools and bare declarations are gathered into one entry."""
         head = self._settle(head)
-        given = spell_tools(head.tools, _NAMES, _declaration)
+        given = spell_tools(head.tools, NAMES, _declaration)
         declarations = [tool for tool in given if "name" in tool]
         tools = [{"functionDeclarations": declarations}] if declarations else []
         tools += (tool for tool in given if "name" not in tool)
@@ -115,9 +113,12 @@ class Gemini(ItemwiseWire):
         for index, part in enumerate(parts):
             if field(part, "functionCall") is not None:  # the first call of a step must be signed
                 if not field(part, "thoughtSignature"):
-                    parts[index] = {**without(part, _SIGNATURES), "thoughtSignature": UNSIGNED}
+                    parts[index] = {**without(part, SIGNATURES), "thoughtSignature": UNSIGNED}
                 break
         return {**item, "role": "model" if item.get("role") == "model" else "user", "parts": parts} if parts else None
+
+    def mend(self, item: Object, mender: Mender) -> None:
+        mending.mend(item, mender)
 
     def read_item(self, item: Object) -> list[Part]:
         given = [camel(part) for part in _parts(item)]
@@ -135,7 +136,7 @@ class Gemini(ItemwiseWire):
         return merge_text(parts) if item.get("role") == "model" else parts
 
     def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
-        results, content, calls, omitted = draft(role, parts, _carries, _NAMES)
+        results, content, calls, omitted = draft(role, parts, _carries, NAMES)
         spelled = [*map(_part, content)]
         for index, call in enumerate(calls):
             signature = {} if index else {"thoughtSignature": UNSIGNED}
@@ -211,7 +212,7 @@ def _pairs(part: Object) -> bool:
 
 
 def _is_signed(part: Object) -> bool:
-    return any(part.get(key) and part[key] not in _PLACEHOLDERS for key in _SIGNATURES)
+    return any(part.get(key) and part[key] not in _PLACEHOLDERS for key in SIGNATURES)
 
 
 def _without_signature(part: Object) -> Object:

@@ -30,7 +30,12 @@ def settle(wire: Wire, head: RequestHead) -> RequestHead:
 
 def spell_tools(tools: Sequence[Tool | Object], names: re.Pattern[str], spell: Callable[[Tool], Object]) -> Items:
     """Each Tool in the wire's form. Those that are in it already stay as they are."""
-    return [tool if isinstance(tool, dict) else spell(_checked(tool, names)) for tool in tools]
+    spelled = [tool if isinstance(tool, dict) else spell(_checked(tool, names)) for tool in tools]
+    given = [tool.name for tool in tools if isinstance(tool, Tool)]
+    if len(set(given)) < len(given):
+        repeated = next(name for name in given if given.count(name) > 1)
+        raise InvalidInput(f"Two tools are named {repeated}, which providers refuse.", "Rename one, or drop it.")
+    return spelled
 
 
 def described(tool: Tool) -> Object:

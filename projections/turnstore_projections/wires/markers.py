@@ -2,22 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from ..jsonio import Object, dumps, loads
-from .base import Items
+from ..jsonio import Object, dumps
+from .base import Path
 
 Insert = tuple[int, str]
-Path = Sequence[int | str]
 
 _decode = json.JSONDecoder().raw_decode
 _SEPARATORS = re.compile(r"[ \t\r\n,:]*")
-
-
-def parse_items(data: bytes) -> Items:
-    """Items that are joined by commas, perhaps after a leading one."""
-    items: Items = loads(b"[%b]" % data.lstrip().removeprefix(b","))
-    return items
 
 
 def may_hold(data: bytes, blocks: int) -> bool:
@@ -27,16 +20,36 @@ def may_hold(data: bytes, blocks: int) -> bool:
 
 def span(data: bytes, path: Path) -> tuple[int, int]:
     """Where the value at `path` lies among the items, however they are spaced: other programs' bytes are kept too."""
-    text = data.decode("latin-1")  # one character a byte, so that positions are offsets
+    return _locate(data.decode("latin-1"), path)[1:]  # one character a byte, so that positions are offsets
+
+
+def cut_markers(data: bytes, paths: Iterable[Path]) -> tuple[bytes, list[Insert]]:
+    """The items without the fields or elements at these paths, and the inserts that would put each back."""
+    text, bare, done = data.decode("latin-1"), b"", 0
+    inserts: list[Insert] = []
+    for start, _, end in sorted(_locate(text, path) for path in paths):
+        before, after = text[done:start].rstrip(), text[end:].lstrip()
+        if before.endswith(","):
+            start = done + len(before) - 1
+        elif after.startswith(","):
+            end = len(text) - len(after) + 1
+        bare += data[done:start]
+        inserts.append((len(bare), data[start:end].decode()))
+        done = end
+    return bare + data[done:], inserts
+
+
+def _locate(text: str, path: Path) -> tuple[int, int, int]:
+    """Where the value's key starts, or the value itself in a list; where the value starts; and where it ends."""
     inside = 0
     for step in path:
         starts = _starts(text, inside)
         if isinstance(step, int):
-            start = next(at for index, at in enumerate(starts) if index == step)
+            key = start = next(at for index, at in enumerate(starts) if index == step)
         else:  # keys and values alternate, and of a repeated key the last counts
-            start = [at for key, at in zip(starts, starts, strict=True) if _decode(text, key)[0] == step][-1]
+            key, start = [pair for pair in zip(starts, starts, strict=True) if _decode(text, pair[0])[0] == step][-1]
         inside = start + 1
-    return start, _decode(text, start)[1]
+    return key, start, _decode(text, start)[1]
 
 
 def mark_block(data: bytes, path: Path, marker: Object) -> list[Insert]:

@@ -20,9 +20,13 @@ def gpt_version(model: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
 
+def may_be_claude(model: str) -> bool:
+    return "claude" in model or model.startswith("arn:")
+
+
 def claude_binds_reasoning(model: str) -> bool:
     """From Claude 5.1 on. A name that hides the version, such as an inference profile's, may be any of those."""
     version = claude_version(model)
     if version is None:
-        return "claude" in model or model.startswith("arn:")
+        return may_be_claude(model)
     return version >= (5, 1)

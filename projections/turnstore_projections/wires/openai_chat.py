@@ -3,15 +3,29 @@
 from collections.abc import Iterable, Sequence
 
 from ..jsonio import Json, Object
-from . import openai_chat_replies as replies
-from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
-from .fitting import Piece, Result, arguments_text, draft, fit_result, joined, json_text, only_text, parse_arguments
+from . import anthropic_cache as claude, openai_chat_mending as mending, openai_chat_replies as replies
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Reply, RequestHead
+from .fitting import (
+    FILLERS,
+    Piece,
+    Result,
+    arguments_text,
+    draft,
+    fit_result,
+    joined,
+    json_text,
+    only_text,
+    parse_arguments,
+)
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
 from .itemwise import ItemwiseWire
 from .json_access import is_blank, is_objects, obj, objects, present, require, string, type_of, without
 from .media import BY_EXTENSION, PDF, Media, read_media
+from .mending import Mender
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
+from .openai_chat_mending import REASONING_FIELDS
 from .openai_common import MARKERS, NEUTRAL, OpenAIWire, flagged, hoist, is_blank_part, read_file, tidy_parts
+from .providers import Provider
 
 NAME = replies.NAME
 CUSTOM, LEGACY = "custom", "function_call"  # the kinds of call
@@ -24,8 +38,6 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-# State that only the producing server reads: compatible servers' reasoning, and the id of a spoken reply.
-_PRIVATE = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content", "audio")
 _FOREIGN = ("tool_use", "tool_result", "input_text", "input_image", "input_file", "output_text")
 _OWN_FIELDS = ("max_completion_tokens", "response_format", "reasoning_effort", "stream_options", "n", "functions")
 
@@ -61,6 +73,24 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
 
     def stream_fields(self) -> Object:
         return {"stream": True, "stream_options": {"include_usage": True}}
+
+    def mark_head(self, body: Object, provider: Provider, hour: bool) -> Object:
+        """A gateway to Claude takes Anthropic's marker on a part of the system message, or on a tool."""
+        if not body["messages"]:
+            return claude.mark_head(body, hour)
+        *rest, last = body["messages"]
+        return {**body, "messages": [*rest, {**last, "content": claude.with_marked_end(last["content"], hour)}]}
+
+    def unmark_head(self, body: Object) -> Object:
+        if not body["messages"]:
+            return claude.unmark_head(body)
+        *rest, last = body["messages"]
+        return {**body, "messages": [*rest, {**last, "content": claude.without_markers(last["content"])}]}
+
+    def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        if provider.markers:
+            return claude.mark_history(options, earlier, fresh, room)
+        return super().marks(provider, options, earlier, fresh, room)
 
     def input_key(self, item: Object) -> str | None:
         return None if item.get("role") in ("assistant", "function") else "content"
@@ -108,6 +138,9 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             return item
         return None if is_blank(item.get("refusal")) else {**without(item, ("refusal",)), "content": item["refusal"]}
 
+    def mend(self, item: Object, mender: Mender) -> None:
+        mending.mend(item, mender)
+
     def read_item(self, item: Object) -> list[Part]:
         given = item.get("content")
         content = [Text(given)] if isinstance(given, str) else [_read_part(part) for part in objects(given)]
@@ -135,6 +168,11 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             own, content = False, [Text(part["text"]) for part in content]
         item = _result(fit_result(call, "" if own else content, is_error, _carries, NAME))
         return [{**item, "content": tidy_parts(content) or ""} if own else item]
+
+    def provider_bridge(self, provider: Provider, before: Role | None, after: Role) -> Items:
+        if provider.reply_after_results and before == "tool" and after in ("user", "system"):
+            return [{"role": "assistant", "content": FILLERS["assistant"]}]
+        return []
 
     def reply(self, response: Object) -> Reply:
         return replies.reply(response)
@@ -205,14 +243,14 @@ def _answers(item: Object) -> tuple[str, str]:
 
 def _has_reasoning(item: Object) -> bool:
     return (
-        any(map(item.get, _PRIVATE))
+        any(map(item.get, REASONING_FIELDS))
         or any(part.get("type") == "thinking" for part in objects(item.get("content")))
         or any(entry.get("extra_content") for entry in objects(item.get("tool_calls")))
     )
 
 
 def _without_reasoning(item: Object) -> Object:
-    item = without(item, _PRIVATE)
+    item = without(item, REASONING_FIELDS)
     if isinstance(item.get("content"), list):
         item["content"] = [part for part in item["content"] if part["type"] != "thinking"]
     if item.get("tool_calls"):

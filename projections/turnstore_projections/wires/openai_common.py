@@ -1,34 +1,39 @@
 """What OpenAI's two wires share."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import ClassVar
 
 from ..jsonio import Json, Object
-from .base import Items, Layout, Marks, RequestHead, Wire
+from . import anthropic_cache as claude
+from .base import Items, Layout, Marks, Path, RequestHead, Wire, items_in
 from .fitting import NO_OUTPUT, Piece, Result
 from .heads import beta_header, settle, view
 from .json_access import is_blank, is_objects, obj, objects, require, string, type_of, without
-from .markers import Insert, mark_block, mark_string, may_hold, parse_items
+from .markers import Insert, mark_block, mark_string, may_hold
 from .media import read_media
-from .models import gpt_version
 from .neutral import Content
+from .providers import Provider
 
+CALLED_NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")  # a call in the history may have a longer name than a new tool
+CACHE_KEY = "prompt_cache_key"
 BREAKPOINT = "prompt_cache_breakpoint"
 LOOKBACK = 20  # ends of user messages, and of runs of results
 SYSTEM_ROLES = ("system", "developer")
 NEUTRAL = frozenset(
     {"stream", "stream_options", "temperature", "top_p", "top_logprobs", "metadata", "store", "safety_identifier"}
-    | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention"}
+    | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention", claude.MARKER}
 )
 
-MARKERS = (BREAKPOINT, "cache_control")  # gateways to Claude take Anthropic's marker
+MARKERS = (BREAKPOINT, claude.MARKER)  # gateways to Claude take Anthropic's marker
 _CONTENT_KEYS = ("content", "output")
 
 
 class OpenAIWire(Wire):
     takes_system_messages = True
+    server_state = ("previous_response_id", "conversation")
     text_type: ClassVar[str]
     markable: ClassVar[tuple[str, ...]]  # the types of part that take a breakpoint
 
@@ -39,8 +44,13 @@ class OpenAIWire(Wire):
     def layout(self, head: RequestHead, opening: Object, lead: Items, cache_key: str | None) -> Layout:
         fields = opening | without(head.params, ("betas",))
         if cache_key:
-            fields.setdefault("prompt_cache_key", cache_key)
+            fields.setdefault(CACHE_KEY, cache_key)
         return Layout(fields, lead, beta_header("OpenAI-Beta", head.params.get("betas")))
+
+    def fit(self, body: Object, provider: Provider, cache_key: str) -> Object:
+        if body.get(CACHE_KEY) == cache_key and not provider.cache_key:
+            body = without(body, (CACHE_KEY,))
+        return {claude.MARKER: claude.marker(), **body} if self.marker_room(body, provider) > 0 else body
 
     def lead(self, system: Json, role: str) -> Items:
         """The opening messages, from text, content parts, or those messages themselves."""
@@ -64,12 +74,26 @@ class OpenAIWire(Wire):
         tools = [without(tool, MARKERS) for tool in fields.get("tools", ())]
         return view(self, head, tools, system, without(head.params, ("betas", "instructions")))
 
-    def marks(self, model: str, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
-        if not earlier or gpt_version(model) < (5, 6) or not may_hold(fresh, LOOKBACK):
+    def marker_room(self, body: Object, provider: Provider) -> int:
+        if not provider.markers:
+            return 0
+        in_tools = sum(claude.MARKER in tool for tool in objects(body.get("tools")))
+        return claude.LIMIT - in_tools - sum(1 for item in body[self.history_key] for _ in self.marker_paths(item))
+
+    def marker_paths(self, item: Object) -> Iterable[Path]:
+        return [*claude.marker_paths(item), *([(claude.MARKER,)] if item.get(claude.MARKER) else ())]
+
+    def has_uncounted_markers(self, message: bytes, provider: Provider) -> bool:
+        return bool(provider.markers) and b'"cache_control"' in message
+
+    def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
+        if provider.markers:  # only the marker at the end, for which there may be no room
+            return claude.mark_history(options, earlier, fresh, room)._replace(inserts=())
+        if not earlier or not provider.breakpoints or not may_hold(fresh, LOOKBACK):
             return Marks()
         if obj(options.get("prompt_cache_options")).get("mode") == "explicit":  # the user places every marker
             return Marks()
-        return Marks(self._mark_end(earlier)) if self._count_ends(parse_items(fresh)) >= LOOKBACK else Marks()
+        return Marks(self._mark_end(earlier)) if self._count_ends(items_in(fresh)) >= LOOKBACK else Marks()
 
     def unmarked(self, item: Object) -> Object:
         bare = without(item, MARKERS)
@@ -92,7 +116,7 @@ class OpenAIWire(Wire):
         )
 
     def _mark_end(self, earlier: bytes) -> list[Insert]:
-        items, marker = parse_items(earlier), {BREAKPOINT: {"mode": "explicit"}}
+        items, marker = items_in(earlier), {BREAKPOINT: {"mode": "explicit"}}
         index = len(items) - 1
         key = self.input_key(items[index])
         content = items[index].get(key) if key else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from ..jsonio import Json, Object
-from . import openai_responses_calls as calls, openai_responses_replies as replies
+from . import openai_responses_calls as calls, openai_responses_mending as mending, openai_responses_replies as replies
 from .base import Evidence, Items, Layout, MessageFacts, Reply, RequestHead
 from .fitting import draft, joined, json_text, merge_text, only_text, placeholder
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
@@ -21,6 +21,7 @@ from .json_access import (
     without,
 )
 from .media import read_media
+from .mending import Mender
 from .models import gpt_version
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCallRef, ToolResult
 from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_part, read_file, tidy_parts
@@ -138,6 +139,9 @@ class OpenAIResponses(OpenAIWire):
         if not tied or _lost_a_follower(given, len(kept)):
             kept = _without_reasoning(kept)
         return kept if markers else [self.unmarked(item) for item in kept]
+
+    def mend(self, item: Object, mender: Mender) -> None:
+        mending.mend(item, mender)
 
     def read(self, items: Items) -> list[Part]:
         items = _own(items)

@@ -55,6 +55,7 @@ class ProfileIn(Body):
     params: Object = {}
     account: str = "default"
     cache: bool = True
+    provider: str | None = Field(None, description="Whose rules to follow. By default the model's name decides.")
 
 
 def profile_from(given: ProfileIn | None) -> Profile | None:

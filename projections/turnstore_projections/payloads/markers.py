@@ -1,0 +1,104 @@
+"""Which cache markers one request carries: the user's newest, then its end, an earlier end, and the end of its head."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from ..format.events import ProfileStored
+from ..format.recipes import assemble
+from ..history.fold import LastRequest
+from ..history.views import HistoryView
+from ..jsonio import Object
+from ..wires import wire_named
+from ..wires.anthropic_cache import MARKER
+from ..wires.json_access import obj, without
+from ..wires.providers import provider_of
+from .layout import MARKER_LIMIT, fields_in_tail, has_head_marker, replace_in_tail, with_head_marker
+
+Mark = list[Any]  # an offset in the view's buffer, and the text to insert there
+
+
+class PlacedMarkers(NamedTuple):
+    profile: ProfileStored  # its head's marker may have given way, or had its life made longer
+    marks: list[Mark]
+    tail: bytes
+
+
+def all_fit(own: Sequence[Mark], room: int) -> bool:
+    """Whether a request can carry all these markers of the user's. None may last longer than one before it."""
+    return len(own) <= room and all(_lasts_an_hour(a) or not _lasts_an_hour(b) for a, b in pairwise(own))
+
+
+def place_markers(
+    view: HistoryView, profile: ProfileStored, previous: LastRequest | None, tail: bytes
+) -> PlacedMarkers:
+    own = _newest(view.markers, view.lane.markers) if view.floating else view.markers
+    marks = own if view.floating else []
+    if profile.cache_key is None or not view.buffer:
+        return PlacedMarkers(profile, marks, tail)
+    if own and _end_lasts_an_hour(tail) and not _lasts_an_hour(own[-1]):
+        tail = replace_in_tail(tail, {MARKER: without(fields_in_tail(tail)[MARKER], ("ttl",))})
+    added, options = _wire_marks(view, profile, previous, tail, marks, profile.marker_room - len(own))
+    tail = replace_in_tail(tail, options or {})
+    if (own or _end_lasts_an_hour(tail)) and has_head_marker(profile):
+        used = len(own) + sum("cache" in text for _, text in added) + bool(fields_in_tail(tail).get(MARKER))
+        hour = _end_lasts_an_hour(tail) or any(map(_lasts_an_hour, own))
+        profile = with_head_marker(profile, marked=used < MARKER_LIMIT, hour=hour)
+    return PlacedMarkers(profile, sorted(marks + added, key=lambda mark: mark[0]) if marks else added, tail)
+
+
+def without_markers(sent: LastRequest, view: HistoryView) -> LastRequest | None:
+    """A request from when the user's markers were few enough to stay in place, if the view is otherwise the same."""
+    size, last = sent.size, sent.last
+    for count, (offset, text) in enumerate(view.markers[:MARKER_LIMIT], 1):
+        size -= len(text.encode())
+        last -= len(text.encode()) if offset < last else 0
+        if sha256(assemble(b"", view.buffer[:size], view.markers[:count], b"")).hexdigest() == sent.digest:
+            return sent._replace(size=size, last=last, earlier=())
+    return None
+
+
+def _newest(own: Sequence[Mark], room: int) -> list[Mark]:
+    kept: list[Mark] = []
+    for mark in reversed(own[-MARKER_LIMIT:]):
+        if all_fit([mark, *kept], room):
+            kept.insert(0, mark)
+    return kept
+
+
+def _lasts_an_hour(mark: Mark) -> bool:
+    return '"1h"' in mark[1]
+
+
+def _end_lasts_an_hour(tail: bytes) -> bool:
+    return b'"1h"' in tail and obj(fields_in_tail(tail).get(MARKER)).get("ttl") == "1h"
+
+
+def _wire_marks(
+    view: HistoryView, profile: ProfileStored, previous: LastRequest | None, tail: bytes, own: list[Mark], room: int
+) -> tuple[list[Mark], Object | None]:
+    """The markers that the wire adds. It is shown the end of the history with `own` inserted, as it will be sent."""
+    start = end = view.last
+    if previous and previous.size < len(view.buffer):
+        start, end = previous.last, previous.size
+    elif previous and previous.earlier:  # the same history again gets the same markers
+        start, end = previous.earlier
+    earlier, fresh = _marked(view, own, start, end), _marked(view, own, end, len(view.buffer))
+    placed = wire_named(profile.wire).marks(provider_of(profile), fields_in_tail(tail), earlier, fresh, room)
+    return [[_in_buffer(start, offset, own), text] for offset, text in placed.inserts], placed.options
+
+
+def _marked(view: HistoryView, own: list[Mark], start: int, end: int) -> bytes:
+    if not own:
+        return bytes(memoryview(view.buffer)[start:end])
+    return assemble(b"", view.buffer[start:end], [(at - start, text) for at, text in own if start <= at < end], b"")
+
+
+def _in_buffer(start: int, offset: int, own: list[Mark]) -> int:
+    """Where an offset in the marked bytes from `start` lies in the buffer."""
+    position = start + offset
+    for at, text in own:
+        if start <= at < position:
+            position -= len(text.encode())
+    return position

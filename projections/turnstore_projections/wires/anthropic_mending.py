@@ -1,0 +1,112 @@
+"""Mending a message for Anthropic's Messages API."""
+
+import re
+from collections.abc import Callable
+
+from ..jsonio import Object
+from .base import Items
+from .fitting import placeholder, search_result_text
+from .json_access import obj, objects, string, type_of
+from .mending import Mender, fields
+
+NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_IDS = re.compile(r"[A-Za-z0-9_-]+")
+
+MESSAGE_FIELDS = fields("role content")
+SYSTEM_FIELDS = fields("clear_at output_config", MESSAGE_FIELDS)
+_BLOCK = fields("type cache_control")
+_SERVER_RESULT = fields("tool_use_id content", _BLOCK)
+BLOCK_FIELDS = {
+    "text": fields("text citations", _BLOCK),
+    "image": fields("source transformations", _BLOCK),
+    "document": fields("source citations context title", _BLOCK),
+    "search_result": fields("content source title citations", _BLOCK),
+    "thinking": fields("type thinking signature"),
+    "redacted_thinking": fields("type data"),
+    "tool_use": fields("id name input caller toolset_name", _BLOCK),
+    "tool_result": fields("is_error status toolset_name", _SERVER_RESULT),
+    "tool_reference": fields("tool_name", _BLOCK),
+    "browser_state": fields("tabs state_changes", _BLOCK),
+    "server_tool_use": fields("id name input caller", _BLOCK),
+    "web_search_tool_result": fields("caller", _SERVER_RESULT),
+    "web_fetch_tool_result": fields("caller", _SERVER_RESULT),
+    "advisor_tool_result": _SERVER_RESULT,
+    "code_execution_tool_result": _SERVER_RESULT,
+    "bash_code_execution_tool_result": _SERVER_RESULT,
+    "text_editor_code_execution_tool_result": _SERVER_RESULT,
+    "tool_search_tool_result": _SERVER_RESULT,
+    "mcp_tool_use": fields("id name input server_name", _BLOCK),
+    "mcp_tool_result": fields("is_error", _SERVER_RESULT),
+    "mcp_tool_listing": fields("type mcp_server_name tools"),
+    "container_upload": fields("file_id", _BLOCK),
+    "compaction": fields("content encrypted_content signature tool_changes", _BLOCK),
+    "tool_addition": fields("tool", _BLOCK),
+    "tool_removal": fields("tool", _BLOCK),
+    "fallback": fields("type from to trigger"),
+}
+
+
+def mend(item: Object, mender: Mender) -> None:
+    blocks = objects(item.get("content"))
+    for block in blocks:
+        _keep_fields(block, mender)
+        if block["type"] == "tool_use":
+            mender.fit_id(block, "id", _IDS)
+            mender.fit_name(block, NAMES)
+        elif block["type"] == "tool_result":
+            mender.fit_id(block, "tool_use_id", _IDS)
+            _mend_result(block, mender)
+    # An unknown block shows that the message is in a newer form, which may have other fields too.
+    if all(block["type"] in BLOCK_FIELDS for block in blocks):
+        mender.keep_fields(item, SYSTEM_FIELDS if item["role"] == "system" else MESSAGE_FIELDS)
+
+
+def _keep_fields(block: Object, mender: Mender) -> None:
+    if known := BLOCK_FIELDS.get(type_of(block)):
+        mender.keep_fields(block, known)
+
+
+def _mend_result(result: Object, mender: Mender) -> None:
+    for block in objects(result.get("content")):
+        _keep_fields(block, mender)
+        if result.get("is_error") and (kind := type_of(block)) != "text":
+            mender.note(f"{kind[:40] or 'block'} in an error result")
+            _make_text(block, search_result_text(block).text if kind == "search_result" else placeholder(kind))
+
+
+def _make_text(block: Object, text: str) -> None:
+    marker = {"cache_control": block["cache_control"]} if "cache_control" in block else {}
+    block.clear()
+    block.update(type="text", text=text or placeholder("block"), **marker)
+
+
+def tools_defined(items: Items) -> list[str]:
+    """The names of the tools whose whole definition a message brings."""
+    blocks = (block for item in items for block in objects(item.get("content")))
+    changes = (change for block in blocks for change in [block, *objects(block.get("tool_changes"))])
+    definitions = objects([obj(change.get("tool")).get("definition") for change in changes])
+    return [string(definition.get("name")) for definition in definitions]
+
+
+def drop_references(items: Items, is_declared: Callable[[str], bool]) -> list[str]:
+    """Takes out the references to tools that the request lacks, in place, and returns those tools' names."""
+    lacking: list[str] = []
+
+    def dangles(reference: Object, key: str) -> bool:
+        if reference.get("type") != "tool_reference" or is_declared(name := string(reference.get(key))):
+            return False
+        lacking.append(name)
+        return True
+
+    for item in items:
+        blocks = objects(item.get("content"))
+        for block in blocks:
+            for inner in objects(block.get("content")):
+                if dangles(inner, "tool_name"):
+                    _make_text(inner, f"[The tool {lacking[-1]} is not available.]")
+            if references := objects((found := obj(block.get("content"))).get("tool_references")):
+                found["tool_references"] = [inner for inner in references if not dangles(inner, "tool_name")]
+        if len(kept := [block for block in blocks if not dangles(obj(block.get("tool")), "name")]) < len(blocks):
+            item["content"] = kept
+    items[:] = [item for item in items if item.get("content") or "output_config" in item]
+    return lacking

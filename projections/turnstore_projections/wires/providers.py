@@ -1,0 +1,144 @@
+"""The table of what each provider accepts. A wire is a format, and many providers speak each one."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple, Protocol
+
+from ..errors import InvalidInput
+from .models import claude_version, gpt_version
+
+_OPENAI_WIRES = ("openai-chat", "openai-responses")
+_GATEWAY_WIRES = (*_OPENAI_WIRES, "anthropic")
+_OPENAI_MODELS = r"(ft:)?(gpt-(?!oss)|chatgpt-|codex-|computer-use-|o\d+(-|$))"
+_MISTRAL_MODELS = r"(mi|mix|code|dev|magi|mini|pix|vox)s?tral"
+
+
+class Provider(NamedTuple):
+    """One row of the table. The defaults are the plain standard, which is all that an unknown server gets."""
+
+    name: str
+    wires: tuple[str, ...]
+    models: str = ""  # matches the start of the model names that point to this provider
+    local: bool = False  # people run it themselves
+
+    cache_key: bool = False  # it takes `prompt_cache_key`
+    markers: Literal["", "claude", "nova"] = ""  # whose rules its cache markers follow, where it needs any
+    breakpoints: bool = False  # it takes `prompt_cache_breakpoint`
+    any_schema: bool = False  # it takes a tool's schema whatever is at its root
+
+    developer_role: bool = False
+    reused_call_ids: bool = False  # calls in different messages may have the same id
+    only_extra_fields: tuple[str, ...] | None = None  # set where it refuses all others, even those of its own replies
+    needs_reasoning_content: bool = False  # on each message that calls tools
+    needs_signature: bool = False  # on the first call of each message
+    prefixed_item_ids: bool = False  # the id of a Responses item must start as its type's do
+    short_call_ids: bool = False  # a call's id must be nine letters and digits
+    reply_after_results: bool = False  # only the model may speak after a tool's result
+
+
+UNKNOWN = Provider("unknown", _GATEWAY_WIRES)
+
+# The test provider, in tests/support/provider/compatible.py, names the source of each rule.
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        Provider("anthropic", ("anthropic",), r".*claude"),
+        Provider("bedrock", ("bedrock-converse",), r"."),
+        Provider("google", ("gemini", "openai-chat"), r"(models/)?gemini-", any_schema=True, needs_signature=True),
+        Provider(
+            "openai",
+            _OPENAI_WIRES,
+            _OPENAI_MODELS,
+            cache_key=True,
+            developer_role=True,
+            reused_call_ids=True,
+            prefixed_item_ids=True,
+        ),
+        Provider("azure", _GATEWAY_WIRES, prefixed_item_ids=True),
+        Provider("groq", _OPENAI_WIRES, only_extra_fields=("reasoning",)),
+        Provider(
+            "mistral",
+            ("openai-chat",),
+            _MISTRAL_MODELS + r"[\w.-]*-latest$",
+            cache_key=True,
+            only_extra_fields=("prefix",),
+        ),
+        Provider(
+            "deepseek", _GATEWAY_WIRES, r"deepseek-(chat|reasoner|flash|v[4-9][\w.-]*)$", needs_reasoning_content=True
+        ),
+        Provider(
+            "openrouter",
+            _GATEWAY_WIRES,
+            rf"~?(anthropic/claude|google/gemini|x-ai/|openai/{_OPENAI_MODELS})",
+            developer_role=True,
+        ),
+        Provider("xai", _GATEWAY_WIRES, r"grok-"),
+        Provider("nvidia", _OPENAI_WIRES),
+        Provider("vllm", _GATEWAY_WIRES, local=True, any_schema=True),
+        Provider("ollama", _GATEWAY_WIRES, local=True, any_schema=True),
+        Provider("llama.cpp", _GATEWAY_WIRES, local=True, any_schema=True),
+        UNKNOWN,
+    )
+}
+
+# The ARN of an application inference profile hides the model, so on Bedrock a profile may name the model's maker.
+_BEDROCK_MAKERS: dict[str, Literal["claude", "nova"]] = {"anthropic": "claude", "amazon": "nova"}
+
+
+class NamesProvider(Protocol):
+    """A stored profile, or anything else with these three of its fields."""
+
+    @property
+    def wire(self) -> str: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def provider(self) -> str: ...
+
+
+def provider_of(profile: NamesProvider) -> Provider:
+    return provider_for(profile.wire, profile.model, profile.provider)
+
+
+@lru_cache(maxsize=256)
+def provider_for(wire: str, model: str, declared: str = "") -> Provider:
+    """The declared provider's row, or else the row that the model's name points to, with what the model adds to it."""
+    if wire == "bedrock-converse" and declared in _BEDROCK_MAKERS:
+        return PROVIDERS["bedrock"]._replace(markers=_BEDROCK_MAKERS[declared])
+    rows = [row for row in PROVIDERS.values() if wire in row.wires]
+    if not declared:
+        named = (row for row in rows if row.models and re.match(row.models, model))
+        return _with_model(next(named, UNKNOWN if wire in UNKNOWN.wires else rows[0]), wire, model)
+    names = [row.name for row in rows] + (list(_BEDROCK_MAKERS) if wire == "bedrock-converse" else [])
+    if declared not in names:
+        raise InvalidInput(
+            f"The {wire} wire has no provider named {declared!r}.",
+            f"Choose one of {', '.join(names)}, or leave it out.",
+        )
+    return _with_model(PROVIDERS[declared], wire, model)
+
+
+def _with_model(row: Provider, wire: str, model: str) -> Provider:
+    """Some rules follow a model to whichever provider serves it."""
+    if wire == "anthropic":
+        return row._replace(markers="claude")
+    if wire == "bedrock-converse":
+        return row._replace(markers=_bedrock_markers(model))
+    if wire == "gemini":
+        return row
+    if row.name in ("azure", "openrouter") and re.match(_OPENAI_MODELS, model.rpartition("/")[2]):
+        row = row._replace(cache_key=True, developer_role=True)
+    if model == "deepseek-chat":  # the one that does not think
+        row = row._replace(needs_reasoning_content=False)
+    if row.name == "openrouter" and "claude" in model:
+        row = row._replace(markers="claude")
+    if wire == "openai-chat" and (row.name == "mistral" or re.search(rf"\b{_MISTRAL_MODELS}", model, re.IGNORECASE)):
+        row = row._replace(short_call_ids=True, reply_after_results=True)
+    return row._replace(breakpoints=row.cache_key and gpt_version(model) >= (5, 6))
+
+
+def _bedrock_markers(model: str) -> Literal["", "claude", "nova"]:
+    if "amazon.nova-" in model:
+        return "nova"
+    version = claude_version(model)
+    return "claude" if version and (version >= (3, 7) or "claude-3-5-haiku" in model) else ""
