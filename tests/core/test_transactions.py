@@ -103,6 +103,23 @@ def test_a_rewrite_is_the_history_of_every_reader(chat, database, old, new, kind
     assert sent(chat) == STORY
 
 
+def test_insertions_keep_their_order_among_earlier_ones(chat):
+    chat.append("a", "b")
+    for after, text in [(None, "x"), ("x", "y"), ("x", "between"), (None, "first"), ("a", "last")]:
+        point = next((message.point for message in chat.messages() if message.text == after), 0)
+        replace(chat, [], [text], after=point)
+    assert [message.text for message in chat.messages()] == ["first", "x", "between", "y", "a", "last", "b"]
+
+
+def test_a_summary_may_follow_earlier_ones_and_is_destroyed_alone(chat):
+    said = chat.append(*"abcdefg")
+    for start in (0, 2, 4):
+        replace(chat, said[start : start + 2], [f"S{start}"])
+    assert [(m.kind, m.text) for m in chat.messages()[:3]] == [("summary", f"S{start}") for start in (0, 2, 4)]
+    chat.redact(said[5].point)
+    assert [message.text for message in chat.messages()] == ["S0", "S2", "e", extend.REMOVED, "g"]
+
+
 def test_an_open_call_can_be_edited_and_then_answered(chat):
     said = chat.append("one", call("a"))
     replace(chat, said[1:], [call("a", '{"x":1}')])

@@ -9,7 +9,7 @@ from ..history.fold import History
 from .draft import Draft
 from .inputs import IncomingMessage
 
-_START = 1  # A message that is inserted at this place comes before every other.
+_START = 1  # A message that is inserted after this point comes before every other.
 
 
 def check_unchanged(history: History, points: Sequence[int], as_of: int) -> None:
@@ -31,6 +31,7 @@ class Replacement:
     def __init__(self, draft: Draft, profile: ProfileStored, turn: int) -> None:
         self.draft, self.history, self.profile, self.turn = draft, draft.history, profile, turn
         self.visible = draft.history.visible()
+        self._edits: dict[int, int] = {}  # It maps the point of each entry edited so far to that of its edit.
 
     def write(self, points: Sequence[int], messages: Sequence[IncomingMessage], after: int) -> list[MessageAdded]:
         """Returns the stored form of each message. With no `points`, they go after the entry at `after`."""
@@ -70,7 +71,9 @@ class Replacement:
 
     def _edit(self, position: int, message: IncomingMessage) -> MessageAdded:
         entry = self._entry(position)
-        return self._place(message, entry.point, 0, entry.calls, entry.answers)
+        edit = self._place(message, entry.point, 0, entry.calls, entry.answers)
+        self._edits[entry.point] = edit.point
+        return edit
 
     def _splice(self, old: list[int], new: list[IncomingMessage], stop: int) -> list[MessageAdded]:
         """The new messages stand where the old ones end, which is before the entry at `stop`."""
@@ -79,17 +82,20 @@ class Replacement:
         while stop < len(self.visible) and self._entry(stop).answers:
             stop += 1
         through = max(map(self.history.place, self.visible[:stop]), default=_START)
-        if stop == len(self.visible) and self.history.open:
-            # The calls were closed just now, and then their results are covered too. Or else they must stay last.
-            through = self.history.place(self.history.open.point) - 1 if self.draft.open else self.draft.next_point - 1
+        anchor = self.visible[stop - 1] if stop else _START
+        if stop == len(self.visible) and self.draft.open:  # Calls that are still open must stay last.
+            through = self.history.place(self.draft.open.point) - 1
+            anchor = [_START, *self.history.entries][-2]
+        elif stop == len(self.visible) and self.history.open:  # They were closed just now, so cover their results.
+            through = self.draft.next_point - 1
         traits, added = ev.QUOTES if old else 0, []
         if new and old and (covered := self._summarisable(old, new[0], through)):
-            keeps_first = ev.KEEPS_FIRST if covered.start > self.history.covered_by(0)[0] else 0
+            keeps_opening = ev.KEEPS_FIRST if covered.start > self.history.covered_by(0)[0] else 0
             summary = new.pop(0)
-            summary = summary._replace(traits=summary.traits | traits | keeps_first)
+            summary = summary._replace(traits=summary.traits | traits | keeps_opening)
             added.append(self.draft.say(summary, self.profile, self.turn, "summary", through=through))
-            old = [position for position in old if position not in covered]
-        added += self._insert(new, through, traits | ev.INSERTED)
+            old, anchor = [position for position in old if position not in covered], added[0].point
+        added += self._insert(new, self._edits.get(anchor, anchor), traits | ev.INSERTED)
         self._exclude(old)
         return added
 
@@ -98,21 +104,22 @@ class Replacement:
         if summary.facts.calls or summary.facts.results or summary.aside or through < self.history.compacted_through:
             return None
         leaving = set(old)
-        for keeps_first in (False, True):
-            covered = range(*self.history.covered_by(through, keeps_first))
+        for keeps_opening in (False, True):
+            covered = range(*self.history.covered_by(through, keeps_opening))
             if covered and leaving.issuperset(covered) and not self._entry(covered.start).answers:
                 return covered
         return None
 
-    def _insert(self, messages: list[IncomingMessage], through: int, traits: int) -> list[MessageAdded]:
+    def _insert(self, messages: list[IncomingMessage], anchor: int, traits: int) -> list[MessageAdded]:
         """A call or a result whose partner is not among these would make the history unsendable, so it is an aside."""
-        answers = _paired(messages)
-        return [
-            self._place(message, through, traits, answers=answers[index] or None)
-            if index in answers
-            else self.draft.say(message, self.profile, self.turn, "orphan")
-            for index, message in enumerate(messages)
-        ]
+        answers, added = _paired(messages), []
+        for index, message in enumerate(messages):
+            if index in answers:
+                added.append(self._place(message, anchor, traits, answers=answers[index] or None))
+                anchor = added[-1].point
+            else:
+                added.append(self.draft.say(message, self.profile, self.turn, "orphan"))
+        return added
 
     def _place(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar, assert_never, cast
 
 from ..format import events as ev
@@ -227,6 +228,8 @@ class History:
             # What a framework wrote stands for nothing once it is destroyed, but a call must keep its results paired.
             if not (message.erased and message.traits & ev.QUOTES) or message.calls or message.answers:
                 (self._compacted if message.kind == "summary" else self._edited)(message)
+            else:
+                self.places[point] = self.place(message.through)
             return
         if turn := self.turn:
             turn.request = 0
@@ -290,14 +293,17 @@ class History:
         self.compacted_through, self.revision = summary.through, summary.point
         self.edits.append(Edit(summary.point, 0, "compaction"))
 
-    def covered_by(self, through: int, keeps_first: bool = False) -> tuple[int, int]:
+    def covered_by(self, through: int, keeps_opening: bool = False) -> tuple[int, int]:
         """The slice of `entries` that a summary through this point replaces. Opening system messages stay."""
         entries, start = self.entries, 0
         while start < len(entries) and (first := self.message(entries[start])).role == "system":
             if first.kind == "summary":
                 break
             start += 1
-        stop = start = min(start + keeps_first, len(entries))
+        if keeps_opening:
+            summaries = takewhile(lambda point: self.message(point).kind == "summary", islice(entries, start, None))
+            start = min(start + max(len(list(summaries)), 1), len(entries))
+        stop = start
         while stop < len(entries) and self.place(entries[stop]) <= through:
             stop += 1
         return start, stop
@@ -305,8 +311,7 @@ class History:
     def _edited(self, edit: MessageAdded) -> None:
         entries, target, place = self.entries, edit.through, self.place(edit.through)
         if edit.traits & ev.INSERTED:
-            place = target
-            entries.insert(next((i for i, p in enumerate(entries) if self.place(p) > place), len(entries)), edit.point)
+            entries.insert(self._after(target), edit.point)
             self.call_ids += "".join(f"{call[0]}\n" for call in edit.calls or ()).encode()
         elif target in self.visible():
             self.entries = [edit.point if point == target else point for point in entries]
@@ -316,6 +321,15 @@ class History:
             return  # Its target was a framework's summary, which a redaction has since destroyed.
         self.places[edit.point], self.revision = place, edit.point
         self.edits.append(Edit(edit.point, place, "edit"))
+
+    def _after(self, point: int) -> int:
+        """The position after an entry and its results, or after where that entry would be."""
+        entries, place = self.entries, self.place(point)
+        later = (position for position, entry in enumerate(entries) if self.place(entry) > place)
+        position = entries.index(point) + 1 if point in entries else next(later, len(entries))
+        while position < len(entries) and self.message(entries[position]).answers:
+            position += 1
+        return position
 
     def _excluded(self, event: ev.MessageExcluded) -> None:
         if self.holds_erased and event.message not in self.entries:

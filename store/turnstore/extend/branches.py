@@ -75,9 +75,9 @@ class Branches:
         _, ref = address_of(branch)
         return (names.name_of(self._log, ref, Reader(self._log, ref).tip) if "#" in ref.id else None) or ref.id
 
-    def live(self, owner: str | None = None) -> Iterator[Branch]:
+    def live(self, owner: str | None = None, metadata: Mapping[str, Json] | None = None) -> Iterator[Branch]:
         """Every branch of this owner or of any, forks included, from the conversation that was last spoken in."""
-        for listing in self.store.conversations(owner=owner):
+        for listing in self.store.conversations(owner=owner, metadata=metadata):
             ids = [listing.latest_branch]
             with suppress(NotFound, Erased):
                 if listing.branches > 1:
