@@ -19,7 +19,7 @@ def masked(value):
 
 
 def redact_a_copy(request, call_next):
-    if request.path == "/v1/messages" and isinstance(request.json, dict):
+    if request.url == "/v1/messages" and isinstance(request.json, dict):
         request = request.copy(body=masked(request.json))
     return call_next(request)
 
@@ -44,7 +44,7 @@ def test_middleware_sees_the_request_and_may_add_headers(memory, server, provide
     seen = []
 
     def watch(request, call_next):
-        seen.append((request.path, request.json["model"], request.json.get("stream", False), request.json["messages"]))
+        seen.append((request.url, request.json["model"], request.json.get("stream", False), request.json["messages"]))
         return call_next(request.copy(headers={**request.headers, "x-team": "billing"}))
 
     client, chat = make(server, middleware=[watch]), memory.conversation("c", profile())
@@ -100,7 +100,7 @@ def test_the_reply_recorded_is_the_one_that_middleware_hands_back(memory, server
         assert turn.send(clients.anthropic(server, middleware=[mask_reply])).text == masked(CARD)
 
 
-@needs_middleware
+@pytest.mark.current_sdks
 def test_middleware_that_sends_requests_of_its_own_is_refused_first(memory, server):
     client = clients.anthropic(server, middleware=[anthropic.BetaAutoResumeMiddleware(max_resumes=1)])
     chat = memory.conversation("c", profile())

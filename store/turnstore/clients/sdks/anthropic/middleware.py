@@ -29,7 +29,7 @@ def enclosed(client: Any, asynchronous: bool, url: str, body: bytes, moved: Obje
         return call_next(request.copy(url=MESSAGES, body=loads(body) | moved))
 
     def check(request: Any, call_next: Any) -> Any:
-        if request.path != MESSAGES or request.json != loads(body) | moved:
+        if request.url != MESSAGES or request.json != loads(body) | moved:
             raise InvalidInput(
                 "This client's middleware changes the request's body or path, so nothing was sent.",
                 "Make that change to the turn's input or profile, or pass a client without that middleware.",

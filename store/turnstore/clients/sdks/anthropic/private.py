@@ -1,5 +1,6 @@
 """The anthropic SDK's private names that turnstore uses."""
 
+from contextlib import suppress
 from typing import Any
 
 from turnstore_projections.errors import MissingExtra
@@ -8,13 +9,16 @@ from ....extras import Tested, check_private
 
 TESTED = Tested("anthropic", "0.76.0", "2.25.0")
 
+_FIRST_VERSION = "2023-06-01"  # of the API, which each platform knows by another name
+_FIRST_VERSION_ON = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
+
 
 def api_version(platform: str) -> str:
-    """What the SDK puts in a body's `anthropic_version`. An older SDK has one for "bedrock" and one for "vertex"."""
-    try:
-        return str(check_private(TESTED, "anthropic._constants:ANTHROPIC_API_VERSION"))
-    except MissingExtra:
-        return str(check_private(TESTED, f"anthropic.lib.{platform}._client:DEFAULT_VERSION"))
+    """What the SDK puts in a body's `anthropic_version` on "bedrock" or "vertex"."""
+    with suppress(MissingExtra):  # an SDK for the first version may not name it here
+        if (version := check_private(TESTED, "anthropic._constants:ANTHROPIC_API_VERSION")) != _FIRST_VERSION:
+            return str(version)
+    return _FIRST_VERSION_ON[platform]
 
 
 def is_too_long_unstreamed(client: Any, model: str, max_tokens: int) -> bool:
