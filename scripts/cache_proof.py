@@ -1,100 +1,250 @@
 """Prints a model server's own count of cached tokens for forks of a long history, and for a control.
 
-It exits with 1 unless each fork, and a turn after reopening the store, reads at least 95% of its input from the
-cache, while the control reads under 10%. The key, if the server wants one, is taken from CACHE_PROOF_KEY.
+Give a server's URL, with its key in CACHE_PROOF_KEY if it wants one. Or name hosted providers with --hosted, whose
+keys their SDKs read as usual: ANTHROPIC_API_KEY, OPENAI_API_KEY, GOOGLE_API_KEY, or AWS's credentials and region.
+Each hosted provider is sent about 170,000 tokens, most of them cached, at your expense. There it also runs a tool
+loop, and with two or more it moves that conversation to the next provider and back.
+
+It exits with 1 unless every request is accepted, each that extends another reads most of its input from the cache,
+and the others read under 10%.
 """
 
 import argparse
 import os
 import random
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 from uuid import uuid4
-
-import anthropic
-import openai
 
 import turnstore
 
-WIRES = {"anthropic": "max_tokens", "openai-chat": "max_tokens", "openai-responses": "max_output_tokens"}
+SERVER_WIRES = ("anthropic", "openai-chat", "openai-responses")
+KEYS = {"anthropic": "ANTHROPIC_API_KEY", "gemini": "GOOGLE_API_KEY"} | dict.fromkeys(
+    SERVER_WIRES[1:], "OPENAI_API_KEY"
+)
 BOUNDARY = "The history above is for reference only."
-CONTROL = "control: boundary in the system prompt"
-FIRST = "first request"
 GOODS = ["lamps", "chairs", "kettles", "books", "boots", "clocks", "plates", "rugs"]
 TOWNS = ["Leeds", "Lyon", "Porto", "Graz", "Turin", "Ghent", "Bergen", "Cork"]
+TRACK = turnstore.Tool(
+    "track",
+    "Gives the code of the depot that holds an order now.",
+    {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]},
+)
+LONGEST_LOOP = 4
+
+COLD, WARM = "cold", "warm"  # what a request should find in the cache
 
 
-def history(wire, exchanges):
-    """About 43 tokens an exchange."""
-    rng, typed = random.Random(1), {"type": "message"} if wire == "openai-responses" else {}  # llama.cpp needs it
+class Scale(NamedTuple):
+    exchanges: int  # of about 43 tokens each
+    answer_tokens: int
+    warm_share: float
+    pause: float  # seconds after a request, in which a provider's implicit cache can take it in
+
+
+SERVER = Scale(exchanges=47, answer_tokens=16, warm_share=0.95, pause=0)
+# Hosted caches take nothing under 4,096 tokens, may leave the last 2,050 unread, and their models reason first.
+HOSTED = Scale(exchanges=350, answer_tokens=4096, warm_share=0.8, pause=3)
+
+
+class Target(NamedTuple):
+    profile: turnstore.Profile
+    client: Any
+
+
+class Unproven(Exception):
+    """The run cannot go on, and this says why."""
+
+
+def history(wire, exchanges, seed):
+    rng = random.Random(seed)
     for number in range(exchanges):
         goods, town = rng.choice(GOODS), rng.choice(TOWNS)
-        yield {"role": "user", "content": f"Where is order {number}, the {goods} for {town}?"}
+        yield f"Where is order {number}, the {goods} for {town}?"
         answer = f"The {goods} left our depot {rng.randint(2, 9)} days ago, and should be in {town} by the weekend."
-        yield {**typed, "role": "assistant", "content": answer}
+        yield {
+            "openai-responses": {"type": "message", "role": "assistant", "content": answer},  # llama.cpp needs the type
+            "bedrock-converse": {"role": "assistant", "content": [{"text": answer}]},
+            "gemini": {"role": "model", "parts": [{"text": answer}]},
+        }.get(wire, {"role": "assistant", "content": answer})
 
 
-def client_for(wire, url):
+def profile_for(wire, model, provider, scale, tools):
+    limit = scale.answer_tokens
+    params = {
+        "openai-chat": {"max_completion_tokens" if provider == "openai" else "max_tokens": limit},
+        "openai-responses": {"max_output_tokens": limit},
+        "bedrock-converse": {"inferenceConfig": {"maxTokens": limit}},
+        "gemini": {"generationConfig": {"maxOutputTokens": limit}},
+    }.get(wire, {"max_tokens": limit})
+    # The run's own mark comes first, so that no earlier run can have warmed the cache.
+    system = f"{uuid4().hex[:8]}. You are a support agent."
+    return turnstore.Profile(
+        name=f"{wire}:{model}", wire=wire, model=model, provider=provider, system=system, params=params, tools=tools
+    )
+
+
+def server_client(wire, url):
+    import anthropic
+    import openai
+
     key = os.environ.get("CACHE_PROOF_KEY") or "none"  # never the providers' own variables: this is another server
     if wire == "anthropic":
         return anthropic.Anthropic(base_url=url, api_key=key)
     return openai.OpenAI(base_url=f"{url}/v1", api_key=key)
 
 
-def measure(wire, client, model, exchanges, database):
-    """Each request's name and usage, in order."""
+def hosted_client(wire):
+    import anthropic
+    import boto3
+    import openai
+    from google import genai
 
-    def ask(branch, question):
-        with branch.turn(question) as turn:
-            return turn.send(client).usage
-
-    # The run's own mark comes first, so that no earlier run can have warmed the cache.
-    system = f"{uuid4().hex[:8]}. You are a support agent."
-    agent = turnstore.Profile(wire=wire, model=model, system=system, params={WIRES[wire]: 16})
-    with turnstore.open(database) as store:
-        chat = store.conversation("proof", agent)
-        chat.append(*history(wire, exchanges))
-        yield FIRST, ask(chat, "Which order is next?")
-        fork = chat.fork(boundary=BOUNDARY)
-        yield "fork", ask(fork, "Which town came up most?")
-        yield "fork of that fork", ask(fork.fork(boundary=BOUNDARY), "Which came up least?")
-    with turnstore.open(database) as store:
-        chat = store.conversation("proof")
-        yield "turn after reopening the store", ask(chat, "Is anything late?")
-        control = chat.fork(profile=replace(agent, system=f"{system} {BOUNDARY}"))
-        yield CONTROL, ask(control, "Which town came up most?")
+    if wire == "bedrock-converse":
+        if not (session := boto3.Session()).region_name:
+            raise Unproven("Bedrock needs a region. Set AWS_DEFAULT_REGION.")
+        return session.client("bedrock-runtime")
+    if not os.environ.get(KEYS[wire]):
+        raise Unproven(f"The {wire} wire needs a key. Set {KEYS[wire]}.")
+    return {"anthropic": anthropic.Anthropic, "gemini": genai.Client}.get(wire, openai.OpenAI)()
 
 
-def report(wire, name, usage):
-    """Prints a row, and returns whether it is as it should be."""
-    if not usage or not usage.total_input:
-        sys.exit(f"The server reports no token counts on the {wire} wire. Choose another with --wire.")
-    share = usage.cache_read / usage.total_input
-    good = share < 0.1 if name in (FIRST, CONTROL) else share >= 0.95
-    verdict = "ok" if good else "FAILED"
-    print(f"| {wire} | {name} | {usage.total_input} | {usage.cache_read} | {share:.1%} | {verdict} |", flush=True)
-    return good
+class Proof:
+    """Sends the requests, and prints a row for each."""
+
+    def __init__(self, scale):
+        self.scale, self.failures = scale, 0
+
+    def forks(self, target, database):
+        with turnstore.open(database) as store:
+            chat = store.conversation("proof", target.profile)
+            # Each target has a history of its own, so that a switch to it cannot warm the cache for this one.
+            chat.append(*history(target.profile.wire, self.scale.exchanges, seed=target.profile.name))
+            self.ask(target, chat, "Which order is next?", "first request", COLD)
+            fork = chat.fork(boundary=BOUNDARY)
+            self.ask(target, fork, "Which town came up most?", "fork", WARM)
+            self.ask(target, fork.fork(boundary=BOUNDARY), "Which came up least?", "fork of that fork", WARM)
+        with turnstore.open(database) as store:
+            chat = store.conversation("proof")
+            self.ask(target, chat, "Is anything late?", "turn after reopening the store", WARM)
+            control = chat.fork(profile=replace(target.profile, system=f"{target.profile.system} {BOUNDARY}"))
+            self.ask(target, control, "Which town came up most?", "control: boundary in the system prompt", COLD)
+
+    def tool_loop(self, target, chat):
+        """The model can learn the depot's code from the tool alone, so its answer shows that the result reached it."""
+        code = uuid4().hex[:6]
+        with chat.turn("Use the track tool to find the depot that holds order 7, and tell me its code.") as turn:
+            reply = self.send(target, chat, turn, "tool loop: the question", WARM)
+            for _ in range(LONGEST_LOOP):
+                if turn.done:
+                    break
+                for call in reply.tool_calls:
+                    turn.tool_result(call.id, {"depot": code})
+                reply = self.send(target, chat, turn, "tool loop: the result", WARM)
+        self.row(target, "tool loop: the answer quotes the result", "| | |", code in reply.text.lower())
+
+    def switch(self, home, away, chat):
+        """`chat` holds a tool loop of the home provider's, with any reasoning that was signed there."""
+        self.ask(away, chat, "Which order did you track?", f"switch from {home.profile.name}", COLD)
+        self.ask(away, chat, "And at which depot was it?", "switch: the next turn", WARM)
+        self.ask(home, chat, "Thank you. Is that all?", f"switch back from {away.profile.name}", WARM)
+
+    def ask(self, target, branch, question, name, expected):
+        at_home = branch.profile.name == target.profile.name
+        with branch.turn(question, profile=None if at_home else target.profile) as turn:
+            self.send(target, branch, turn, name, expected)
+
+    def send(self, target, branch, turn, name, expected):
+        try:
+            reply = turn.send(target.client)
+        except Exception as error:
+            # The stored error holds no credential, which the SDK's own text may quote.
+            latest = next((request for request in reversed(branch.requests()) if request.turn == turn.id), None)
+            why = (latest and latest.error) or repr(error)
+            raise Unproven(f"On {target.profile.name}, the request '{name}' failed: {why}") from None
+        if not (usage := reply.usage) or not usage.total_input:
+            raise Unproven(f"The server reports no token counts on {target.profile.name}. Choose another wire.")
+        share = usage.cache_read / usage.total_input
+        good = share < 0.1 if expected == COLD else share >= self.scale.warm_share
+        self.row(target, name, f"| {usage.total_input} | {usage.cache_read} | {share:.1%}", good)
+        time.sleep(self.scale.pause)
+        return reply
+
+    def row(self, target, name, figures, good):
+        self.failures += not good
+        print(f"| {target.profile.name} | {name} {figures} | {'ok' if good else 'FAILED'} |", flush=True)
+
+
+def wire_and_model(text):
+    wire, _, model = text.strip().partition(":")
+    if wire.lower() not in turnstore.WIRES or not model:
+        raise argparse.ArgumentTypeError(f"write WIRE:MODEL, where WIRE is one of {', '.join(turnstore.WIRES)}")
+    return wire.lower(), model
+
+
+def arguments():
+    parser = argparse.ArgumentParser(
+        prog="scripts/cache-proof", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    where = parser.add_mutually_exclusive_group(required=True)
+    where.add_argument("url", nargs="?", help="the server, such as http://127.0.0.1:8080")
+    where.add_argument("--hosted", type=wire_and_model, action="append", metavar="WIRE:MODEL", help="may be repeated")
+    server = parser.add_argument_group("with a URL")
+    server.add_argument("--model", default="default", help="its name there, if the server has several")
+    server.add_argument("--wire", choices=SERVER_WIRES, action="append", help="all three by default")
+    server.add_argument("--provider", help="as on a Profile, such as openrouter")
+    server.add_argument(
+        "--tools", action="store_true", help="run as for a hosted provider, switching between the wires"
+    )
+    parser.add_argument("--exchanges", type=int, help=f"the history's length: {SERVER[0]}, or hosted {HOSTED[0]}")
+    parser.add_argument("--pause", type=float, help=f"seconds between requests: none, or hosted {HOSTED.pause}")
+    return parser.parse_args()
+
+
+def targets_of(args, scale, tools):
+    if args.hosted:
+        return [
+            Target(profile_for(wire, model, "openai" if "openai" in wire else None, scale, tools), hosted_client(wire))
+            for wire, model in dict.fromkeys(args.hosted)
+        ]
+    url = args.url.strip().rstrip("/").removesuffix("/v1")
+    return [
+        Target(profile_for(wire, args.model, args.provider, scale, tools), server_client(wire, url))
+        for wire in dict.fromkeys(args.wire or SERVER_WIRES)
+    ]
+
+
+def prove(args, folder):
+    """Returns how many rows failed."""
+    with_tools = bool(args.hosted or args.tools)
+    given = {name: value for name in ("exchanges", "pause") if (value := getattr(args, name)) is not None}
+    proof = Proof((HOSTED if with_tools else SERVER)._replace(**given))
+    targets = targets_of(args, proof.scale, [TRACK] if with_tools else [])
+    print("| Target | Request | Input tokens | From the cache | Share | Verdict |\n|---|---|---|---|---|---|")
+    for index, target in enumerate(targets):
+        database, following = folder / f"{index}.db", targets[(index + 1) % len(targets)]
+        proof.forks(target, database)
+        if with_tools:
+            with turnstore.open(database) as store:
+                proof.tool_loop(target, chat := store.conversation("proof"))
+                if following is not target:
+                    proof.switch(target, following, chat)
+    if with_tools and len(targets) == 1:
+        print("\nNo switch was checked: that takes a second provider.")
+    return proof.failures
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="scripts/cache-proof", description=__doc__)
-    parser.add_argument("url", help="the server, such as http://127.0.0.1:8080")
-    parser.add_argument("--model", default="default", help="its name there, if the server has several")
-    parser.add_argument("--wire", choices=WIRES, action="append", help="all three by default")
-    parser.add_argument("--exchanges", type=int, default=47, help="the history's length; 47 is about 2,000 tokens")
-    args = parser.parse_args()
-    url, results = args.url.strip().rstrip("/").removesuffix("/v1"), []
-    print("| Wire | Request | Input tokens | From the cache | Share | Verdict |\n|---|---|---|---|---|---|")
-    with TemporaryDirectory() as folder:
-        for wire in dict.fromkeys(args.wire or WIRES):
-            try:
-                rows = measure(wire, client_for(wire, url), args.model, args.exchanges, Path(folder, f"{wire}.db"))
-                results += [report(wire, name, usage) for name, usage in rows]
-            except (anthropic.APIError, openai.APIError, turnstore.TurnstoreError) as error:
-                sys.exit(f"The {wire} request to {url} failed: {error}\nCheck the server, or choose with --wire.")
-    sys.exit(not all(results))
+    args = arguments()
+    try:
+        with TemporaryDirectory() as folder:
+            sys.exit(bool(prove(args, Path(folder))))
+    except (Unproven, turnstore.TurnstoreError) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
