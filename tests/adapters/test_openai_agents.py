@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from contextlib import closing
 
@@ -63,11 +64,19 @@ async def test_a_long_history_is_read_afresh_after_a_callers_change_or_a_redacti
     assert "secret" not in repr(await session.get_items())
 
 
-async def test_a_late_result_takes_the_place_of_the_notice_that_closed_its_call(session):
+async def test_a_late_result_is_told_to_the_model_and_changes_nothing_that_was_sent(session):
     await session.add_items([user("one"), call("a"), user("two")])
-    assert "unknown" in (await session.get_items())[2]["output"]
+    sent = await session.get_items()
+    assert "unknown" in sent[2]["output"]
     await session.add_items([result("a"), result("never called")])
-    assert await session.get_items() == [user("one"), call("a"), result("a"), user("two")]
+    *kept, told = await session.get_items()
+    assert kept == sent and told["role"] == "user" and "found" in repr(told)
+
+
+async def test_a_late_result_takes_the_place_of_a_notice_that_nothing_has_followed(session):
+    session.branch.turn(user("one"), call("a")).close()
+    await session.add_items([result("a"), ANSWER])
+    assert await session.get_items() == [user("one"), call("a"), result("a"), ANSWER]
 
 
 async def test_a_limit_gives_the_latest_items_as_the_sdks_own_store_does(memory):
@@ -186,10 +195,26 @@ async def test_an_agent_used_as_a_tool_shares_its_callers_hold(driver, server):
     assert len({message.turn for message in driver.branch.transcript()}) == 1
 
 
-async def test_automatic_compaction_keeps_the_originals(driver, server):
+async def test_automatic_compaction_is_the_branchs_own_and_keeps_the_originals(driver, server):
     await driver.run("one", session=driver.compacting(should_trigger_compaction=lambda _: True))
-    assert [item.get("type") for item in await driver.session.get_items()] == [None, "compaction"]
-    assert (shown(driver.branch), driver.branch.status) == (turn_of("one"), "idle")
+    items = await driver.session.get_items()
+    assert [item.get("type") for item in items] == [None, "compaction"]
+    assert json.loads(driver.branch.payload().body)["input"] == items
+    assert driver.branch.messages()[0].kind == "summary"
+    assert (shown(driver.branch)[:4], driver.branch.status) == (turn_of("one"), "idle")
+
+
+async def test_a_redaction_during_a_compaction_is_not_undone(driver):
+    def redact():
+        driver.branch.redact(next(m.point for m in driver.branch.messages() if m.text == "my secret"))
+
+    driver.tool = lambda _: "found it"
+    await driver.run("my secret", session=driver.compacting(redact, should_trigger_compaction=lambda _: True))
+    driver.branch.append("my secret")
+    with pytest.raises(turnstore.Conflict):
+        await driver.compacting(redact).run_compaction({"force": True})
+    assert "my secret" not in [message.text for message in driver.branch.transcript()]
+    assert "SUMMARY" not in repr(await driver.session.get_items())
 
 
 async def test_a_turn_that_arrives_during_a_compaction_is_not_lost(driver):

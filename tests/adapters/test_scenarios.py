@@ -155,7 +155,7 @@ def test_the_frameworks_compaction_lasts_and_keeps_the_originals(new, server):
     assert [(e.broke.cause, e.broke.deliberate) for e in agent.branch.ledger() if e.broke] == [("compaction", True)]
     body = server.provider.received[-1].body
     assert b"SUMMARY" in body and b"found one" not in body
-    assert [said for said in shown(agent.branch) if "SUMMARY" not in said[1]] == [
+    assert [(m.role, m.text) for m in agent.branch.transcript() if not m.notice and "SUMMARY" not in m.text] == [
         said for question in ("one", "two", "three") for said in turn_of(question)
     ]
 

@@ -1,14 +1,17 @@
 import asyncio
+import threading
 from copy import deepcopy
 
 import pytest
 from hypothesis import given, settings, strategies as st
 from strands import Agent, tool
 from strands.agent import SlidingWindowConversationManager
-from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeToolCallEvent, HookOrder
 from strands.models import BedrockModel, CacheConfig
 from strands.models.openai_responses import OpenAIResponsesModel
 from strands.multiagent import GraphBuilder
+from strands.session import FileSessionManager, SnapshotSessionManager
+from strands.storage import LocalFileStorage
 
 import turnstore
 from support import agents
@@ -334,3 +337,102 @@ def test_a_stateful_model_resumes_an_interrupt(new, server):
     paused = new().new_agent(model=stateful_model(server), hooks=[approval])("one")
     new().new_agent(model=stateful_model(server), hooks=[approval])(approving(paused))
     assert (shown(new().branch), new().branch.status) == (turn_of("one"), "idle")
+
+
+def test_a_result_for_another_call_is_refused_and_the_tool_runs_once(new):
+    def misaddress(event: AfterToolCallEvent):
+        event.result = {**event.result, "toolUseId": "another"}
+
+    ran = []
+    driver = new(tool=lambda order: ran.append(order) or "found")
+    with pytest.raises(Exception, match="No tool call 'another' is open"):
+        driver.new_agent(hooks=[misaddress])("one")
+    assert (ran, driver.branch.status, new().say("two")) == (["one"], "idle", "It is found two")
+
+
+async def test_a_tool_that_is_approved_after_a_cancellation_keeps_its_true_result(new):
+    agent, cancelled = new().new_agent(hooks=[approval]), threading.Event()
+    responses = approving(await agent.invoke_async("one"))
+    cancelled.set()
+    assert (await agent.invoke_async(responses, cancel_signal=cancelled)).stop_reason == "cancelled"
+    assert str(await agent.invoke_async(responses)).strip() == "It is found one"
+    assert [(message.role, message.text) for message in new().branch.messages()] == turn_of("one")
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_call_that_is_added_to_the_last_reply_stays_with_its_result(new, together):
+    driver = new()
+    agent = driver.new_agent(messages=[said("one"), said("Started.", "assistant")])
+    agent.messages[-1]["content"].append({"toolUse": {"toolUseId": "a", "name": "lookup", "input": {}}})
+    if not together:
+        driver.manager.sync_agent(agent)
+    result = {"toolResult": {"toolUseId": "a", "status": "success", "content": [{"text": "found"}]}}
+    agent.messages.append({"role": "user", "content": [result]})
+    driver.manager.sync_agent(agent)
+    assert [len(message["content"]) for message in new().agent.messages] == [1, 2, 1]
+
+
+def test_an_agent_that_drops_its_own_interrupt_frees_the_branch(new):
+    agent = new().new_agent(hooks=[approval])
+    before = agent.take_snapshot(include=["interrupt_state"])
+    agent("one")
+    agent.load_snapshot(before)
+    assert agent("two").stop_reason == "interrupt"
+    assert [message.text for message in new().branch.messages() if message.role == "user"] == ["one", "two"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["snapshots", "files"])
+def test_a_session_moves_in_from_strands_own_store_with_its_state_and_interrupt(store, server, tmp_path, kind):
+    def stored_agent():
+        snapshots = SnapshotSessionManager("chat", storage=LocalFileStorage(str(tmp_path)))
+        manager = snapshots if kind == "snapshots" else FileSessionManager("chat", str(tmp_path))
+        return Strands(store, server.url).new_agent(session_manager=manager, state={"plan": "refund"})
+
+    stored_agent()("one")
+    paused = stored_agent()
+    paused.hooks.add_callback(BeforeToolCallEvent, approval)
+    responses = approving(paused("two"))
+    driver = Strands(store, server.url)
+    driver.agent.load_snapshot(stored_agent().take_snapshot(preset="session"))
+    driver.manager.sync_agent(driver.agent)
+    moved = Strands(store, server.url).new_agent(hooks=[approval])
+    moved(responses)
+    assert (shown(driver.branch), moved.state.get()) == (turn_of("one") + turn_of("two"), {"plan": "refund"})
+
+
+def test_an_invocation_takes_the_branch_in_the_write_that_stores_its_question(new):
+    new().say("one")
+    [started] = [event for event in new().branch.events() if event.topic == "turn"]
+    assert started.data["inputs"] == 1
+
+
+def test_a_turn_that_comes_between_the_start_and_the_question_is_seen(new, server):
+    async def overtake(event):
+        await new().agent.invoke_async("quick")
+
+    agent = new().agent
+    agent.hooks.add_callback(BeforeInvocationEvent, overtake, order=HookOrder.SDK_LAST + 2)
+    agent("slow")
+    assert len(history(server.provider.received[2])) == 5
+    assert shown(new().branch) == turn_of("quick") + turn_of("slow") and agent.messages == new().agent.messages
+
+
+def test_strands_summary_is_the_branchs_own_compaction(new):
+    driver = new()
+    driver.say("one")
+    driver.say("two")
+    driver.compact()
+    summary, *kept = driver.branch.messages()
+    assert (summary.kind, summary.text, [(m.role, m.text) for m in kept]) == ("summary", "SUMMARY", turn_of("two"))
+    assert b"SUMMARY" in driver.branch.payload().body and b"found one" not in driver.branch.payload().body
+
+
+def test_an_edit_of_results_that_another_wire_stored_apart_keeps_their_calls(memory, server):
+    with memory.conversation("chat", agents.profile("openai-chat")).turn("one") as turn:
+        agents.exchange(turn, agents.calling(2))
+    driver = Strands(memory, server.url)
+    driver.agent.messages[2]["content"][0]["toolResult"]["content"] = [{"text": "cut short"}]
+    expected = deepcopy(driver.agent.messages)
+    driver.manager.sync_agent(driver.agent)
+    assert Strands(memory, server.url).agent.messages == expected

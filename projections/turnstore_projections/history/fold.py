@@ -324,6 +324,8 @@ class History:
 
     def _after(self, point: int) -> int:
         """The position after an entry and its results, or after where that entry would be."""
+        if point == 1:  # No message has the conversation's first point, so it stands for the very start.
+            return 0
         entries, place = self.entries, self.place(point)
         later = (position for position, entry in enumerate(entries) if self.place(entry) > place)
         position = entries.index(point) + 1 if point in entries else next(later, len(entries))

@@ -27,7 +27,7 @@ from turnstore_projections.jsonio import Json, Object, dumps, loads
 from turnstore_projections.payloads.entries import BranchState
 from turnstore_projections.validation import check_count, check_name
 from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.neutral import Part, Text
+from turnstore_projections.wires.neutral import Part, Text, ToolCallRef
 
 from ..aio.workers import Workers
 from ..engine.pages import Changes
@@ -73,6 +73,7 @@ __all__ = [
     "StateChanged",
     "Tested",
     "Text",
+    "ToolCallRef",
     "Transaction",
     "align",
     "check_count",

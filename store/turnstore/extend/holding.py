@@ -73,11 +73,14 @@ class Hold:
         self.turn: Turn | None = None
         self.lock = RLock()
 
-    def take(self, *, resume: bool = False) -> bool:
-        """True if it took up a suspended turn, which it does only with `resume`."""
+    def take(self, *input: Input, resume: bool = False) -> bool:
+        """Takes the branch and stores any input, in one write.
+
+        With `resume`, which is for a run with no input, it takes up a suspended turn, and then returns True.
+        """
         with self.lock:
             try:
-                self.turn = self.turn or self.branch.turn()
+                self.turn = self.turn or self.branch.turn(*input)
             except BranchBusy:
                 if not resume or self.branch.status != "suspended":
                     raise

@@ -1,6 +1,6 @@
 """A `Session` for the OpenAI Agents SDK."""
 
-from ...extras import require
+from turnstore.extend import require
 
 require("agents", "openai-agents")
 

@@ -6,14 +6,16 @@ compaction wrapper can only clear and refill it, in separate calls, unless it ha
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from agents.memory import SessionABC
 
-from ...extras import Tested, check_private, check_version
+from turnstore import Conflict
+from turnstore.extend import Tested, check_private, check_version
 
 TESTED = Tested("openai-agents", "0.27.0", "0.30.0")
 
@@ -22,15 +24,9 @@ _KEYS = "agents.run_internal.prompt_cache_key"
 _WRAPPER = "agents.memory.openai_responses_compaction_session:OpenAIResponsesCompactionSession"
 
 
-class RunWatcher(Protocol):
-    conversation: str | None  # the session id from which the run's cache key is to be derived
-
-    def end(self) -> None: ...
-
-
 @cache
 def connect() -> None:
-    """Checks the SDK's private names, and has it ask a watched run what to derive its cache key from."""
+    """Checks the SDK's private names, and has it honour `derive_cache_key_from`."""
     check_version(TESTED)
     for name in (
         f"{_RUNS}:_current_run",
@@ -38,15 +34,15 @@ def connect() -> None:
         "agents.memory.session:_CompactionSnapshot",
         "agents.memory.session:SessionABC._take_history_window",
         "agents.memory.sqlite_session:SQLiteSession._get_compaction_snapshot",
+        f"{_WRAPPER}._ensure_compaction_candidates",
         f"{_WRAPPER}._replace_underlying_session_items",
     ):
         check_private(TESTED, name)
     grouping = check_private(TESTED, f"{_KEYS}:resolve_run_grouping")
 
     def by_conversation(*, session: Any, **others: Any) -> Any:
-        watcher = watcher_of(current_run())
-        if session is not None and watcher and watcher.conversation:
-            session = SimpleNamespace(session_id=watcher.conversation)
+        if session is not None and (conversation := getattr(current_run(), "turnstore_conversation", None)):
+            session = SimpleNamespace(session_id=conversation)
         return grouping(session=session, **others)
 
     vars(import_module(_KEYS))["resolve_run_grouping"] = by_conversation
@@ -58,6 +54,12 @@ def current_run() -> object | None:
     return None if record is None or has_ended(record) else record
 
 
+def derive_cache_key_from(conversation: str) -> None:
+    """The current run takes this in place of its session's id, whatever wraps that session."""
+    if record := current_run():
+        vars(record).setdefault("turnstore_conversation", conversation)
+
+
 def has_ended(record: Any) -> bool:
     return bool(record.closed)
 
@@ -66,7 +68,7 @@ def watcher_of(record: object) -> Any:
     return getattr(record, "turnstore_watcher", None)
 
 
-def watch(record: Any, watcher: RunWatcher) -> None:
+def watch(record: Any, watcher: object) -> None:
     """Calls the watcher's `end` however the run ends, which is when the SDK marks its record closed."""
     record.turnstore_watcher, record.__class__ = watcher, _watched_class()
 
@@ -82,24 +84,26 @@ def _watched_class() -> type:
     return WatchedRecord
 
 
-class Reading(NamedTuple):
-    """A session's items as they stood at one moment."""
+class CompactionSource(NamedTuple):
+    """A session's latest items, as they stood at one moment."""
 
     items: list[Any]
-    replace: Callable[[int, list[Any]], Awaitable[None]]  # puts these in place of `items` from an index on
+    complete: bool  # No older item was left out.
+    replace: Callable[[int, list[Any]], Awaitable[None]]  # It puts a summary in place of `items` from an index on.
+
+
+# The wrapper reads and replaces in one task, and another task may be compacting the same session.
+_last_source: ContextVar[CompactionSource] = ContextVar("turnstore_compaction_source")
 
 
 class NativeSession(SessionABC):
     """Gives a session the methods that the SDK looks for on its own stores."""
 
-    _compacting: Reading | None = None
-
     def __init_subclass__(cls) -> None:
         cls._windowed_get_items = cls.get_items
 
     @abstractmethod
-    async def _read_for_compaction(self, limit: int | None) -> tuple[Reading, bool]:
-        """The latest items, and whether they are all that there are."""
+    async def _read_for_compaction(self, limit: int | None) -> CompactionSource: ...
 
     def _report_limit(self, limit: int | None) -> None:
         """A run that knows of the limit leaves out the results whose calls fell outside it."""
@@ -108,23 +112,24 @@ class NativeSession(SessionABC):
 
     async def _read_compaction_items(self, limit: int | None) -> tuple[list[Any], bool]:
         """Without this, the wrapper compacts a copy of its own, which knows of no other writer and no redaction."""
-        self._compacting, complete = await self._read_for_compaction(limit)
-        return self._compacting.items, complete
+        _last_source.set(source := await self._read_for_compaction(limit))
+        return source.items, source.complete
 
     async def _atomic_replace_items(self, items: list[Any]) -> bool:
         """A compaction that was asked for replaces all that the wrapper last read."""
-        if self._compacting is None:
-            return False
-        reading, self._compacting = self._compacting, None
-        await reading.replace(0, items)
+        await _last_source.get().replace(0, items)
         return True
 
     async def _get_compaction_snapshot(self, limit: int) -> Any:
-        """An automatic compaction replaces only what the model saw."""
-        reading, complete = await self._read_for_compaction(limit)
+        """An automatic compaction replaces only what the model saw. If that has changed, the next run tries again."""
+        source = await self._read_for_compaction(limit)
 
         async def replace_suffix(start: int, items: list[Any]) -> bool:
-            await reading.replace(start, items)
+            try:
+                await source.replace(start, items)
+            except Conflict:
+                return False
             return True
 
-        return import_module("agents.memory.session")._CompactionSnapshot(reading.items, complete, replace_suffix)
+        snapshot = import_module("agents.memory.session")._CompactionSnapshot
+        return snapshot(source.items, source.complete, replace_suffix)

@@ -3,29 +3,30 @@
 from concurrent.futures import wait
 from contextvars import ContextVar
 
-from turnstore_projections.errors import Conflict
-from turnstore_projections.format.events import MessageAdded
+from turnstore import Branch, Conflict, Message, Store
+from turnstore.extend import WORKERS, BranchState, Hold, read_branch
 
-from ...branch import Branch
-from ...store import Store
-from ..backend import WORKERS, Hold
+from ..window_state import read_session
 from . import private
+from .items import WIRE
 
-_PARTING = 0.05  # seconds for which a run that ends with no answer waits to let go, in case the store is closed next
+# A run that ends with no answer waits this many seconds for its branch to be freed, in case the store is closed next.
+_PARTING = 0.05
 
-_enclosing: "ContextVar[Run | None]" = ContextVar("turnstore_run", default=None)
+_enclosing: "ContextVar[AgentRun | None]" = ContextVar("turnstore_run", default=None)
 
 
-class Run:
+class AgentRun:
+    """One call of the SDK's `Runner`, and its hold on the branch of the session that it uses."""
+
     def __init__(self, record: object, store: Store, session_id: str) -> None:
         self._record, self._session = record, (store, session_id)
         self._hold: Hold | None = None
-        self._latest: int | None = None  # the last message that it knows of
+        self._known_through: int | None = None
         self._writes = 0
-        self.conversation: str | None = None
 
     @classmethod
-    def using(cls, store: Store, session_id: str) -> "Run | None":
+    def using(cls, store: Store, session_id: str) -> "AgentRun | None":
         """The current run, if this is the first session that it used. A run inside it shares its hold."""
         record = private.current_run()
         if record is None:
@@ -40,29 +41,36 @@ class Run:
         _enclosing.set(run)
         return run
 
+    def read(self, branch: Branch) -> BranchState:
+        self.take(branch)
+        seen = read_session(branch, WIRE)
+        self._known_through = seen.head
+        return seen
+
     def take(self, branch: Branch, *, unchanged: bool = False) -> Hold:
         """With `unchanged`, it is a `Conflict` if another turn came while this run had let go."""
-        hold = self._hold = self._hold or Hold(branch)
-        self.conversation = branch.conversation
+        if self._hold is None or self._hold.branch.id != branch.id:
+            self._hold = Hold(branch)
+        hold = self._hold
+        private.derive_cache_key_from(branch.conversation)
         with hold.lock:
             if hold.turn is None:
                 hold.take(resume=True)
-                overtaken = unchanged and self._latest is not None and _last_point(branch) > self._latest
+                overtaken = unchanged and self._is_behind(branch)
                 if overtaken or private.has_ended(self._record):
                     let_go(hold)
                 if overtaken:
                     raise Conflict(f"Another turn came on session {branch.id!r} during this run.", "Run it again.")
         return hold
 
-    def saw(self, messages: list[MessageAdded]) -> None:
-        self._latest = messages[-1].point if messages else 0
-
-    def wrote(self, added: list[MessageAdded]) -> None:
+    def wrote(self, added: list[Message]) -> None:
         """Lets go at the answer, which spares the event loop any wait when the run ends."""
-        self.saw(added)
         self._writes += 1
-        answered = self._writes > 1 and added[-1].role == "assistant" and not added[-1].calls
-        if answered and self._hold and private.current_run() is self._record:
+        if not added or not self._hold:
+            return
+        last = added[-1].event
+        self._known_through = last.point
+        if self._writes > 1 and last.role == "assistant" and not last.calls and private.current_run() is self._record:
             self._hold.release()
 
     def end(self) -> None:
@@ -70,12 +78,14 @@ class Run:
         if hold and hold.turn:
             wait([WORKERS.start(lambda: let_go(hold))], _PARTING)
 
+    def _is_behind(self, branch: Branch) -> bool:
+        known = self._known_through
+        return known is not None and any(
+            entry.point > known and entry.kind == "message" for entry in read_branch(branch).entries
+        )
+
 
 def let_go(hold: Hold) -> None:
     """The SDK stores a call before its result only while it waits for approval, so open calls suspend the turn."""
     with hold.lock:
         hold.release(suspend=bool(hold.turn and hold.turn.open_calls))
-
-
-def _last_point(branch: Branch) -> int:
-    return max((message.point for message in branch.transcript(limit=1, reverse=True) if not message.notice), default=0)

@@ -1,24 +1,19 @@
-"""A `Session` for the OpenAI Agents SDK."""
+"""The session itself: each of the SDK's calls, made off the event loop and under the hold of the run that makes it."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from agents.memory import SessionSettings
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
-from turnstore_projections.commands.edits import FIRST_POINT
-from turnstore_projections.commands.inputs import Annotated
-from turnstore_projections.errors import BranchBusy, Conflict, InvalidInput
-from turnstore_projections.format.events import MessageAdded
-from turnstore_projections.history.message import items_in
-from turnstore_projections.payloads.profile import Profile
+from turnstore import Branch, BranchBusy, InvalidInput, Profile, Store
+from turnstore.extend import FIRST_POINT, WORKERS, Hold, Object, SessionBackend, Transaction
 
-from ...store import Store
-from ..backend import WORKERS, Hold, SessionBackend
-from ..window import Change, Window, annotated
+from ..window_state import read_session
 from . import private
-from .runs import Run, let_go
+from .items import WIRE, add, items_of, pop, replace_latest
+from .runs import AgentRun, let_go
 
 if TYPE_CHECKING:
     from agents import TResponseInputItem
@@ -27,9 +22,9 @@ T = TypeVar("T")
 
 
 class TurnstoreSession(SessionBackend, private.NativeSession):
-    """A run holds the branch from its first read to its end."""
+    """A session that is a branch of a store. A run holds the branch from its first read to its end."""
 
-    framework, wire = "openai-agents", "openai-responses"
+    framework, wire = "openai-agents", WIRE
 
     def __init__(
         self,
@@ -45,53 +40,44 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         self.session_settings = coerce_session_settings(session_settings or {})
 
     async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
-        count = resolve_session_limit(limit, self.session_settings)
-        self._report_limit(count)
+        limit = resolve_session_limit(limit, self.session_settings)
+        self._report_limit(limit)
 
-        def read(run: Run | None) -> list[Any]:
-            if run:
-                run.take(self.branch)
-            view = self._window.read()
-            if run:
-                run.saw(view.stored)
-            if count is None or count < 0:
-                return _items(view.entries)
-            return _items(view.entries[-count:])[-count:] if count else []
+        def read(run: AgentRun | None, branch: Branch) -> list[Any]:
+            return items_of((run.read(branch) if run else read_session(branch, WIRE)).entries, limit)
 
         return await self._call(read)
 
     async def add_items(self, items: "list[TResponseInputItem]") -> None:
         if not all(isinstance(item, dict) for item in items):
             raise InvalidInput("A session's items are dicts.", "Pass Responses input items.")
+        adding = partial(add, items=cast(list[Object], items))
 
-        def add(hold: Hold) -> list[MessageAdded]:
-            return self._window.append(hold, cast(Any, items), {})
-
-        def write(run: Run | None) -> None:
+        def write(run: AgentRun | None, branch: Branch) -> None:
             if run:
-                return run.wrote(self._holding(run, add))
+                return run.wrote(_holding(adding, run, branch))
             try:
-                add(Hold(self.branch))
+                branch.transact(adding)
             except BranchBusy:
-                if self.branch.status != "suspended":
+                if branch.status != "suspended":
                     raise
-                self._holding(None, add)
+                _holding(adding, None, branch)
 
         if items:
             await self._call(write)
 
     async def pop_item(self) -> "TResponseInputItem | None":
         """Takes back the latest item. It stays in the log and the transcript."""
-        return cast("TResponseInputItem | None", await self._call(lambda run: self._holding(run, self._pop)))
+
+        def take_back(run: AgentRun | None, branch: Branch) -> Any:
+            read_session(branch, WIRE)  # A pop must find the history that a read would show.
+            return _holding(pop, run, branch)
+
+        return cast("TResponseInputItem | None", await self._call(take_back))
 
     async def clear_session(self) -> None:
         """Rewinds to the start, which destroys nothing: `store.erase` does that."""
-
-        def clear(run: Run | None) -> None:
-            self._holding(run, lambda hold: hold.release())
-            self.branch.rewind(FIRST_POINT)
-
-        await self._call(clear)
+        await self._call(partial(_holding, lambda transaction: transaction.rewind(FIRST_POINT)))
 
     async def fork(
         self, at: int | None = None, *, before: int | None = None, boundary: str | None = None, id: str | None = None
@@ -101,59 +87,34 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         fork.session_settings = self.session_settings
         return fork
 
-    async def _read_for_compaction(self, limit: int | None) -> tuple[private.Reading, bool]:
-        seen = await self._call(lambda _: self._window.read())
-        count, items = resolve_session_limit(limit, self.session_settings), _items(seen.entries)
-        skipped = 0 if count is None or count < 0 else max(len(items) - count, 0)
+    async def _read_for_compaction(self, limit: int | None) -> private.CompactionSource:
+        limit = resolve_session_limit(limit, self.session_settings)
 
-        def replace(hold: Hold, start: int, output: list[Any]) -> None:
-            if self._window.read().entries[: len(seen.entries)] != seen.entries:
-                raise Conflict(f"Session {self.session_id!r} changed while it was compacted.", "Compact it again.")
-            entries = seen.entries[:]
-            while start > 0:
-                start -= len(items_in(entries.pop(0).data))
-            change = Change([message.point for message in entries], [Annotated(output)] if output else [])
-            self._window.rewrite(seen, [change])
+        def read(branch: Branch) -> private.CompactionSource:
+            seen = read_session(branch, WIRE).entries
+            items = items_of(seen, limit)
+            complete = limit is None or limit < 0 or len(items_of(seen, limit + 1)) <= limit
 
-        async def replace_from(start: int, output: list[Any]) -> None:
-            await self._call(lambda run: self._holding(run, lambda hold: replace(hold, skipped + start, output)))
+            async def replace(start: int, summary: list[Object]) -> None:
+                work = partial(replace_latest, seen=seen, count=len(items) - start, summary=summary)
+                await WORKERS.finish(partial(branch.transact, work))
 
-        return private.Reading(items[skipped:], replace_from), not skipped
+            return private.CompactionSource(items, complete, replace)
 
-    @cached_property
-    def _window(self) -> Window:
-        return Window(self.branch, self.wire)
+        return await WORKERS.run(partial(self.reopening, read))
 
-    async def _call(self, work: Callable[[Run | None], T]) -> T:
-        return await WORKERS.finish(partial(work, Run.using(self.store, self.session_id)))
-
-    def _holding(self, run: Run | None, work: Callable[[Hold], T]) -> T:
-        """Works under the run's hold, or else under a brief one."""
-        if run:
-            return work(run.take(self.branch, unchanged=True))
-        hold = Hold(self.branch)
-        hold.take(resume=True)
-        try:
-            return work(hold)
-        finally:
-            let_go(hold)
-
-    def _pop(self, hold: Hold) -> Any:
-        view = self._window.read()
-        if not view.entries:
-            return None
-        last = view.entries[-1]
-        *kept, item = (
-            item for message in view.entries if message.point == last.point for item in annotated(message).message
-        )
-        if kept or last.answers or last.point in view.covers:
-            self._window.rewrite(view, [Change([last.point], [Annotated(kept)] if kept else [])])
-        if not kept and not last.answers:
-            if self.branch.open_calls:
-                hold.release()  # closes them, as an exclusion needs
-            self.branch.exclude(last.point)
-        return item
+    async def _call(self, work: Callable[[AgentRun | None, Branch], T]) -> T:
+        run = AgentRun.using(self.store, self.session_id)
+        return await WORKERS.finish(partial(self.reopening, partial(work, run)))
 
 
-def _items(entries: list[MessageAdded]) -> list[Any]:
-    return items_in(b",".join([message.data for message in entries]))
+def _holding(work: Callable[[Transaction], T], run: AgentRun | None, branch: Branch) -> T:
+    """Works under the run's hold, or else under a brief one."""
+    if run:
+        return run.take(branch, unchanged=True).transact(work)
+    hold = Hold(branch)
+    hold.take(resume=True)
+    try:
+        return hold.transact(work)
+    finally:
+        let_go(hold)

@@ -1,6 +1,6 @@
 """A `SessionManager` for Strands Agents."""
 
-from ...extras import require
+from turnstore.extend import require
 
 require("strands", "strands")
 

@@ -1,73 +1,97 @@
 """One live Strands agent and its branch, kept in step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 from uuid import uuid4
 
 from strands import Agent
 
-from turnstore_projections.errors import Conflict, TurnstoreError
-from turnstore_projections.format.events import QUOTING, MessageAdded
-from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.wires.json_access import obj
+from turnstore import Annotated, Branch, Conflict, Message, TurnstoreError
+from turnstore.extend import QUOTING, BranchState, Hold, Json, MessageAdded, Object, Transaction
 
-from ...branch import Branch
-from ..backend import Hold
-from ..window import Change, View, Window
+from ..window_state import read_session
 from . import private
-from .messages import WIRE, Known, decoded, difference, encoded
-from .state import State, is_interrupted
+from .messages import WIRE, KnownMessage, decoded, encoded, holds_results
+from .rewrites import Rewrite, difference, growth
+from .state import AgentFields, is_interrupted
 
 
 class Link:
-    """It does not refer to its agent, so that a dropped agent is freed and loses its hold."""
+    """Stores what an agent changes, and gives it what others have.
+
+    It does not refer to its agent, so that a dropped agent is freed and loses its hold. An agent whose model is
+    stateful keeps its history with the provider: it adds messages to the branch, but is given none and rewrites none.
+    """
 
     def __init__(self, branch: Branch, agent: Agent) -> None:
         """A stored history replaces the agent's own, which otherwise becomes the first."""
-        self.hold, self._branch, self._window = Hold(branch), branch, Window(branch, WIRE)
-        self._state, self._view, status = State(agent), self._window.read(), branch.status
-        self._entries: list[MessageAdded] = []
-        self._known: list[Known] = []
-        self._objects: list[Any] = []  # the agent's own objects for those
+        self.hold, self._fields = Hold(branch), AgentFields(agent)
+        self.awaits_input = False
         self._stateful = agent.model.stateful
-        view = self._view
-        if status == "running" and view.entries and view.entries[-1].calls:
-            view = view._replace(entries=view.entries[:-1])  # or Strands would answer another agent's calls
-        self._state.load(agent, view.state, paused=status == "suspended")
-        if view.stored:
+        self._entries: list[MessageAdded] = []
+        self._known: list[KnownMessage] = []
+        self._objects: list[Any] = []  # These are the agent's own objects for the known messages.
+        seen = self._seen = self._read()
+        entries = seen.entries
+        if seen.status == "running" and entries and entries[-1].calls:
+            entries = entries[:-1]  # Strands would otherwise answer another agent's calls.
+        self._fields.load(agent, seen.state, paused=seen.status == "suspended")
+        if seen.entries:
             agent.messages = []
-            self._load(agent, view)
+            self._load(agent, seen, entries)
         elif agent.messages:
             self.save(agent)
 
-    def enter(self, agent: Agent) -> None:
-        """Takes the branch, stores what the agent changed meanwhile, and gives it what others did."""
-        interrupted = is_interrupted(agent)
+    def start_afresh(self, branch: Branch, agent: Agent) -> None:
+        """The session was deleted, so the agent must not write its messages into the branch that takes its place."""
+        self.hold = Hold(branch)
+        self._forget(agent)
+
+    def begin(self, agent: Agent, *, has_input: bool) -> None:
+        """Starts an invocation. Where it can, it leaves taking the branch to the write that stores the input."""
         if agent.model.stateful != self._stateful:
             self.save(agent)
-            self._stateful, agent.messages[:] = agent.model.stateful, []
-            self._entries, self._known = [], []
-        resumed = self.hold.take(resume=interrupted or private.resumes_checkpoint(agent))
-        try:
-            view = self._window.read()
-            stale = interrupted and not (resumed and self._state.pauses_as_stored(view.state))
-            self._state.load(agent, view.state, paused=resumed)
-            unmoved = view.entries == self._entries  # so nothing will be overwritten
-            self._load(agent, self._window.read() if self.save(agent, thorough=not unmoved) else view)
-            if stale:
-                raise Conflict("The interrupt that this agent would resume is over.", "Invoke it with a new prompt.")
-        except BaseException:
-            self.hold.release(suspend=resumed, failed=True)
-            raise
+            self._stateful = agent.model.stateful
+            self._forget(agent)
+        self.awaits_input = False
+        seen = self._read()
+        if self._is_own_pause(seen) and not is_interrupted(agent):
+            self.save(agent)
+            seen = self._read()
+        if has_input and seen.status == "idle":
+            self._catch_up(agent, seen)
+            self.awaits_input = True
+        else:
+            self._enter(agent)
+
+    def enter_with_input(self, agent: Agent) -> None:
+        """Takes the branch for the message that Strands has just added, which follows any that others added first."""
+        self.awaits_input = False
+        message: Any = agent.messages.pop()
+        if message["role"] != "user" or holds_results(message) or self._stateful:
+            self._enter(agent)
+            agent.messages.append(message)
+            self.save(agent, thorough=False)
+            return
+        self._enter(agent, encoded(message, agent.name))
+        if agent.messages[-1] == message:
+            agent.messages[-1] = self._objects[-1] = message
+
+    def give_up(self) -> None:
+        self.awaits_input = False
+        self.hold.release(failed=True)
 
     def leave(self, agent: Agent, stop_reason: str | None) -> None:
-        """A paused invocation keeps the branch. Of any other, open calls get results that say what is known."""
+        """A paused invocation keeps the branch. After any other, open calls get results that say what is known."""
         paused = is_interrupted(agent) or stop_reason == "checkpoint"
+        self.awaits_input = False
         try:
             self.save(agent)
         finally:
             self.hold.release(suspend=paused, failed=stop_reason is None)
         if not paused and self._entries and self._entries[-1].calls:
-            self._load(agent, self._window.read())
+            self._load(agent, self._read())
 
     def save(self, agent: Agent, *, thorough: bool = True) -> bool:
         """Stores how the agent differs from what it last read or wrote. False if its messages do not.
@@ -75,66 +99,145 @@ class Link:
         Only a `thorough` one looks inside every message. Otherwise an edit made in place waits for the next that is.
         """
         with self.hold.lock:
-            messages, count = cast(list[Object], agent.messages), len(self._known)
-            grown = not thorough and len(self._objects) == count and messages[:count] == self._objects
-            changes, new = ([], messages[count:]) if grown else difference(self._known, messages)
-            if self._stateful:
-                changes = []
-            state = self._state.changes(agent)
-            quotes = bool(changes) or any(name.startswith(QUOTING) for name in state)
-            in_step = self._append(agent, new, {} if quotes else state)
-            if quotes:
-                self._window.rewrite(self._view, changes, state)
-            self._state.saved(state)
-            if changes or not in_step:
-                self._entries = []
-                self._load(agent, self._window.read())
+            rewrites, new = self._difference(cast(list[Object], agent.messages), thorough)
+            state = self._fields.changes(agent)
+            if rewrites or new or state:
+                self._store(agent, rewrites, new, state)
             self._objects = agent.messages[:]
-            return bool(changes or new)
+            return bool(rewrites or new)
 
     def redact(self, agent: Agent, message: Object) -> None:
         """Destroys the stored original. The agent's replacement, and its other edits, are then stored afresh."""
         with self.hold.lock:
-            id = message.get("tracking_id", uuid4().hex)
-            points = [found.point for found in self._branch.messages() if obj(found.extra).get("tracking_id") == id]
-            points = points or [p for known in self._known if known.message["tracking_id"] == id for p in known.points]
-            for point in points:
-                self._branch.redact(point, reason="Redacted by a guardrail.")
-            if points:
-                self._state.redacted()
-                self._window.rewrite(self._window.read(), [Change(points, [encoded(message)])])
-                self._know(self._window.read())
+            branch, id = self.hold.branch, message.get("tracking_id", uuid4().hex)
+            points = [point for known in self._known if known.message["tracking_id"] == id for point in known.points]
+            forms = [form.point for form in branch.transcript() if _tracking_id(form) == id]
+            for point in sorted({*points, *forms}):
+                if not branch.message(point).erased:
+                    branch.redact(point, reason="Redacted by a guardrail.")
+            if points := points or forms:
+                self._fields.redacted()
+                with suppress(Conflict):  # The message that it was a copy of may have come back in its place.
+                    self.hold.transact(lambda transaction: transaction.replace(points, [encoded(message, agent.name)]))
+                self._seen = self._read()
+                if not self._stateful:
+                    self._entries, self._known = self._seen.entries, decoded(self._seen.entries)
             self.save(agent)
 
-    def _append(self, agent: Agent, new: list[Object], state: dict[str, Json]) -> bool:
-        """False where the store added to the messages or changed them, as when it repairs text."""
-        if not new and not state:
-            return True
-        for message in new:
-            message["tracking_id"] = message.get("tracking_id") or str(uuid4())
+    def _read(self) -> BranchState:
+        return read_session(self.hold.branch, WIRE)
+
+    def _is_own_pause(self, seen: BranchState) -> bool:
+        return seen.status == "suspended" and self._fields.is_paused_in(seen.state)
+
+    def _forget(self, agent: Agent) -> None:
+        agent.messages.clear()
+        self._entries, self._known, self._objects = [], [], []
+
+    def _enter(self, agent: Agent, *input: Annotated) -> None:
+        interrupted = is_interrupted(agent)
+        resumed = self.hold.take(*input, resume=not input and (interrupted or private.resumes_checkpoint(agent)))
         try:
-            added = self._window.append(self.hold, [encoded(message, agent.name) for message in new], state)
-        except TurnstoreError:  # they must not reach the model, nor turn up later after somebody else's turn
+            seen = self._read()
+            stale = interrupted and not (resumed and self._fields.is_paused_in(seen.state))
+            self._catch_up(agent, seen, paused=resumed)
+            if stale:
+                raise Conflict("The interrupt that this agent would resume is over.", "Invoke it with a new prompt.")
+        except BaseException:
+            self.hold.release(suspend=resumed, failed=True)
+            raise
+
+    def _catch_up(self, agent: Agent, seen: BranchState, *, paused: bool = False) -> None:
+        """Stores what the agent changed meanwhile, and gives it what others did."""
+        self._fields.load(agent, seen.state, paused=paused)
+        overwrites = seen.entries[: len(self._entries)] != self._entries
+        self._load(agent, self._read() if self.save(agent, thorough=overwrites) else seen)
+
+    def _difference(self, messages: list[Object], thorough: bool) -> tuple[list[Rewrite], list[Object]]:
+        if self._stateful:
+            stored = {message.get("tracking_id") for message in self._objects}
+            return [], [message for message in messages if message.get("tracking_id", "") not in stored]
+        count = len(self._known)
+        if not thorough and len(self._objects) == count and messages[:count] == self._objects:
+            return growth(self._known, messages)
+        return difference(self._known, messages)
+
+    def _store(self, agent: Agent, rewrites: list[Rewrite], new: list[Object], state: dict[str, Json]) -> None:
+        for message in (*new, *(message for rewrite in rewrites for message in rewrite.messages)):
+            message["tracking_id"] = message.get("tracking_id") or str(uuid4())
+
+        # A result for another call than the open one is refused. Were it set aside, Strands would run the tool again.
+        calls_open = self.hold.turn and self._entries and self._entries[-1].calls
+        repairs = not (calls_open and new and holds_results(new[0]))
+
+        def write(transaction: Transaction) -> list[MessageAdded]:
+            transaction.set_state(self._without_redacted_quotes(transaction, state))
+            for rewrite in reversed(rewrites):
+                self._replace(transaction, rewrite, agent.name)
+            added = transaction.append(*(encoded(message, agent.name) for message in new), repair=repairs)
+            return [message.event for message in added]
+
+        try:
+            with self._pausing_as(state):
+                added = self.hold.transact(write)
+        except TurnstoreError:  # They must not reach the model, nor turn up later after somebody else's turn.
             del agent.messages[len(agent.messages) - len(new) :]
             raise
+        self._fields.saved(state)
+        if self._stateful:
+            return
         known = decoded(added)
         self._entries, self._known = self._entries + added, self._known + known
-        return all(stored.kind == "message" for stored in added) and [entry.message for entry in known] == new
+        if rewrites or any(entry.kind != "message" for entry in added) or [message for _, message in known] != new:
+            self._entries = []  # The store may have placed or repaired them otherwise, so the agent takes its version.
+            self._load(agent, self._read())
 
-    def _know(self, view: View) -> None:
-        self._view, self._entries, self._known = view, view.entries, decoded(view.entries)
+    @contextmanager
+    def _pausing_as(self, state: dict[str, Json]) -> Iterator[None]:
+        """An interrupt can begin or end outside a turn, as when a snapshot is loaded. The branch follows suit."""
+        pauses = None if self.hold.turn else self._fields.pause_in(state)
+        if not (pauses or (pauses is False and self._is_own_pause(self._read()))):
+            yield
+            return
+        suspended = self.hold.take(resume=True)
+        try:
+            yield
+            suspended = bool(pauses)
+        finally:
+            self.hold.release(suspend=suspended)
 
-    def _load(self, agent: Agent, view: View) -> None:
+    def _replace(self, transaction: Transaction, rewrite: Rewrite, agent_name: str) -> None:
+        """A rewrite gives way to whatever has since redacted, compacted or removed the messages that it replaces."""
+        points, messages = rewrite.points, [encoded(message, agent_name) for message in rewrite.messages]
+        if not messages:
+            present = {entry.point for entry in transaction.read().entries}
+            points = [point for point in points if point in present]
+        with suppress(Conflict):
+            transaction.replace(points, messages, after=rewrite.after, as_of=self._seen.head)
+
+    def _without_redacted_quotes(self, transaction: Transaction, state: dict[str, Json]) -> dict[str, Json]:
+        plain = {name: value for name, value in state.items() if not name.startswith(QUOTING)}
+        if len(plain) == len(state) or (now := transaction.read()).revision == self._seen.revision:
+            return state
+        erased = {entry.point for entry in self._seen.entries if entry.erased}
+        return plain if any(entry.erased and entry.point not in erased for entry in now.entries) else state
+
+    def _load(self, agent: Agent, seen: BranchState, entries: list[MessageAdded] | None = None) -> None:
         """Messages that are as they were stay the same objects, since Strands holds some by identity."""
+        self._seen, entries = seen, seen.entries if entries is None else entries
         if self._stateful:
-            self._view, self._entries = view, []
-            self._known = [Known((), {**message}) for message in agent.messages]
             return
-        if view.entries and view.entries == self._entries:
-            self._view, self._entries = view, view.entries
-            return
-        self._know(view)
-        own: dict[Any, Any] = {message.get("tracking_id"): message for message in agent.messages}
-        fresh: Any = (known.message for known in decoded(view.entries))
-        agent.messages[:] = [mine if (mine := own.get(new["tracking_id"])) == new else new for new in fresh]
-        self._objects = agent.messages[:]
+        count = len(self._entries)
+        if count and entries[:count] == self._entries and not any(entry.answers for entry in entries[count:][:1]):
+            self._known += decoded(entries[count:])
+            agent.messages += cast(Any, [message for _, message in decoded(entries[count:])])
+        else:
+            self._known = decoded(entries)
+            own: dict[Any, Any] = {message.get("tracking_id"): message for message in agent.messages}
+            fresh: Any = (message for _, message in decoded(entries))
+            agent.messages[:] = [mine if (mine := own.get(new["tracking_id"])) == new else new for new in fresh]
+        self._entries, self._objects = entries, agent.messages[:]
+
+
+def _tracking_id(message: Message) -> object:
+    return message.extra.get("tracking_id") if isinstance(message.extra, dict) else None

@@ -1,4 +1,4 @@
-"""A `SessionManager` for Strands Agents."""
+"""The session manager itself, which ties Strands' hooks to each agent's link and each team's state."""
 
 import asyncio
 from copy import copy
@@ -13,13 +13,9 @@ from strands.models import BedrockModel
 from strands.session import SessionManager
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, dumps, loads
-from turnstore_projections.payloads.profile import Profile
+from turnstore import Branch, InvalidInput, Profile, Store
+from turnstore.extend import WORKERS, Hold, Json, SessionBackend, dumps, loads, require
 
-from ...extras import require
-from ...store import Store
-from ..backend import WORKERS, Hold, SessionBackend
 from . import private
 from .link import Link
 from .messages import WIRE, bridged
@@ -28,7 +24,7 @@ if TYPE_CHECKING:
     from strands.multiagent.base import MultiAgentBase
     from strands.types.content import Message
 
-# After every other hook: one that fails at the start leaves nothing held, and what one changes at the end is stored.
+# Our hooks run last, so one that fails at the start leaves nothing held, and what one changes at the end is stored.
 _LAST = hooks.HookOrder.SDK_LAST + 1
 
 
@@ -38,12 +34,12 @@ class _Team:
 
     hold: Hold
     name: str
-    state: Json = None  # as it last read or wrote it
+    state: Json = None  # The team last read or wrote this.
     saving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class TurnstoreSessionManager(SessionBackend, SessionManager):
-    """An invocation holds the branch, and starts from its latest history."""
+    """A session that is a branch of a store. An invocation holds the branch, and starts from its latest history."""
 
     framework, wire = "strands", WIRE
 
@@ -93,9 +89,9 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
             )
         if agent not in self._links:
             private.check_agent(agent)
-            self._share_cache_key(agent)
             agent.add_middleware(InvokeModelStage.Input, _alternating)
-        self._links[agent] = Link(self.branch, agent)
+        self._links[agent] = self.reopening(lambda branch: Link(branch, agent))
+        self._share_cache_key(agent)
 
     def append_message(self, message: "Message", agent: Agent, **kwargs: Any) -> None:
         """Stores the agent's new messages, which Strands has already put in `agent.messages`."""
@@ -121,10 +117,11 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
 
     def _share_cache_key(self, agent: Agent) -> None:
         """Strands derives a cache key from the session id, so on a fork it is shown the conversation's."""
-        if self.branch.forked_at:
-            twin = copy(self)
-            twin.session_id = self.branch.conversation
-            private.take_cache_key_from(agent, twin)
+        source = self
+        if self.branch.conversation != self.session_id:
+            source = copy(self)
+            source.session_id = self.branch.conversation
+        private.take_cache_key_from(agent, source)
 
     def _save_team(self, team: _Team, state: Json) -> None:
         state = loads(dumps(encode_bytes_values(state), "state"))
@@ -134,11 +131,21 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
                 team.state = state
 
     async def _enter(self, event: hooks.BeforeInvocationEvent) -> None:
-        link = self._links[event.agent]
-        await WORKERS.run(partial(link.enter, event.agent), undo=lambda _: link.hold.release(failed=True))
+        agent, link = event.agent, self._links[event.agent]
+
+        def begin(branch: Branch) -> None:
+            if branch.id != link.hold.branch.id:
+                link.start_afresh(branch, agent)
+                self._share_cache_key(agent)
+            link.begin(agent, has_input=bool(event.messages) and not event.cancel)
+
+        await WORKERS.run(partial(self.reopening, begin), undo=lambda _: link.give_up())
 
     async def _added(self, event: hooks.MessageAddedEvent) -> None:
         link, message = self._links[event.agent], event.message
+        if link.awaits_input:
+            await WORKERS.finish(partial(link.enter_with_input, event.agent))
+            return
         # A direct tool call adds four messages with no invocation. They are stored together, at the last.
         ends = message["role"] == "assistant" and not any("toolUse" in block for block in message["content"])
         if link.hold.turn or ends:
@@ -150,12 +157,18 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
 
     async def _enter_team(self, event: hooks.BeforeMultiAgentInvocationEvent) -> None:
         team = self._teams[event.source]
-        hold, team.saving = team.hold, asyncio.Lock()  # each invocation may have its own event loop
+        team.saving = asyncio.Lock()  # Each invocation may have its own event loop.
+
+        def begin(branch: Branch) -> None:
+            if branch.id != team.hold.branch.id:
+                team.hold = Hold(branch)
+            team.hold.take()
+            self.initialize_multi_agent(event.source)
+
         try:
-            await WORKERS.finish(partial(hold.take, resume=False))
-            await WORKERS.finish(partial(self.initialize_multi_agent, event.source))
+            await WORKERS.finish(partial(self.reopening, begin))
         except BaseException:
-            await WORKERS.finish(partial(hold.release, failed=True))
+            await WORKERS.finish(partial(team.hold.release, failed=True))
             raise
 
     async def _node_ended(self, event: hooks.AfterNodeCallEvent | hooks.AfterMultiAgentInvocationEvent) -> None:

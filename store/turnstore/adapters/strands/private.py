@@ -3,7 +3,7 @@
 from strands import Agent
 from strands.session import SessionManager
 
-from ...extras import Tested, check_private, check_version
+from turnstore.extend import Tested, check_private, check_version
 
 TESTED = Tested("strands-agents", "1.67.0", "1.72.0")
 

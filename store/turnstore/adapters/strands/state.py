@@ -7,14 +7,15 @@ from strands import Agent
 from strands.types import Snapshot
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from turnstore_projections.format.events import QUOTING
-from turnstore_projections.jsonio import Json, Object
+from turnstore.extend import QUOTING, Json, Object
 
 INTERRUPT, MANAGER = "interrupt_state", "conversation_manager_state"
 _FIELDS: Any = ["state", "model_state", MANAGER, INTERRUPT]
 
 
-class State:
+class AgentFields:
+    """Moves one agent's state to and from a branch, a field at a time."""
+
     def __init__(self, agent: Agent) -> None:
         # The manager's state can hold a summary, and an interrupt holds the paused call.
         self._names = {
@@ -22,11 +23,13 @@ class State:
             for field in _FIELDS
         }
         self._initial = _captured(agent)
-        self._had = dict(self._initial)  # by the agent, when it was last in step
-        self._stored: Object = {}  # by the branch, then
+        self._had = dict(self._initial)  # The agent had these when it was last in step with the branch.
+        self._stored: Object = {}  # The branch had these at that time.
 
-    def pauses_as_stored(self, state: dict[str, Json]) -> bool:
-        return bool(state.get(self._names[INTERRUPT]) == self._stored.get(INTERRUPT))
+    def is_paused_in(self, state: dict[str, Json]) -> bool:
+        """Whether the branch's state holds an interrupt, and the very one that this agent last knew of."""
+        interrupt = state.get(self._names[INTERRUPT], {})
+        return bool(interrupt.get("activated") and interrupt == self._stored.get(INTERRUPT))
 
     def load(self, agent: Agent, state: dict[str, Json], *, paused: bool) -> None:
         """Takes in what others changed, and keeps the keys of `agent.state` that this agent changed meanwhile."""
@@ -37,7 +40,7 @@ class State:
             wanted.pop(MANAGER, None)
         had = {**self._had, **wanted}
         if "state" not in stored:
-            had["state"] = {}  # so that what the agent was made with is saved
+            had["state"] = {}  # The state that the agent was made with then counts as a change, and is saved.
         if "state" in wanted:
             wanted["state"] = _merged(self._had["state"], _captured(agent)["state"], wanted["state"])
         if not paused and (is_interrupted(agent) or stored.get(INTERRUPT, {}).get("activated")):
@@ -48,6 +51,11 @@ class State:
 
     def changes(self, agent: Agent) -> dict[str, Json]:
         return {self._names[field]: value for field, value in _captured(agent).items() if value != self._had[field]}
+
+    def pause_in(self, changes: dict[str, Json]) -> bool | None:
+        """Whether the changes leave the agent interrupted, or None if they do not bear on that."""
+        interrupt = changes.get(self._names[INTERRUPT])
+        return None if interrupt is None else bool(interrupt["activated"])
 
     def saved(self, changes: dict[str, Json]) -> None:
         fields = {field: changes[name] for field, name in self._names.items() if name in changes}

@@ -1,0 +1,111 @@
+"""A branch's history as the SDK's flat list of items, and each change to that list as a step of a transaction.
+
+A history always pairs a call with a result, while the SDK may pop a result and keep its call. A stand-in then takes
+the result's place. The list leaves it out until the conversation goes on, and a new result takes its place back.
+"""
+
+from itertools import takewhile
+from typing import Any
+
+from turnstore import Annotated, Conflict, Message, ToolResult
+from turnstore.extend import (
+    UNKNOWN_OUTCOME,
+    MessageAdded,
+    Object,
+    Text,
+    ToolCallRef,
+    Transaction,
+    dumps,
+    items_in,
+    wire_named,
+)
+
+WIRE = "openai-responses"
+
+_POPPED = {"popped": True}
+_POPPED_BYTES = dumps(_POPPED)
+
+
+def items_of(entries: list[MessageAdded], limit: int | None = None) -> list[Any]:
+    """The latest `limit` items, as fresh objects. As in the SDK's SQL stores, a negative limit is no limit."""
+    listed = _listed(entries)
+    if limit is None or limit < 0:
+        return _parsed(listed)
+    return _parsed(listed[-limit:])[-limit:] if limit else []
+
+
+def add(transaction: Transaction, items: list[Object]) -> list[Message]:
+    """Returns the messages that it appended."""
+    results = list(takewhile(_is_result, items))
+    placed = [item for result in results for item in _place_result(transaction, result)]
+    return transaction.append(*placed, *items[len(results) :], repair=True)
+
+
+def pop(transaction: Transaction) -> Object | None:
+    entries = transaction.read(WIRE).entries
+    if not (listed := _listed(entries)):
+        return None
+    last, exchange = listed[-1], entries[_last_exchange(entries) :]
+    *kept, item = items_in(last.data)
+    if last.answers:
+        calls = exchange[0].calls or []
+        transaction.replace([last.point], [_stand_in(ToolCallRef(*calls[last.answers[0]]))])
+    else:
+        stand_ins = map(_stand_in, wire_named(WIRE).inspect(kept).calls if kept else ())
+        transaction.replace([entry.point for entry in entries[entries.index(last) :]], [kept, *stand_ins])
+    return item
+
+
+def replace_latest(transaction: Transaction, seen: list[MessageAdded], count: int, summary: list[Object]) -> None:
+    """Puts a summary in place of the latest `count` items that were `seen`. Whatever came after those stays."""
+    if transaction.read(WIRE).entries[: len(seen)] != seen:
+        raise Conflict("The session changed while it was being compacted.", "Compact it again.")
+    start = len(seen)
+    while start and count > 0:
+        start -= 1
+        count -= len(items_in(seen[start].data))
+    transaction.replace([entry.point for entry in seen[start:]], [summary])
+
+
+def _place_result(transaction: Transaction, item: Object) -> list[Object]:
+    """What to append for a result. Its call may have been closed without it, and what was sent must stay as it was."""
+    entries = transaction.read(WIRE).entries
+    [result] = wire_named(WIRE).read([item])
+    assert isinstance(result, ToolResult)
+    for index in reversed(range(len(entries))):
+        entry = entries[index]
+        if any(call[0] == result.id for call in entry.calls or ()):
+            break
+        if _is_stand_in(entry) and [closed.id for closed in Message(entry).tool_results] == [result.id]:
+            if index > _last_exchange(entries):
+                transaction.replace([entry.point], [item])
+                return []
+            opening = Text(f"[The result of the call {result.id} has now come:]")
+            return wire_named(WIRE).write("user", [opening, *result.content])[0]
+    return [item]
+
+
+def _is_result(item: Object) -> bool:
+    return "role" not in item and wire_named(WIRE).inspect([item]).role == "tool"
+
+
+def _stand_in(call: ToolCallRef) -> Annotated:
+    return Annotated(wire_named(WIRE).result(call, UNKNOWN_OUTCOME, True), extra=_POPPED)
+
+
+def _is_stand_in(entry: MessageAdded) -> bool:
+    return bool(entry.answers) and (entry.kind == "notice" or entry.attachment == _POPPED_BYTES)
+
+
+def _last_exchange(entries: list[MessageAdded]) -> int:
+    """The position of the last message that is not a result."""
+    return next((index for index in reversed(range(len(entries))) if not entries[index].answers), 0)
+
+
+def _listed(entries: list[MessageAdded]) -> list[MessageAdded]:
+    start = _last_exchange(entries)
+    return entries[:start] + [entry for entry in entries[start:] if entry.attachment != _POPPED_BYTES]
+
+
+def _parsed(entries: list[MessageAdded]) -> list[Any]:
+    return items_in(b",".join([entry.data for entry in entries]))
