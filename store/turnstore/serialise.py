@@ -8,19 +8,30 @@ from datetime import datetime
 from turnstore_projections.jsonio import Json, Object
 from turnstore_projections.wires.neutral import Document, Image, Opaque, Part, Text, ToolCall, ToolResult
 
-from . import Branch, Message, Node, Payload, Request
+from . import Branch, Message, Node, Payload, Request, Turn
 
-# What each shows of itself. Bodies and responses are large, and have calls of their own.
-_ATTRIBUTES: dict[type, tuple[str, ...]] = {
-    Message: (
-        "point", "branch", "turn", "time", "role", "kind", "agent", "wire", "notice", "erased", "through", "text",
-        "usage", "stop_reason",
-    ),
+# These say which attributes of each class its JSON has. Bodies and responses are large, and have calls of their own.
+MESSAGE_FACTS = (
+    "point", "branch", "turn", "time", "role", "kind", "agent", "wire", "notice", "erased", "through", "usage",
+    "stop_reason",
+)  # fmt: skip
+_FIELDS: dict[type, tuple[str, ...]] = {
+    Message: (*MESSAGE_FACTS, "text", "parts", "data"),
     Request: ("id", "branch", "point", "turn", "time", "agent", "wire", "model", "outcome", "error", "usage", "erased"),
     Node: ("id", "parent", "forked_at", "head", "deleted"),
     Branch: ("id", "conversation", "forked_at", "head", "status", "owner", "metadata"),
+    Turn: ("id", "branch", "token", "wire", "model", "done", "reply", "open_calls"),
     Payload: ("wire", "model", "path", "headers", "omitted"),
-}  # fmt: skip
+}
+
+
+def fields_of(kind: type) -> tuple[str, ...]:
+    """The fields of a class's JSON form, or none if it is not written as an object."""
+    if kind in _FIELDS:
+        return _FIELDS[kind]
+    if is_dataclass(kind):
+        return tuple(field.name for field in fields(kind) if not field.name.startswith("_"))
+    return getattr(kind, "_fields", ())
 
 
 def shape(value: object) -> Json:
@@ -31,23 +42,25 @@ def shape(value: object) -> Json:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Message):
-        return {**_picked(value, _ATTRIBUTES[Message]), "parts": list(map(part_shape, value.parts)), "data": value.data}
+        return {
+            **picked(value, (*MESSAGE_FACTS, "text")),
+            "parts": list(map(part_shape, value.parts)),
+            "data": value.data,
+        }
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if isinstance(value, Mapping):
         return {name: shape(item) for name, item in value.items()}
-    if names := _ATTRIBUTES.get(type(value)) or getattr(value, "_fields", None):
-        return _picked(value, names)
-    if is_dataclass(value):
-        return _picked(value, tuple(field.name for field in fields(value) if not field.name.startswith("_")))
+    if names := fields_of(type(value)):
+        return picked(value, names)
     if isinstance(value, list | tuple):
         return [shape(item) for item in value]
     raise TypeError(f"A value of type {type(value).__name__} has no JSON shape.")
 
 
-def _picked(value: object, names: tuple[str, ...]) -> Object:
+def picked(value: object, names: tuple[str, ...]) -> Object:
     return {name: shape(getattr(value, name)) for name in names}
 
 
@@ -60,9 +73,9 @@ def part_shape(part: Part) -> Object:
             return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
         case ToolResult():
             content = list(map(part_shape, part.content))
-            return {"type": "tool_result", **_picked(part, ("id", "name", "is_error")), "content": content}
+            return {"type": "tool_result", **picked(part, ("id", "name", "is_error")), "content": content}
         case Image() | Document():
             size = None if part.data is None else len(part.data)
-            return {"type": type(part).__name__.lower(), **_picked(part, ("media_type", "url")), "size": size}
+            return {"type": type(part).__name__.lower(), **picked(part, ("media_type", "url")), "size": size}
         case Opaque():
             return {"type": "opaque", "what": part.what}

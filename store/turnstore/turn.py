@@ -37,6 +37,8 @@ T = TypeVar("T")
 class Turn:
     """Holds its branch until it is closed or suspended. Its methods may be called from several threads."""
 
+    token: str
+
     def __init__(self, context: Context, ref: BranchRef, token: str, entered: turns.EnteredTurn) -> None:
         self._leases, self._journal, self._ref = context.leases, context.journal, ref
         self.token = token

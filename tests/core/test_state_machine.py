@@ -7,7 +7,7 @@ import pytest
 from support import machine
 from support.provider import WIRES
 
-EXAMPLES = int(os.environ.get("TURNSTORE_EXAMPLES", 20))
+EXAMPLES = int(os.environ.get("TURNSTORE_EXAMPLES", 30))
 
 
 @pytest.mark.parametrize("wire", WIRES)

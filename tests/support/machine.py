@@ -324,22 +324,24 @@ class Conversations(RuleBasedStateMachine):
         for place, content in places.items():
             assert self.erased.isdisjoint(marks_in(content)), f"erased text is in the {place}"
 
-    @rule()
+    # As rules of their own, these would crowd out the turns.
+    @rule(steps=st.lists(st.sampled_from(["switch_store", "reopen", "query", "verify"]), min_size=1, max_size=3))
+    def look_after_the_store(self, steps):
+        for step in steps:
+            getattr(self, step)()
+
     def switch_store(self):
         self.stores.append(self.stores.pop(0))
 
-    @rule()
     def reopen(self):
         self.store.close()
         self.stores[0] = self.database.open(wait=0)
 
-    @rule()
     def query(self):
         """This fills the catalogue and the search index, which erasure must then reach."""
         assert [listing.branches for listing in self.store.conversations()] == [len(self.models)]
         assert not any(self.store.search(mark) for mark in sorted(self.erased)[:2] or ["nothing"])
 
-    @rule()
     def verify(self):
         assert self.store.verify().problems == []
 

@@ -77,11 +77,9 @@ class Database:
 
     def note_if_elsewhere(self, store: "Store") -> None:
         """For a command that found nothing, which would otherwise pass for success in the wrong tenant."""
-        from ..log.conversations import count_events, tenants
-        from ..store import context_of
+        from ..frontends import other_tenants
 
-        database = context_of(store).database
-        if not count_events(database, self.tenant) and (others := tenants(database)):
+        if others := other_tenants(store):
             named = ", ".join(map(repr, others[:5])) + ", ..." * (len(others) > 5)
             note(Styled("Note: ", "yellow"), f"Tenant {self.tenant!r} is empty. Choose another with --tenant: {named}")
 

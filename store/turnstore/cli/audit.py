@@ -10,9 +10,7 @@ from .app import FAILED, AsJson, Database, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from turnstore_projections.audit.verification import Problem, Report
-
-    from ..audit.transfer import Transfer
+    from .. import Problem, Report, Transfer
 
 Conversations = Annotated[
     list[str] | None, typer.Argument(metavar="[CONVERSATION]...", help="Default: all of the tenant's.")
@@ -30,7 +28,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check every chain, fork link and request. Exits with 1 on damage."""
-    from ..audit.bundle import Bundle
+    from .. import Bundle
 
     names = conversations or ()
     with progress("Verifying") as tell:
@@ -108,7 +106,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Load a bundle, all or nothing. Loading it again changes nothing."""
-    from ..audit.files import reading
+    from ..frontends import reading
 
     with reading(sys.stdin.buffer if str(file) == "-" else file) as source, progress("Restoring") as tell:
         done = db.open(create=True).restore(source, all_tenants=all_tenants, progress=tell)

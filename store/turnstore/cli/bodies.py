@@ -1,7 +1,7 @@
 """Commands that print and compare request bodies."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from os.path import isfile
 from pathlib import Path
@@ -58,30 +58,22 @@ def replay(
         say_json(found.response)
 
 
-@contextmanager
-def _holding(request: str, bundle: Path | None, db: Database) -> "Iterator[Store]":
-    if bundle is None:
-        yield db.open()
-        return
-    from ..audit.bundle import loaded_for
-    from ..store import Store
+def _holding(request: str, bundle: Path | None, db: Database) -> "AbstractContextManager[Store]":
+    from ..frontends import store_holding
 
-    with loaded_for(bundle, request, db.named_tenant) as (context, tenant):
-        yield Store(context, tenant)
+    return nullcontext(db.open()) if bundle is None else store_holding(bundle, request, db.named_tenant)
 
 
 def _recorded(store: "Store", id: str) -> "Request":
     """The request, even where its body was erased: its response may remain."""
-    from ..engine.requests import parse_id
+    from ..frontends import request_named
 
     try:
         return store.replay(id)
     except Erased:
-        branch, point = parse_id(id)
-        found = store.branch(branch).requests(limit=1, cursor=point - 1)
-        if not found or found[0].id != id or found[0].response is None:
+        if (found := request_named(store, id)).response is None:
             raise
-        return found[0]
+        return found
 
 
 @command("diff")

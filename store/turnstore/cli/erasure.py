@@ -13,7 +13,7 @@ from .app import AsJson, BranchId, Database, Yes, command, confirm
 from .terminal import counted, excerpt, note, say, say_json
 
 if TYPE_CHECKING:
-    from ..audit.erasure import Receipt
+    from .. import Receipt
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the record: no personal data.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
@@ -37,15 +37,14 @@ def redact(
     as_json: AsJson = False,
 ) -> None:
     """Destroy one message on every branch that has it, and the requests that held it."""
-    from ..audit.erasure import redaction
-    from ..branch import address_of
+    from ..frontends import redaction
 
     if point is None:
         if not (named := re.fullmatch("(.+)@([0-9]{1,18})", branch)):
             raise InvalidInput(f"{branch!r} names no message.", "Write BRANCH POINT, or BRANCH@POINT.")
         branch, point = named[1], int(named[2])
-    context, ref = address_of(db.open().branch(branch))
-    _carry_out(lambda dry: redaction(context, ref, point, reason, dry), dry_run, yes, as_json)
+    handle = db.open().branch(branch)
+    _carry_out(lambda dry: redaction(handle, point, reason, dry), dry_run, yes, as_json)
 
 
 @command("delete")

@@ -12,8 +12,7 @@ from .app import AsJson, Database, command
 from .terminal import Piece, Styled, columns, excerpt, note, progress, say, say_json, say_lines, say_table, when
 
 if TYPE_CHECKING:
-    from .. import Page
-    from ..catalogue import Hit
+    from .. import Hit, Page
 
 Owner = Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")]
 Cursor = Annotated[str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on from where the last page ended.")]

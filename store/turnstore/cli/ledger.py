@@ -26,7 +26,7 @@ def ledger(
     as_json: AsJson = False,
 ) -> None:
     """Show what each request did with the prompt cache, why, and at what price."""
-    from ..lookup import ledger_named
+    from ..frontends import ledger_named
 
     found = ledger_named(db.open(), branch, forks)
     if as_json:

@@ -30,6 +30,15 @@ _REPLY_WITHIN = 10_000  # points after a page's newest request
 class Request:
     """A payload that was recorded and handed out. In a listing, its body is rebuilt and checked when first read."""
 
+    id: str
+    branch: str
+    point: int
+    turn: int | None
+    agent: str
+    wire: str
+    model: str
+    erased: bool
+
     def __init__(
         self,
         event: ev.RequestIssued,

@@ -7,8 +7,8 @@ from typing import IO, Annotated
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
-from .. import CorruptLog, InvalidInput
-from ..audit.files import spool
+from .. import CorruptLog, InvalidInput, Receipt, Report
+from ..frontends import spool
 from . import schemas
 from .idempotency import Idempotent
 from .replies import as_json, reply
@@ -23,7 +23,7 @@ class BundleResponse(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
-@reads.get("/verify", responses=gives(schemas.Report))
+@reads.get("/verify", responses=gives(Report))
 def verify(store: Tenant, conversation: Conversations = ()) -> Response:
     """Checks every chain, fork link and request."""
     return reply(store.verify(*conversation))
@@ -32,7 +32,7 @@ def verify(store: Tenant, conversation: Conversations = ()) -> Response:
 _SEAL = {"turnstore": "seal", "format": 1, "time": "2027-01-01T00:00:00Z", "heads": []}
 
 
-@reads.post("/verify", responses=gives(schemas.Report), openapi_extra=raw_body("application/json", _SEAL))
+@reads.post("/verify", responses=gives(Report), openapi_extra=raw_body("application/json", _SEAL))
 def verify_against_seal(store: Tenant, seal: Raw, conversation: Conversations = ()) -> Response:
     """With a seal as the body, it also catches a rewritten chain, a cut tail and a missing branch."""
     return reply(store.verify(*conversation, seal=seal))
@@ -80,13 +80,13 @@ def restore(write: Idempotent) -> Response:
         raise InvalidInput(error.cause, error.remedy) from error
 
 
-@writes.post("/erase", responses=gives(schemas.Receipt))
+@writes.post("/erase", responses=gives(Receipt))
 def erase(write: Idempotent, body: schemas.EraseIn) -> Response:
     """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
     return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
 
 
-@writes.post("/branch/delete", responses=gives(schemas.Receipt))
+@writes.post("/branch/delete", responses=gives(Receipt))
 def delete(write: Idempotent, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
     """Removes a branch, and destroys all of it that no surviving fork inherits."""
     return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)

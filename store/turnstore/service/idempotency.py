@@ -11,9 +11,8 @@ from turnstore_projections.jsonio import dumps_unlimited
 from turnstore_projections.validation import check_name
 
 from .. import Conflict, Erased, Store, StoreUnavailable, TurnstoreError
-from ..log import idempotency
+from ..frontends import EarlierCall, keyed_answers
 from ..serialise import shape
-from ..store import context_of
 from .replies import as_json
 
 ABANDONED = 60  # seconds after which a write that never answered has died with its worker
@@ -40,29 +39,27 @@ class WriteCall:
         """An answer that quotes a `branch` is erased with it. A `repeatable` act is safe to run again if in doubt."""
         if self.key is None:
             return act()
-        database, key = context_of(self.store).database, self._digest("key")
+        answers, key = keyed_answers(self.store), self._digest("key")
         fingerprint = sha256(self._digest(self.address) + self.body).digest()
         if key[0] < 4:  # now and then
-            idempotency.expire(database)
-        earlier = idempotency.claim(
-            database, key, fingerprint, self.store.tenant_name, branch and check_name(branch, "id")
-        )
+            answers.expire()
+        earlier = answers.claim(key, fingerprint, branch and check_name(branch, "id"))
         if earlier and (answer := _answer(earlier, fingerprint, repeatable)):
             return answer
         try:
             answer = act()
         except TurnstoreError as error:
             if repeatable or not isinstance(error, StoreUnavailable):
-                idempotency.release(database, key)
+                answers.release(key)
             raise
-        idempotency.settle(database, key, answer)
+        answers.settle(key, answer)
         return answer
 
     def _digest(self, purpose: str) -> bytes:
         return sha256(f"{self.store.tenant_name}\n{self.key}\n{purpose}".encode()).digest()
 
 
-def _answer(earlier: idempotency.EarlierCall, fingerprint: bytes, repeatable: bool) -> bytes | None:
+def _answer(earlier: EarlierCall, fingerprint: bytes, repeatable: bool) -> bytes | None:
     if earlier.answer == b"":
         raise Erased("This key was used, and its answer has since been erased.", "Read the branch.")
     if earlier.fingerprint != fingerprint:

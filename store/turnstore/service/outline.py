@@ -13,21 +13,16 @@ from turnstore_projections.wires.base import Items, Wire
 from turnstore_projections.wires.neutral import Part, Text, ToolCall, ToolResult
 
 from .. import InvalidInput, Message, Request
-from ..serialise import part_shape, shape
+from ..serialise import MESSAGE_FACTS, part_shape, picked, shape
 
 _TEXTS = 8  # a message gives at most so many times `clip` characters in all
 _PART = 50  # what a part counts for besides its text, so that a million empty ones are cut too
-_FACTS = (
-    "point", "branch", "turn", "time", "role", "kind", "agent", "wire", "notice", "erased", "through", "usage",
-    "stop_reason",
-)  # fmt: skip
 
 
 def clipped(message: Message, clip: int) -> Object:
     """A message with no text longer than `clip`. `clipped` says if anything was cut, and `request` what it answers."""
-    facts = {name: shape(getattr(message, name)) for name in _FACTS}
     request = f"{message.branch}@{message.event.request}" if message.event.request else None
-    return {**facts, "request": request, **_content(message.parts, message.data, clip)}
+    return {**picked(message, MESSAGE_FACTS), "request": request, **_content(message.parts, message.data, clip)}
 
 
 def outline(request: Request, *, limit: int, cursor: int | None, clip: int) -> Object:

@@ -7,15 +7,15 @@ from fastapi import Query, Request, Response
 
 from turnstore_projections.jsonio import parse
 
-from .. import Comparison, Node, Page, compare
-from ..catalogue import Hit
-from ..lookup import ledger_named
+from .. import Branch, Comparison, Hit, Ledger, Listing, Message, Node, Page, Request as Recorded, ToolCall, compare
+from ..frontends import ledger_named
 from ..serialise import shape
 from . import schemas
+from .models import LedgerPage
 from .outline import clipped, outline
 from .replies import exact_bytes, reply
 from .routing import At, BranchId, Limit, Reads, RequestId, Tenant, gives, router
-from .schemas import Object, PageOf
+from .schemas import Object
 
 PAGE_BYTES = 8 * 1024 * 1024  # A page waits in memory, several times over, for as long as its reader takes.
 
@@ -30,7 +30,7 @@ async def access(request: Request) -> Response:
     return reply(request.scope["turnstore"][1])
 
 
-@routes.get("/conversations", responses=gives(PageOf[schemas.Listing, str]))
+@routes.get("/conversations", responses=gives(Page[Listing, str]))
 def list_conversations(
     store: Tenant,
     owner: str | None = None,
@@ -51,7 +51,7 @@ def list_conversations(
     )
 
 
-@routes.get("/search", responses=gives(PageOf[Hit, str]))
+@routes.get("/search", responses=gives(Page[Hit, str]))
 def search(
     store: Tenant,
     q: Annotated[str, Query(examples=["late order"])],
@@ -64,7 +64,7 @@ def search(
     return reply(store.search(q, owner=owner, conversation=conversation, limit=limit, cursor=cursor))
 
 
-@routes.get("/branch", responses=gives(schemas.Branch))
+@routes.get("/branch", responses=gives(Branch))
 def get_branch(store: Tenant, branch: BranchId, owner: str | None = None) -> Response:
     """Where a branch stands. With `owner`, another owner's is not found."""
     return reply(store.branch(branch, owner=owner))
@@ -82,7 +82,7 @@ def tree(store: Tenant, branch: BranchId) -> Response:
     return reply(list(store.tree(branch)))
 
 
-@routes.get("/branch/transcript", responses=gives(PageOf[schemas.Message, int]))
+@routes.get("/branch/transcript", responses=gives(Page[Message, int]))
 def transcript(
     store: Tenant,
     branch: BranchId,
@@ -94,7 +94,7 @@ def transcript(
     return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES))
 
 
-@routes.get("/branch/outline", responses=gives(PageOf[Object, int]))
+@routes.get("/branch/outline", responses=gives(Page[Object, int]))
 def transcript_outline(
     store: Tenant,
     branch: BranchId,
@@ -108,13 +108,13 @@ def transcript_outline(
     return reply(Page((clipped(message, clip) for message in page), page.cursor))
 
 
-@routes.get("/branch/messages", responses=gives(list[schemas.Message]))
+@routes.get("/branch/messages", responses=gives(list[Message]))
 def messages(store: Tenant, branch: BranchId, at: At = None) -> Response:
     """What the model sees at a point."""
     return reply(store.branch(branch).messages(at))
 
 
-@routes.get("/branch/events", responses=gives(PageOf[Object, int]))
+@routes.get("/branch/events", responses=gives(Page[Object, int]))
 def events(
     store: Tenant,
     branch: BranchId,
@@ -131,7 +131,7 @@ def events(
     )
 
 
-@routes.get("/branch/requests", responses=gives(PageOf[schemas.Recorded, int]))
+@routes.get("/branch/requests", responses=gives(Page[Recorded, int]))
 def requests(
     store: Tenant,
     branch: BranchId,
@@ -156,19 +156,19 @@ def state(store: Tenant, branch: BranchId, prefix: str = "", at: At = None) -> R
     return reply(store.branch(branch).states(prefix, at))
 
 
-@routes.get("/branch/calls", responses=gives(list[schemas.Call]))
+@routes.get("/branch/calls", responses=gives(list[ToolCall]))
 def open_calls(store: Tenant, branch: BranchId) -> Response:
     """The tool calls that still need a result."""
     return reply(store.branch(branch).open_calls)
 
 
-@routes.get("/branch/ledger", responses=gives(schemas.Ledger))
+@routes.get("/branch/ledger", responses=gives(Ledger))
 def ledger(store: Tenant, branch: BranchId, forks: bool = False) -> Response:
     """What each request of the branch, or with `forks` of its conversation, did with the prompt cache."""
     return reply(ledger_named(store, branch, forks))
 
 
-@routes.get("/branch/ledger/page", responses=gives(schemas.LedgerPage))
+@routes.get("/branch/ledger/page", responses=gives(LedgerPage))
 def ledger_page(
     store: Tenant,
     branch: BranchId,

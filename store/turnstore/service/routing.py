@@ -13,6 +13,7 @@ from starlette.types import Message
 
 from .. import InvalidInput, Store
 from .access import Access, Authenticate
+from .models import model_of
 from .replies import Refusal
 
 
@@ -86,9 +87,9 @@ def router(kind: type[Reads], tag: str) -> APIRouter:
     return APIRouter(prefix="/v1", route_class=kind, tags=[tag], responses={422: failed, "default": failed})
 
 
-def gives(model: Any) -> dict[int | str, dict[str, Any]]:
+def gives(kind: Any) -> dict[int | str, dict[str, Any]]:
     """Describes a route's reply, which is not validated: users' JSON must pass untouched."""
-    return {200: {"model": model}}
+    return {200: {"model": model_of(kind)}}
 
 
 async def _tenant(request: Request) -> Store:

@@ -1,20 +1,13 @@
-"""The bodies that routes take and give. The library checks users' own JSON, so it passes through here untouched."""
+"""The bodies that routes take, and the form of an error. Users' own JSON is left for the library to check."""
 
 import re
 from datetime import datetime
-from types import GenericAlias
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
-
-from turnstore_projections import ledger
-from turnstore_projections.audit import verification
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from .. import WIRES, Profile, Tool
-from ..audit import erasure
 
-T = TypeVar("T")
-C = TypeVar("C")
 Object = dict[str, Any]
 
 _PROFILE = {"name": "support", "wire": "anthropic", "model": "claude-opus-5-5", "system": "You track orders."}
@@ -34,17 +27,17 @@ def _dated(value: object) -> object:
 Moment = Annotated[datetime, Field(strict=False), BeforeValidator(_dated)]
 
 
-class Body(BaseModel, extra="forbid", strict=True):
+class StrictBody(BaseModel, extra="forbid", strict=True):
     pass
 
 
-class Function(Body):
+class Function(StrictBody):
     name: str
     description: str = ""
     parameters: Object = {"type": "object", "properties": {}}
 
 
-class ProfileIn(Body):
+class ProfileIn(StrictBody):
     model_config = _example(**_PROFILE)
     wire: str = Field(json_schema_extra={"enum": [*WIRES]})
     model: str
@@ -66,7 +59,7 @@ def profile_from(given: ProfileIn | None) -> Profile | None:
     return Profile(**fields)
 
 
-class ConversationIn(Body):
+class ConversationIn(StrictBody):
     model_config = _example(id="ticket-42", profile=_PROFILE, owner="user-7", metadata={"plan": "pro"})
     id: str | None = None
     profile: ProfileIn
@@ -74,7 +67,7 @@ class ConversationIn(Body):
     metadata: Object | None = None
 
 
-class MessagesIn(Body):
+class MessagesIn(StrictBody):
     model_config = _example(messages=["It was order 1042."])
     messages: list[Any] = Field([], description="Each a user's text, or a message in the wire's form.")
     state: Object | None = None
@@ -87,7 +80,7 @@ class AppendIn(MessagesIn):
     rewind: int | None = None
 
 
-class ForkIn(Body):
+class ForkIn(StrictBody):
     model_config = _example(boundary="The history above is for reference only.")
     at: int | None = None
     before: int | None = None
@@ -98,14 +91,14 @@ class ForkIn(Body):
     metadata: Object | None = None
 
 
-class CompactIn(Body):
+class CompactIn(StrictBody):
     model_config = _example(summary="The user asked about order 1042.")
     summary: str
     through: int | None = None
     as_of: int | None = None
 
 
-class PointIn(Body):
+class PointIn(StrictBody):
     model_config = _example(point=4)
     point: int
 
@@ -114,7 +107,7 @@ class RedactIn(PointIn):
     reason: str | None = None
 
 
-class DeleteIn(Body):
+class DeleteIn(StrictBody):
     model_config = _example(reason="A mistaken fork", dry_run=True)
     reason: str | None = None
     dry_run: bool = False
@@ -127,7 +120,7 @@ class EraseIn(DeleteIn):
     before: Moment | None = None
 
 
-class ResumeIn(Body):
+class ResumeIn(StrictBody):
     model_config = _example(actor="reviewer-2")
     actor: str | None = None
 
@@ -141,25 +134,25 @@ class TurnIn(ResumeIn):
     interrupt: bool = False
 
 
-class RequestIn(Body):
+class RequestIn(StrictBody):
     model_config = _example(options={"max_tokens": 1024})
     options: Object = Field({}, description="Each replaces the profile's param of its name; null drops it.")
 
 
-class ResultIn(Body):
+class ResultIn(StrictBody):
     model_config = _example(call_id="toolu_01", content={"status": "shipped"})
     call_id: str
     content: Any
     is_error: bool = False
 
 
-class FailureIn(Body):
+class FailureIn(StrictBody):
     model_config = _example(error="529 Overloaded")
     error: str
     response: Any = None
 
 
-class Problem(BaseModel):
+class ErrorOut(BaseModel):
     model_config = _example(type="NotFound", cause="There is no request 'a@9'.", remedy="Check the id.")
     type: str
     cause: str
@@ -167,117 +160,4 @@ class Problem(BaseModel):
 
 
 class Failure(BaseModel):
-    error: Problem
-
-
-class PageOf(BaseModel, Generic[T, C]):
-    items: list[T]
-    cursor: C | None = Field(description="Pass it for the next page; null on the last.")
-
-
-class Usage(BaseModel):
-    input: int
-    cache_read: int
-    cache_write: int
-    output: int
-
-
-class Call(BaseModel):
-    id: str
-    name: str
-    arguments: Any
-
-
-class Message(BaseModel):
-    point: int
-    branch: str
-    turn: int | None
-    time: datetime
-    role: Literal["user", "assistant", "system", "tool"]
-    kind: str
-    agent: str | None
-    wire: str
-    notice: bool
-    erased: bool
-    through: int | None
-    text: str
-    usage: Usage | None
-    stop_reason: str | None
-    parts: list[Object] = Field(description="Its content, in the same form on every wire.")
-    data: Any = Field(description="Its wire's own form.")
-
-
-class Recorded(BaseModel):
-    id: str
-    branch: str
-    point: int
-    turn: int | None
-    time: datetime
-    agent: str
-    wire: str
-    model: str
-    outcome: Literal["answered", "failed", "cut", "late", "unknown"]
-    error: str | None
-    usage: Usage | None
-    erased: bool
-
-
-class Branch(BaseModel):
-    id: str
-    conversation: str
-    forked_at: int | None
-    head: int
-    status: Literal["idle", "running", "suspended", "abandoned"]
-    owner: str | None
-    metadata: Object
-
-
-class Listing(BaseModel):
-    id: str
-    owner: str | None
-    metadata: Object
-    title: str
-    preview: str
-    created: datetime
-    updated: datetime
-    agents: list[str]
-    models: list[str]
-    branches: int
-    messages: int
-    requests: int
-    usage: Usage
-    latest_branch: str
-    damage: str | None
-
-
-class Turn(BaseModel):
-    id: int
-    branch: str
-    token: str = Field(description="Send it as `Turnstore-Turn` with each step of the turn.")
-    wire: str
-    model: str
-    done: bool
-    reply: Message | None
-    open_calls: list[Call]
-
-
-def _model(record: type, name: str = "", **nested: Any) -> Any:
-    """One of the library's records, as a reply has it. pydantic would describe a named tuple as an array."""
-    fields: Object = {field: (kind, ...) for field, kind in (get_type_hints(record) | nested).items()}
-    return create_model(name or record.__name__, **fields)
-
-
-_Totals = _model(ledger.Totals, usage=Usage)
-_ACCOUNTS: Object = {
-    "entries": GenericAlias(list, _model(ledger.Entry, usage=Usage | None)),
-    "totals": _Totals,
-    **dict.fromkeys(("by_agent", "by_model", "by_branch"), GenericAlias(dict, (str, _Totals))),
-}
-Ledger = _model(ledger.Ledger, **_ACCOUNTS)
-LedgerPage = _model(ledger.Ledger, "LedgerPage", **_ACCOUNTS, cursor=int | None)
-Receipt = _model(erasure.Receipt, summaries=list[Message])
-Report = _model(
-    verification.Report,
-    problems=GenericAlias(list, _model(verification.Problem, "Damage")),
-    erasures=GenericAlias(list, _model(verification.ReportedErasure)),
-)
+    error: ErrorOut

@@ -7,13 +7,16 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Query, Response
 
-from .. import Branch, Interrupted, Request as Sent, Turn
-from ..engine.requests import no_such_request, parse_id
+from turnstore_projections.jsonio import Json
+
+from .. import Interrupted, Turn
+from ..frontends import request_named
+from ..serialise import shape
 from . import schemas
 from .idempotency import Idempotent, WriteCall
 from .replies import exact_bytes
 from .routing import BranchId, Writes, gives, raw_body, router
-from .schemas import Object, profile_from
+from .schemas import profile_from
 
 HOLD, MODEL_HOLD = 60, 600  # seconds: after most steps, and while the model answers
 
@@ -45,11 +48,11 @@ class TurnStep:
     def rejoin(self, token: str) -> Turn:
         return self.write.store.branch(self.branch).rejoin(token)
 
-    def standing(self, turn: Turn, act: Callable[[Turn], object] = lambda turn: None) -> Object:
+    def standing(self, turn: Turn, act: Callable[[Turn], object] = lambda turn: None) -> Json:
         """Does something in the turn, and gives how the turn then stands."""
         with self.keeping(turn):
             act(turn)
-            return {name: getattr(turn, name) for name in schemas.Turn.model_fields}
+            return shape(turn)
 
     def reply(self, token: str, act: Callable[[Turn], object]) -> Response:
         return self.write.reply(lambda: self.standing(self.rejoin(token), act), self.branch)
@@ -62,12 +65,12 @@ async def _step(write: Idempotent, branch: BranchId, hold: Hold = None) -> TurnS
 Stepping = Annotated[TurnStep, Depends(_step)]
 
 
-@routes.post("/turn", responses=gives(schemas.Turn))
+@routes.post("/turn", responses=gives(Turn))
 def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
     """Takes the branch and stores the input. With no input, it continues from the history as it is."""
     key = step.write.name if body.key is None else body.key
 
-    def start() -> Object:
+    def start() -> Json:
         branch, own = step.write.store.branch(step.branch, profile_from(body.standing)), profile_from(body.profile)
         turn = branch.turn(*body.input, profile=own, key=key, actor=body.actor, interrupt=body.interrupt)
         return step.standing(turn)
@@ -75,7 +78,7 @@ def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
     return step.write.reply(start, step.branch, repeatable=True)
 
 
-@routes.post("/turn/resume", responses=gives(schemas.Turn))
+@routes.post("/turn/resume", responses=gives(Turn))
 def resume_turn(step: Stepping, body: schemas.ResumeIn | None = None) -> Response:
     """Takes up the suspended turn. Of several callers, one wins."""
     store, actor = step.write.store, body.actor if body else None
@@ -99,47 +102,40 @@ def next_request(step: Stepping, token: Token, body: schemas.RequestIn | None = 
 _RESPONSE = {"role": "assistant", "content": [{"type": "text", "text": "It has shipped."}], "stop_reason": "end_turn"}
 
 
-@routes.post("/turn/response", responses=gives(schemas.Turn), openapi_extra=raw_body("application/json", _RESPONSE))
+@routes.post("/turn/response", responses=gives(Turn), openapi_extra=raw_body("application/json", _RESPONSE))
 def record_response(step: Stepping, token: Token, request: Answered = None) -> Response:
     """Stores the provider's response to the latest request. Post its bytes as they came, a stream's too."""
     if request is None:
         return step.reply(token, lambda turn: turn.record(step.write.body))
 
-    def record() -> Object:
+    def record() -> Json:
         branch = step.write.store.branch(step.branch)
         return step.standing(
-            branch.rejoin(token, _request_named(branch, request)), lambda turn: turn.record(step.write.body)
+            branch.rejoin(token, request_named(step.write.store, request)), lambda turn: turn.record(step.write.body)
         )
 
     return step.write.reply(record, step.branch)
 
 
-def _request_named(branch: Branch, id: str) -> Sent:
-    found = branch.requests(limit=1, cursor=max(parse_id(id)[1] - 1, 0))
-    if not found or found[0].id != id:
-        raise no_such_request(id)
-    return found[0]
-
-
-@routes.post("/turn/result", responses=gives(schemas.Turn))
+@routes.post("/turn/result", responses=gives(Turn))
 def tool_result(step: Stepping, token: Token, body: schemas.ResultIn) -> Response:
     """Answers an open tool call with text, any JSON value, or the wire's own blocks."""
     return step.reply(token, lambda turn: turn.tool_result(body.call_id, body.content, body.is_error))
 
 
-@routes.post("/turn/failure", responses=gives(schemas.Turn))
+@routes.post("/turn/failure", responses=gives(Turn))
 def record_failure(step: Stepping, token: Token, body: schemas.FailureIn) -> Response:
     """Records that the latest request failed. The turn keeps its input, and may send again."""
     return step.reply(token, lambda turn: turn.fail(body.error, body.response))
 
 
-@routes.post("/turn/append", responses=gives(schemas.Turn))
+@routes.post("/turn/append", responses=gives(Turn))
 def append_in_turn(step: Stepping, token: Token, body: schemas.MessagesIn) -> Response:
     """Adds messages within the turn."""
     return step.reply(token, lambda turn: turn.append(*body.messages, state=body.state, repair=body.repair))
 
 
-@routes.post("/turn/renew", responses=gives(schemas.Turn))
+@routes.post("/turn/renew", responses=gives(Turn))
 def renew_turn(step: Stepping, token: Token) -> Response:
     """Keeps the turn alive for another `hold` seconds. It fails with `Interrupted` once the turn is stopped."""
     return step.reply(token, lambda turn: None)

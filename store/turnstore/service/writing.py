@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from .. import Branch, Message
 from . import schemas
 from .idempotency import Idempotent
 from .replies import reply
@@ -11,14 +12,14 @@ from .schemas import profile_from
 routes = router(Writes, "writing")
 
 
-@routes.post("/conversations", responses=gives(schemas.Branch))
+@routes.post("/conversations", responses=gives(Branch))
 def open_conversation(write: Idempotent, body: schemas.ConversationIn) -> Response:
     """Creates a conversation, or opens the one with this id and writes nothing."""
     id = write.name if body.id is None else body.id
     return reply(write.store.conversation(id, profile_from(body.profile), owner=body.owner, metadata=body.metadata))
 
 
-@routes.post("/branch/append", responses=gives(list[schemas.Message]))
+@routes.post("/branch/append", responses=gives(list[Message]))
 def append(write: Idempotent, branch: BranchId, body: schemas.AppendIn) -> Response:
     """Adds messages without a model call, and sets named state: all or nothing."""
     key = write.name if body.key is None and body.messages else body.key
@@ -31,14 +32,14 @@ def append(write: Idempotent, branch: BranchId, body: schemas.AppendIn) -> Respo
     )
 
 
-@routes.post("/branch/fork", responses=gives(schemas.Branch))
+@routes.post("/branch/fork", responses=gives(Branch))
 def fork(write: Idempotent, branch: BranchId, body: schemas.ForkIn) -> Response:
     """A new branch with this one's history through `at`, up to `before`, or as it is now."""
     fields = {**dict(body), "id": write.name if body.id is None else body.id, "profile": profile_from(body.profile)}
     return write.reply(lambda: write.store.branch(branch).fork(**fields), branch, repeatable=True)
 
 
-@routes.post("/branch/compact", responses=gives(schemas.Message))
+@routes.post("/branch/compact", responses=gives(Message))
 def compact(write: Idempotent, branch: BranchId, body: schemas.CompactIn) -> Response:
     """Replaces the history through a point with a summary. It may be called during a turn."""
     return write.reply(lambda: write.store.branch(branch).compact(body.summary, body.through, as_of=body.as_of), branch)

@@ -1,0 +1,73 @@
+"""What the command line and the HTTP service need beyond the public API. They reach the engine only through here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from .audit.files import File, reading, spool
+from .branch import Branch, address_of
+from .engine.requests import Request, no_such_request, parse_id
+from .log import conversations
+from .log.idempotency import EarlierCall, KeyedAnswers
+from .store import Store, context_of
+
+if TYPE_CHECKING:
+    from . import Ledger, Receipt
+
+__all__ = [
+    "EarlierCall",
+    "keyed_answers",
+    "ledger_named",
+    "other_tenants",
+    "reading",
+    "redaction",
+    "request_named",
+    "spool",
+    "store_holding",
+]
+
+
+def ledger_named(store: Store, id: str, forks: bool | None) -> "Ledger":
+    """`forks` is by default on for a conversation's id. That id names the forks even if its branch is deleted."""
+    if forks is not False and store.status(id) == "deleted":
+        root = store.tree(id)
+        survivor = next((node for node in root if not node.deleted), None)
+        if survivor and root.id == id:
+            id, forks = survivor.id, True
+    branch = store.branch(id)
+    return branch.ledger(forks=branch.forked_at is None if forks is None else forks)
+
+
+def request_named(store: Store, id: str) -> Request:
+    """A request with its outcome. Unlike `replay`, this rebuilds no body, and so finds an erased request too."""
+    branch, point = parse_id(id)
+    found = store.branch(branch).requests(limit=1, cursor=max(point - 1, 0)) if store.status(branch) else []
+    if not found or found[0].id != id:
+        raise no_such_request(id)
+    return found[0]
+
+
+def redaction(branch: Branch, point: int, reason: str | None, dry_run: bool) -> "Receipt":
+    """As `Branch.redact`, with a receipt that can be shown before anything is destroyed."""
+    from .audit import erasure
+
+    return erasure.redaction(*address_of(branch), point, reason, dry_run)
+
+
+@contextmanager
+def store_holding(bundle: File, request_id: str, tenant: str | None) -> Iterator[Store]:
+    """A store in memory, with the conversation that a bundle has for a request."""
+    from .audit.bundle import loaded_for
+
+    with loaded_for(bundle, request_id, tenant) as (context, found):
+        yield Store(context, found)
+
+
+def other_tenants(store: Store) -> list[str]:
+    """The tenants that have conversations, if the store's own has none."""
+    database = context_of(store).database
+    return [] if conversations.count_events(database, store.tenant_name) else conversations.tenants(database)
+
+
+def keyed_answers(store: Store) -> KeyedAnswers:
+    return KeyedAnswers(context_of(store).database, store.tenant_name)
