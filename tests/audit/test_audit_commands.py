@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support import histories
@@ -48,3 +50,21 @@ def test_an_age_needs_its_unit(full, monkeypatch):
         earlier.setattr("turnstore.engine.journal.now", lambda: 1_000_000)
         full.open().conversation("old", histories.profile())
     assert run("erase", "--older-than", "30 Days", "--yes", "--json", *db).json["conversations"] == ["old"]
+
+
+def test_an_export_takes_ids_or_an_owner_and_no_empty_value(full):
+    def exported(*selection):
+        done = run("export", "-", *selection, *naming(full))
+        return None if done.status else re.findall(r'{"conversation":"(\w+)"', done.bytes.decode())
+
+    assert exported("--owner", "ana") == exported("--conversation", "ticket") == ["ticket"]
+    assert (exported("--owner", "nobody"), len(exported())) == ([], 3)
+    assert [exported(*words) for words in (["--owner", ""], ["--conversation", ""], ["ticket"])] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "words", ["ls --owner", "search order --owner", "search order --conversation", "erase -y --owner"]
+)
+def test_an_empty_value_never_means_everyone(full, words):
+    refused = run(*words.split(), "", *naming(full))
+    assert refused.status == 2 and "not empty" in refused.err

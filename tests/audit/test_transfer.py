@@ -1,11 +1,19 @@
+import asyncio
 import io
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import turnstore
 from support import histories
 from support.agents import profile, talk, texts
-from turnstore import Conflict, CorruptLog, Erased, InvalidInput, NotFound
+from turnstore import BranchBusy, Conflict, CorruptLog, Erased, InvalidInput, NotFound
 from turnstore.audit.bundle import Bundle
+from turnstore.log import rewriting
 from turnstore.log.conversations import StoredConversation
 
 
@@ -126,3 +134,83 @@ def test_a_failed_export_leaves_the_old_file_and_none_replaces_a_database(new_da
         store.export(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
     assert store.export(path, skip_damaged=True).problems and Bundle(path).verify().conversations == 2
+
+
+def test_an_export_holds_what_was_selected_and_never_more(store):
+    for id, owner in {"a": "ana", "b": "ana", "c": "anabel", "d": None}.items():
+        store.conversation(id, profile(), owner=owner).fork(id=f"{id}-fork")
+
+    def ids(**selection):
+        bundle = exported(store, **selection)
+        assert Bundle(io.BytesIO(bundle)).verify().ok
+        return "".join(re.findall(r'{"conversation":"(\w)"', bundle.decode()))
+
+    assert (ids(), ids(owner="ana"), ids(ids=["d", "b", "d"]), ids(ids=["a"], owner="ana")) == ("abcd", "ab", "db", "a")
+    assert ids(ids=[]) == ids(ids=iter(())) == ids(owner="nobody") == ids(ids=[], owner="ana") == ""
+    for wrong in ({"ids": None}, {"owner": None}, {"owner": ""}, {"ids": "ab"}, {"ids": [""]}):
+        with pytest.raises(InvalidInput):
+            ids(**wrong)
+    for selection in ({"ids": []}, {"owner": "ana"}):
+        with pytest.raises(InvalidInput):
+            ids(all_tenants=True, **selection)
+    with pytest.raises(NotFound):
+        ids(ids=["c"], owner="ana")
+    with pytest.raises(TypeError):
+        store.export(io.BytesIO(), "a")
+
+
+def test_an_async_export_selects_alike():
+    async def counts():
+        async with turnstore.open_async(":memory:") as store:
+            for owner in ("ana", "bo"):
+                await store.conversation(owner, profile(), owner=owner)
+            selections = ({}, {"owner": "ana"}, {"ids": []})
+            return [(await store.export(io.BytesIO(), **selection)).conversations for selection in selections]
+
+    assert asyncio.run(counts()) == [2, 1, 0]
+
+
+def test_a_restore_locks_only_what_it_changes(database, memory, monkeypatch):
+    store, locked, lock = database.open(timeout=5), [], rewriting.lock
+    for id in ("same", "ahead", "erased", "behind"):
+        talk(memory.conversation(id, profile()), "Hello.")
+    restore(store, old := exported(memory))
+    talk(store.branch("ahead"), "More.")
+    store.erase("erased")
+    with database.open()._context.database.transaction() as transaction:
+        transaction.execute("UPDATE {branches} SET head = head")
+        assert restore(store, old).unchanged == 3
+    talk(memory.branch("behind"), "More.")
+    monkeypatch.setattr(rewriting, "lock", lambda *arguments: locked.append(found := lock(*arguments)) or found)
+    done = restore(store, exported(memory))
+    assert ([each.id for each in locked], done.unchanged, done.erased, done.extended) == (["behind"], 2, 1, 1)
+
+
+def test_a_restore_that_outlasts_the_lease_costs_no_live_turn_its_branch(database, memory):
+    memory.conversation("large", profile()).append(*["x" * 5000] * 200)
+    holder, rival = database.open(lease=0.6), database.open(wait=0)
+    turn, attempts = holder.conversation("chat", profile()).turn("Working."), []
+
+    def slowly(done, total):
+        if done > 0.6 * total and not attempts:  # The second pass has begun, and holds its locks.
+            time.sleep(0.8)
+            attempts.append(threads.submit(rival.branch("chat").turn, "Mine."))
+            time.sleep(0.2)
+
+    with ThreadPoolExecutor(1) as threads:
+        assert restore(database.open(), exported(memory), progress=slowly).added == 1
+    assert isinstance(attempts[0].exception(), BranchBusy) and not turn.interrupted
+
+
+def test_the_largest_message_is_exported_and_restored_in_a_gigabyte(tmp_path):
+    program = """
+import resource, sys, turnstore
+with turnstore.open(":memory:") as source, turnstore.open(":memory:") as target:
+    source.conversation("chat", turnstore.Profile(wire="anthropic", model="m")).append("x" * 60_000_000)
+    source._context.journal.cache.clear()
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+    source.export(sys.argv[1])
+    source.close()
+    print(target.restore(sys.argv[1]).added)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "large.jsonl"]) == b"1\n"

@@ -7,7 +7,7 @@ import pytest
 import turnstore
 from support import histories
 from support.agents import profile, talk
-from turnstore import InvalidInput
+from turnstore import CorruptLog, InvalidInput
 from turnstore.audit.bundle import Bundle
 from turnstore.audit.seals import Seal
 from turnstore_projections.audit import digests
@@ -158,6 +158,15 @@ def test_a_request_that_its_messages_no_longer_give_is_reported(memory):
     talk(memory.conversation("chat", profile()), "Pay 10.")
     forge(memory, "chat", 4, lambda message: message._replace(data=message.data.replace(b"10", b"99")))
     assert places(memory.verify()) == {("chat", 5)}
+
+
+def test_replay_refuses_a_request_whose_bytes_have_changed_under_a_whole_chain(store):
+    request = talk(store.conversation("chat", profile()), "Pay 10.")
+    forge(store, "chat", 4, lambda message: message._replace(data=message.data.replace(b"10", b"99")))
+    assert store.branch("chat").transcript()[0].text == "Pay 99."
+    for rebuild in (lambda: store.replay(request.id), lambda: store.branch("chat").requests()[0].body):
+        with pytest.raises(CorruptLog, match="does not rebuild"):
+            rebuild()
 
 
 def test_each_byte_is_hashed_once_however_deep_and_wide_the_forks(memory, monkeypatch):

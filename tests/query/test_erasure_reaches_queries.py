@@ -5,7 +5,7 @@ import pytest
 from support.agents import profile, talk
 from turnstore import Erased
 from turnstore.catalogue import catching_up
-from turnstore.log import catalogue
+from turnstore.log import catalogue, intake
 from turnstore.log.sqlite.dialect import Fts5
 from turnstore_projections.catalogue import words
 
@@ -95,3 +95,45 @@ def test_an_erased_conversation_cannot_be_searched(store):
     store.erase("a")
     with pytest.raises(Erased):
         store.search("anything", conversation="a")
+
+
+def test_a_redaction_during_indexing_leaves_no_fork_out_of_its_owners_searches(database, store, monkeypatch):
+    chat = store.conversation("a", profile(), owner="ada")
+    [card] = chat.append(SECRET)
+    store.search(SECRET)
+    chat.fork().append("pineapple")
+    lags = intake.lags
+
+    def overtaken(*arguments):  # Only the fork was behind when the search looked.
+        monkeypatch.undo()
+        database.open().branch("a").redact(card.point)
+        return lags(*arguments)
+
+    monkeypatch.setattr(intake, "lags", overtaken)
+    assert len(store.search("pineapple", owner="ada")) == len(database.open().search("pineapple", owner="ada")) == 1
+
+
+def test_queries_read_rows_in_proportion_to_the_forks_after_erasures_and_rewinds(store, monkeypatch):
+    rows, query = [], store._context.database.query
+    monkeypatch.setattr(store._context.database, "query", lambda *given: rows.extend(found := query(*given)) or found)
+
+    def costs(forks):
+        chat = store.conversation(profile=profile())
+        [card] = chat.append(SECRET)
+        for _ in range(forks):
+            talk(fork := chat.fork(), "kept")
+            fork.rewind(fork.append("undone")[0].point - 1)
+        chat.redact(card.point)
+        for read in (
+            store.conversations,
+            lambda: store.search("kept", conversation=chat.id, limit=100),
+            lambda: store.search("undone", conversation=chat.id),
+            lambda: chat.ledger(forks=True),
+            lambda: [store.branch(node.id).transcript() for node in chat.tree()],
+        ):
+            rows.clear()
+            read()
+            yield len(rows)
+
+    few, many = list(costs(8)), list(costs(32))
+    assert all(large <= 4.2 * small for small, large in zip(few, many, strict=True)), (few, many)

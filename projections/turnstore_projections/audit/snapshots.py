@@ -24,7 +24,7 @@ def is_faithful(saved: History, views: HistoryViews, true: History, event_at: Ca
 
 def _exact(value: object) -> bytes:
     """A form in which order counts, and 1, 1.0 and True differ, as they do to the code that reads them."""
-    return orjson.dumps(value, default=_as_json)
+    return orjson.dumps(value, default=_as_json, option=orjson.OPT_NON_STR_KEYS)
 
 
 def _as_json(value: object) -> object:

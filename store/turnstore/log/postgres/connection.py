@@ -17,6 +17,8 @@ from psycopg import errors, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
+from turnstore_projections.errors import CorruptLog
+
 from ..database import Params, Row
 from .dialect import DIALECT
 
@@ -56,7 +58,10 @@ def _numbered(statement: str, schema_prefix: str) -> tuple[bytes, tuple[str, ...
 
 
 def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
-    return next(form for kind, form in _TYPES.items() if isinstance(value, kind))
+    for kind, form in _TYPES.items():
+        if isinstance(value, kind):
+            return form
+    raise CorruptLog(f"A column of the database has the wrong type: it gave a {type(value).__name__}.")
 
 
 def _dumped(value: Any) -> tuple[int, bytes | None]:
