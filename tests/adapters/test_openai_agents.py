@@ -336,3 +336,9 @@ async def test_a_compaction_reads_the_history_as_it_is_now(driver):
     driver.branch.append("From elsewhere.")
     await wrapper.run_compaction({"force": True})
     assert "secret" not in repr(asked) and "From elsewhere." in repr(asked)
+
+
+async def test_a_run_lets_go_in_the_write_that_stores_its_answer(driver):
+    await driver.run("one")
+    answer, left = driver.branch.events()[-2:]
+    assert (answer.topic, left.topic, left.time) == ("message", "left", answer.time)

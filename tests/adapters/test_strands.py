@@ -436,3 +436,10 @@ def test_an_edit_of_results_that_another_wire_stored_apart_keeps_their_calls(mem
     expected = deepcopy(driver.agent.messages)
     driver.manager.sync_agent(driver.agent)
     assert Strands(memory, server.url).agent.messages == expected
+
+
+def test_an_agent_made_during_anothers_tool_call_does_not_answer_it(new):
+    made = []
+    new(tool=lambda order: made.append(new().agent) or f"found {order}").say("one")
+    made[0]("two")
+    assert shown(new().branch) == turn_of("one") + turn_of("two")

@@ -89,6 +89,13 @@ class Transaction:
             started = turns.start(self._draft, self._turn.hold, self._writing_profile(), (), None, None)
             self._turn = TurnState(started.id, self._turn.hold, started.profile.point, None)
 
+    def close_turn(self) -> bool:
+        """As its last step, closes the turn that this is part of, and says so. A turn with calls open stays open."""
+        if self._turn is None or self._draft.open:
+            return False
+        turns.leave(self._draft, self._turn, "closed")
+        return True
+
     def _append(self, inputs: Sequence[Input], repair: bool, key: str | None) -> list[Message]:
         if not inputs and key is None:
             return []

@@ -92,6 +92,15 @@ class Hold:
         with self.lock:
             return (self.turn or self.branch).transact(work, expect=expect)
 
+    def finish(self, work: Callable[[Transaction], T]) -> T:
+        """As `transact`, and releases the branch in the same write, unless calls are left open."""
+        with self.lock:
+            result, closed = self.transact(lambda transaction: (work(transaction), transaction.close_turn()))
+            if closed and self.turn:
+                self.turn.detach()
+                self.turn = None
+            return result
+
     def append(self, messages: Sequence[Input], state: Mapping[str, Json] | None = None) -> list[Message]:
         with self.lock:
             return (self.turn or self.branch).append(*messages, state=state, repair=True)

@@ -86,7 +86,7 @@ def _place_result(transaction: Transaction, item: Object) -> list[Object]:
 
 
 def _is_result(item: Object) -> bool:
-    return "role" not in item and wire_named(WIRE).inspect([item]).role == "tool"
+    return str(item.get("type")).endswith(("_output", "_response")) and wire_named(WIRE).inspect([item]).role == "tool"
 
 
 def _stand_in(call: ToolCallRef) -> Annotated:

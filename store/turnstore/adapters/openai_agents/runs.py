@@ -2,13 +2,14 @@
 
 from concurrent.futures import wait
 from contextvars import ContextVar
+from functools import partial
 
-from turnstore import Branch, Conflict, Message, Store
-from turnstore.extend import WORKERS, BranchState, Hold, read_branch
+from turnstore import Branch, Conflict, Store
+from turnstore.extend import WORKERS, BranchState, Hold, Object, read_branch
 
 from ..window_state import read_session
 from . import private
-from .items import WIRE
+from .items import WIRE, add
 
 # A run that ends with no answer waits this many seconds for its branch to be freed, in case the store is closed next.
 _PARTING = 0.05
@@ -23,7 +24,7 @@ class AgentRun:
         self._record, self._session = record, (store, session_id)
         self._hold: Hold | None = None
         self._known_through: int | None = None
-        self._writes = 0
+        self._has_written = False  # A run's first write is its input, whatever the roles in it.
 
     @classmethod
     def using(cls, store: Store, session_id: str) -> "AgentRun | None":
@@ -63,15 +64,14 @@ class AgentRun:
                     raise Conflict(f"Another turn came on session {branch.id!r} during this run.", "Run it again.")
         return hold
 
-    def wrote(self, added: list[Message]) -> None:
-        """Lets go at the answer, which spares the event loop any wait when the run ends."""
-        self._writes += 1
-        if not added or not self._hold:
-            return
-        last = added[-1].event
-        self._known_through = last.point
-        if self._writes > 1 and last.role == "assistant" and not last.calls and private.current_run() is self._record:
-            self._hold.release()
+    def write(self, branch: Branch, items: list[Object]) -> None:
+        """Lets go in the write that stores the answer, which spares the event loop any wait when the run ends."""
+        hold = self.take(branch, unchanged=True)
+        answers = self._has_written and items[-1].get("role") == "assistant" and private.current_run() is self._record
+        added = (hold.finish if answers else hold.transact)(partial(add, items=items))
+        self._has_written = True
+        if added:
+            self._known_through = added[-1].point
 
     def end(self) -> None:
         hold = self._hold

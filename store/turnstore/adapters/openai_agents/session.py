@@ -55,7 +55,7 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
 
         def write(run: AgentRun | None, branch: Branch) -> None:
             if run:
-                return run.wrote(_holding(adding, run, branch))
+                return run.write(branch, cast(list[Object], items))
             try:
                 branch.transact(adding)
             except BranchBusy:

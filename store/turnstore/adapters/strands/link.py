@@ -33,13 +33,10 @@ class Link:
         self._known: list[KnownMessage] = []
         self._objects: list[Any] = []  # These are the agent's own objects for the known messages.
         seen = self._seen = self._read()
-        entries = seen.entries
-        if seen.status == "running" and entries and entries[-1].calls:
-            entries = entries[:-1]  # Strands would otherwise answer another agent's calls.
         self._fields.load(agent, seen.state, paused=seen.status == "suspended")
         if seen.entries:
             agent.messages = []
-            self._load(agent, seen, entries)
+            self._load(agent, seen)
         elif agent.messages:
             self.save(agent)
 
@@ -87,22 +84,23 @@ class Link:
         paused = is_interrupted(agent) or stop_reason == "checkpoint"
         self.awaits_input = False
         try:
-            self.save(agent)
+            self.save(agent, finishes=bool(stop_reason) and not paused)
         finally:
             self.hold.release(suspend=paused, failed=stop_reason is None)
         if not paused and self._entries and self._entries[-1].calls:
             self._load(agent, self._read())
 
-    def save(self, agent: Agent, *, thorough: bool = True) -> bool:
+    def save(self, agent: Agent, *, thorough: bool = True, finishes: bool = False) -> bool:
         """Stores how the agent differs from what it last read or wrote. False if its messages do not.
 
         Only a `thorough` one looks inside every message. Otherwise an edit made in place waits for the next that is.
+        One that `finishes` an invocation releases the branch in the same write, if it makes one.
         """
         with self.hold.lock:
             rewrites, new = self._difference(cast(list[Object], agent.messages), thorough)
             state = self._fields.changes(agent)
             if rewrites or new or state:
-                self._store(agent, rewrites, new, state)
+                self._store(agent, rewrites, new, state, finishes)
             self._objects = agent.messages[:]
             return bool(rewrites or new)
 
@@ -162,7 +160,9 @@ class Link:
             return growth(self._known, messages)
         return difference(self._known, messages)
 
-    def _store(self, agent: Agent, rewrites: list[Rewrite], new: list[Object], state: dict[str, Json]) -> None:
+    def _store(
+        self, agent: Agent, rewrites: list[Rewrite], new: list[Object], state: dict[str, Json], finishes: bool
+    ) -> None:
         for message in (*new, *(message for rewrite in rewrites for message in rewrite.messages)):
             message["tracking_id"] = message.get("tracking_id") or str(uuid4())
 
@@ -179,7 +179,7 @@ class Link:
 
         try:
             with self._pausing_as(state):
-                added = self.hold.transact(write)
+                added = self.hold.finish(write) if finishes else self.hold.transact(write)
         except TurnstoreError:  # They must not reach the model, nor turn up later after somebody else's turn.
             del agent.messages[len(agent.messages) - len(new) :]
             raise
@@ -222,11 +222,13 @@ class Link:
         erased = {entry.point for entry in self._seen.entries if entry.erased}
         return plain if any(entry.erased and entry.point not in erased for entry in now.entries) else state
 
-    def _load(self, agent: Agent, seen: BranchState, entries: list[MessageAdded] | None = None) -> None:
+    def _load(self, agent: Agent, seen: BranchState) -> None:
         """Messages that are as they were stay the same objects, since Strands holds some by identity."""
-        self._seen, entries = seen, seen.entries if entries is None else entries
+        self._seen, entries = seen, seen.entries
         if self._stateful:
             return
+        if seen.status == "running" and not self.hold.turn and entries and entries[-1].calls:
+            entries = entries[:-1]  # Strands would otherwise answer another agent's calls.
         count = len(self._entries)
         if count and entries[:count] == self._entries and not any(entry.answers for entry in entries[count:][:1]):
             self._known += decoded(entries[count:])
