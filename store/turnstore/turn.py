@@ -1,6 +1,7 @@
 """One turn: from an input to the model's final reply."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -11,16 +12,18 @@ from turnstore_projections.commands.outcomes import AwaitedRequest
 from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.commands.requests import issue
 from turnstore_projections.commands.transaction import Transaction, transact
-from turnstore_projections.errors import Conflict, Interrupted, InvalidInput
+from turnstore_projections.errors import Conflict, Interrupted, InvalidInput, StoreUnavailable
 from turnstore_projections.format import events as ev
 from turnstore_projections.history.fold import TurnState
 from turnstore_projections.history.message import Message
-from turnstore_projections.jsonio import Json, dumps, serialise
+from turnstore_projections.jsonio import Json, serialise
 from turnstore_projections.payloads.profile import Profile, profile_of
 from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.base import ResponsePending
 from turnstore_projections.wires.neutral import ToolCall
 
-from .clients.decoding import decode
+from .clients.decoding import decode, gathered
+from .clients.failures import describe, kept, with_error_scrubbed
 from .engine import requests
 from .engine.context import Context
 from .engine.loading import LoadedBranch
@@ -45,6 +48,7 @@ class Turn:
         self._entered, self._reply, self._awaited = entered, entered.reply, entered.request
         self._issued: Request | None = None  # This turn handed it out for `_awaited`, so it needs no checking.
         self._lease = Lease(token, ref.conversation, ref.stream, entered.held_at)
+        self._unread: tuple[str, Any] | None = None  # why `record` could not read a response to it, and that response
         self._holding = bool(entered.held_at)
         self.end_stream: Callable[[], None] | None = None  # It is set while a stream is being read.
         if self._holding:
@@ -104,10 +108,11 @@ class Turn:
             turns.carry_on(draft, self._entered.profile, turn.id)
             if draft.events:
                 return None
-            turns.check_answerable(draft.history, turn)
+            turns.check_answerable(draft.history, turn, options)
             return issue(draft, turn.id, self._entered.profile, options, path)
 
         self.settle()
+        self._keep_unread()
         while (issued := self._write(decide)) is None:
             pass
         event, profile, payload = issued
@@ -119,37 +124,65 @@ class Turn:
         """Stores the response to the latest request: bytes, a dict, an SDK's object, or a stream that was read.
 
         Of a stream that was cut, only the text enters the history, and the message returned is `partial`.
+        A response that gives no reply raises InvalidInput, and is kept with its request's failure.
         """
         self.settle()
-        return self.record_decoded(*decode(wire_named(self.wire), response))
+        response = gathered(response)
+        try:
+            decoded = decode(wire_named(self.wire), response)
+        except InvalidInput as error:  # The caller may yet pass it in a better form, so the request still waits.
+            self._unread = (describe(error, ()), response) if self._awaited else None
+            raise
+        return self.record_decoded(*decoded)
 
-    def record_decoded(self, response: dict[str, Any], whole: bool, request: Request | None = None) -> Message:
-        """As `record`, for a client that has parsed the response, and knows which request it answers."""
+    def record_decoded(
+        self,
+        response: dict[str, Any],
+        whole: bool,
+        request: Request | None = None,
+        *,
+        secrets: Callable[[], Iterable[str]] = tuple,
+    ) -> Message:
+        """As `record`, for a client that has parsed the response, and knows which request it answers.
+
+        `secrets` gives the client's credentials, which the log must not quote from an error.
+        """
         awaited = self._answered_by(request)
-        reply, raw = admit_reply(wire_named(awaited.profile.wire), response)
+        try:
+            admitted = admit_reply(wire_named(awaited.profile.wire), with_error_scrubbed(response, secrets), whole)
+        except InvalidInput as error:
+            if isinstance(error, ResponsePending) and request is None:  # The caller will fetch the finished one.
+                raise
+            self.fail(describe(error, secrets()), response, request, secrets=secrets())
+            raise InvalidInput(error.cause, f"The failed request keeps this response. {error.remedy}") from None
 
         def in_time(draft: Draft, turn: TurnState) -> ev.MessageAdded:
-            if whole:
-                return outcomes.record_reply(draft, turn, awaited, reply)
-            return outcomes.record_unfinished(draft, awaited, reply, raw, "cut")
+            if admitted.whole:
+                return outcomes.record_reply(draft, turn, awaited, admitted)
+            return outcomes.record_unfinished(draft, awaited, admitted, "cut")
 
         try:
             message = self._reply = self._write(in_time)
         except (Interrupted, Conflict):
-            outcome: Literal["cut", "late"] = "late" if whole else "cut"
-            self._journal.write(
-                self._ref, lambda draft: outcomes.record_unfinished(draft, awaited, reply, raw, outcome)
-            )
+            outcome: Literal["cut", "late"] = "late" if admitted.whole else "cut"
+            self._journal.write(self._ref, lambda draft: outcomes.record_unfinished(draft, awaited, admitted, outcome))
             self._stop_awaiting(awaited)
             raise
         self._stop_awaiting(awaited)
         return Message(message)
 
-    def fail(self, error: str, response: Json = None, request: Request | None = None) -> None:
-        """Records that a request, by default the latest, failed. The turn keeps its input, and may send again."""
+    def fail(
+        self, error: str, response: Any = None, request: Request | None = None, *, secrets: Iterable[str] = ()
+    ) -> None:
+        """Records that a request, by default the latest, failed. The turn keeps its input, and may send again.
+
+        `response` is what came, as JSON or bytes. It is kept without `secrets`, or anything shaped like a key.
+        """
+        if request is None and self._awaited is None and self._journal.write(self._ref, _ends_in_refusal):
+            return  # `record` has logged this failure already.
         awaited = self._answered_by(request)
         text = serialise(str(error)[:2000], "error").value
-        raw = b"" if response is None else dumps(response, "response")
+        raw = kept(self._unread[1] if response is None and self._unread else response, secrets)
         self._journal.write(
             self._ref, lambda draft: outcomes.end_request(draft, awaited.point, "failed", error=text, response=raw)
         )
@@ -227,6 +260,7 @@ class Turn:
             raise InvalidInput(f"`keep` is {keep!r:.60}.", "Pass a number of seconds, 0 or more.")
         self._holding = False
         self._leases.renewal.detach(self, keep)
+        self._keep_unread()
 
     def renew(self) -> None:
         """Renews the lease. A thread does this for as long as the turn is open and referred to."""
@@ -247,6 +281,13 @@ class Turn:
         if end := self.end_stream:
             end()
 
+    def _keep_unread(self) -> None:
+        """A response that could not be read is logged once the turn moves on with no better one."""
+        if self._unread:
+            with suppress(Conflict, StoreUnavailable):  # Neither must keep the turn from being left.
+                self.fail(*self._unread)
+            self._unread = None
+
     def _answered_by(self, request: Request | None) -> AwaitedRequest:
         """The request that a response answers: the one that the caller names, or else the latest."""
         awaited = self._awaited
@@ -258,7 +299,7 @@ class Turn:
 
     def _stop_awaiting(self, request: AwaitedRequest) -> None:
         if self._awaited and self._awaited.point == request.point:
-            self._awaited = self._issued = None
+            self._awaited = self._issued = self._unread = None
 
     def _write(self, decide: Callable[[Draft, TurnState], T]) -> T:
         if not self._holding and self._awaited is None:
@@ -272,3 +313,8 @@ def open_calls(loaded: LoadedBranch) -> list[ToolCall]:
         return []
     calls = Message(history.message(history.open.point)).tool_calls
     return [calls[index] for index in history.open.waiting]
+
+
+def _ends_in_refusal(draft: Draft) -> bool:
+    last = draft.past.event(draft.history.point)
+    return isinstance(last, ev.RequestEnded) and (last.error or "").startswith(f"{InvalidInput.__name__}: ")

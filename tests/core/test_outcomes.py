@@ -120,7 +120,7 @@ def test_a_request_in_flight_during_a_redaction_keeps_no_text(database, store, c
     assert store.verify().ok
 
 
-@pytest.mark.parametrize("outcome", ["failed", "cut"])
+@pytest.mark.parametrize("outcome", ["failed", "cut", "late"])
 def test_nor_does_a_recorded_one(store, outcome):
     program = Program(store, "chat")
     history = [user("My card is 4111-1111")]

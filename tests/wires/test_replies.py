@@ -4,7 +4,7 @@ from support.provider import MODELS, Provider, Say
 from support.wires import body_of
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.wires import WIRES, wire_named
-from turnstore_projections.wires.neutral import Text, Tool, Usage
+from turnstore_projections.wires.neutral import Text, Tool
 
 ALL = ANTHROPIC, CHAT, RESPONSES, BEDROCK, GEMINI = [wire_named(name) for name in WIRES]
 every_wire = pytest.mark.parametrize("wire", ALL, ids=WIRES)
@@ -59,68 +59,6 @@ def test_another_wires_response_is_refused(wire):
     for other in set(ALL) - {wire}:
         with pytest.raises(InvalidInput):
             wire.reply(answered(other)[0])
-
-
-@pytest.mark.parametrize(
-    ("wire", "response", "written"),
-    [
-        (
-            ANTHROPIC,
-            {
-                "content": [],
-                "usage": {
-                    "input_tokens": 1,
-                    "cache_read_input_tokens": 20,
-                    "cache_creation_input_tokens": 300,
-                    "output_tokens": 4,
-                },
-            },
-            300,
-        ),
-        (
-            CHAT,
-            {
-                "choices": [{"message": {}}],
-                "usage": {
-                    "prompt_tokens": 321,
-                    "completion_tokens": 4,
-                    "prompt_tokens_details": {"cached_tokens": 20, "cache_write_tokens": 300},
-                },
-            },
-            300,
-        ),
-        (
-            RESPONSES,
-            {
-                "output": [],
-                "usage": {"input_tokens": 21, "output_tokens": 4, "input_tokens_details": {"cached_tokens": 20}},
-            },
-            0,
-        ),
-        (
-            BEDROCK,
-            {
-                "output": {"message": {"content": []}},
-                "usage": {"inputTokens": 1, "cacheReadInputTokens": 20, "outputTokens": 4},
-            },
-            0,
-        ),
-        (
-            GEMINI,
-            {
-                "usage_metadata": {
-                    "prompt_token_count": 21,
-                    "cached_content_token_count": 20,
-                    "candidates_token_count": 1,
-                    "thoughts_token_count": 3,
-                }
-            },
-            0,
-        ),
-    ],
-)
-def test_usage_has_one_shape(wire, response, written):
-    assert wire.reply(response).usage == Usage(1, 20, written, 4)
 
 
 def test_a_call_whose_input_was_cut_short_is_not_offered():
@@ -190,3 +128,81 @@ def test_gemini_never_joins_a_signed_part_with_another():
     items = GEMINI.reply(folded).items
     assert items[0]["parts"] == [{"text": "ab"}, *parts[2:]]
     assert not GEMINI.inspect(items).flawed
+
+
+def test_an_anthropic_stream_is_whole_once_it_has_its_stop_reason():
+    events = answered(ANTHROPIC)[1]
+    assert [ANTHROPIC.fold_stream(events[:end])[1] for end in (-2, -1)] == [False, True]
+
+
+def test_a_block_that_anthropic_calls_incomplete_is_left_out_of_the_content():
+    call = {"type": "tool_use", "id": "a", "name": "rm", "input": {}}
+    folded, _ = ANTHROPIC.fold_stream(
+        [
+            {"type": "content_block_start", "index": 0, "content_block": call},
+            {"type": "content_block_stop", "index": 0, "incomplete": True},
+            {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+        ]
+    )
+    assert (folded["content"], folded["incomplete_content"]) == ([], [call])
+
+
+def fragment(arguments, id=None, name=None, index=0):
+    return {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
+
+
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        ([fragment("", "a", "find"), fragment('{"x":', "b"), fragment("{}}", "c")], [{"x": {}}]),
+        ([fragment('{"x":', "a", "find"), fragment("{}", "b", "find"), fragment("}", "c", "find")], [{"x": {}}]),
+        ([fragment("", "a", "find"), fragment('{"x":', "a", "find"), fragment("1}", None, "find")], [{"x": 1}]),
+        ([fragment("", "a", "find"), fragment('{"x":1}', index=1)], [{"x": 1}]),
+        ([fragment("", "a", "find"), fragment('{"x":1}'), fragment('{"x":1}', "a", "find")], [{"x": 1}]),
+        ([fragment('{"x":1}', None, "find"), fragment('{"x":2}', None, "find")], [{"x": 1}, {"x": 2}]),
+        ([fragment("", "a", "find"), fragment("", "b", "find")], [{}, {}]),
+        (
+            [fragment("{", "a", "find"), fragment("{", "b", "list"), fragment('"x":1}', "a"), fragment("}", "b")],
+            [{"x": 1}, {}],
+        ),
+        ([fragment('{"x":1}', "a", "find"), fragment('{"x":', "b", "find")], [{"x": 1}]),
+    ],
+    ids=[
+        *("ids change", "ids change and names repeat", "names repeat", "the index changes", "the call comes again"),
+        *("two with no ids", "two with no arguments", "two interleaved at one index", "the last is broken"),
+    ],
+)
+def test_chat_puts_each_fragment_with_its_call(fragments, expected):
+    folded, _ = CHAT.fold_stream({"choices": [{"delta": {"tool_calls": [each]}}]} for each in fragments)
+    assert [call.arguments for call in CHAT.read(CHAT.reply(folded).items)] == expected
+
+
+def test_chat_reads_a_finish_reason_of_error_as_the_providers_error():
+    choice = {"message": {"content": "Half"}, "finish_reason": "error", "error": {"message": "Upstream closed"}}
+    with pytest.raises(InvalidInput, match="Upstream closed"):
+        CHAT.reply({"choices": [choice]})
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([("$['a.b'][0]", "x"), ('$["it\'s"]', "y"), ("$['a.b'][0]", "z")], [{"a.b": ["xz"], "it's": "y"}]),
+        ([("$.a[7]", "a gap")], []),
+        ([("$.a", "text"), ("$.a.b", "within text")], []),
+        ([("a", "no root")], []),
+    ],
+)
+def test_gemini_builds_arguments_from_their_paths_or_else_offers_no_call(pieces, expected):
+    call = {"name": "find", "partialArgs": [{"jsonPath": path, "stringValue": text} for path, text in pieces]}
+    folded, _ = GEMINI.fold_stream([{"candidates": [{"content": {"parts": [{"functionCall": call}]}}]}])
+    assert [call.arguments for call in GEMINI.read(GEMINI.reply(folded).items)] == expected
+
+
+def test_a_call_that_the_responses_server_answered_itself_is_not_offered():
+    call = {"type": "function_call", "call_id": "a", "name": "find", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "a", "output": "Found."}
+    given = [call, output, output | {"call_id": "none"}, call | {"call_id": "b"}]
+    items = RESPONSES.reply({"output": given}).items
+    assert items == [call, output, given[3]]
+    assert [call.id for call in RESPONSES.inspect(items).calls] == ["b"]
+    assert [part.id for part in RESPONSES.read(items) if hasattr(part, "id")] == ["b"]

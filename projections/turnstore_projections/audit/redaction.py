@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import cast
 
+from ..commands.continuations import pieces_before
 from ..commands.edits import no_such_point
 from ..errors import CorruptLog, NotFound
 from ..format import codec, events as ev
@@ -29,7 +30,7 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list
         origin, earlier = _stored_at(conversation, records, origin, point := message.through)
         versions.append(message := cast(MessageAdded, earlier))
     branches = descent(conversation.records)
-    copies: list[MessageAdded | ev.RenditionStored] = []
+    copies = pieces_before(message, _events(conversation, origin, records))
     for version in versions:
         copies += copies_of(version, (event for branch in branches for event in _events(conversation, branch, records)))
     trace, losses, heirs = _Trace(message, copies, repeated=versions[0].erased), [], set[str | None]()
@@ -78,7 +79,7 @@ def _events(
 class _Trace:
     """Follows one message through the events of a conversation, in the order of `descent`."""
 
-    def __init__(self, message: MessageAdded, copies: list[MessageAdded | ev.RenditionStored], repeated: bool) -> None:
+    def __init__(self, message: MessageAdded, copies: list[LogEvent], repeated: bool) -> None:
         self.message, self.repeated = message, repeated
         self.targets = {(event.branch, event.point) for event in (message, *copies)}
         self.answered = {

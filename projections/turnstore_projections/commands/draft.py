@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from ..errors import InvalidInput
 from ..format import events as ev
@@ -11,6 +11,7 @@ from ..history.fold import History, OpenCalls
 from ..history.views import HistoryViews
 from ..jsonio import Json
 from ..wires import wire_named
+from ..wires.call_fields import repeat_call_field
 from ..wires.fitting import PORTABLE_ID
 from ..wires.neutral import ToolCallRef
 from .inputs import IncomingMessage, built
@@ -156,13 +157,20 @@ class Draft:
     def _result(self, call_id: str, content: Json, is_error: bool) -> IncomingMessage:
         """A result, in the wire of its call."""
         open = self.open
-        found = open and next((open.calls[index] for index in open.waiting if open.calls[index][0] == call_id), None)
-        if not (open and found):
+        position = next((index for index in open.waiting if open.calls[index][0] == call_id), None) if open else None
+        if open is None or position is None:
             raise self._no_such_call(call_id)
-        call, wire = ToolCallRef(*found), wire_named(open.wire)
-        result = built(wire, wire.result(call, content, is_error))
+        call, wire = ToolCallRef(*open.calls[position]), wire_named(open.wire)
+        items = wire.result(call, content, is_error)
+        if wire.call_field and wire.call_field_hint in (calls := self._message_at(open.point).data):
+            repeat_call_field(wire, items, calls, [position])
+        result = built(wire, items)
         facts = result.facts._replace(results=((call.id, call.name),))
         return IncomingMessage(result.wire, result.data, facts, result.traits | ev.BUILT)
+
+    def _message_at(self, point: int) -> MessageAdded:
+        drafted = point - self.history.point - 1
+        return cast(MessageAdded, self.events[drafted]) if drafted >= 0 else self.history.message(point)
 
     def waiting(self) -> list[ToolCallRef]:
         return [ToolCallRef(*self.open.calls[index]) for index in self.open.waiting] if self.open else []
@@ -182,9 +190,12 @@ class Draft:
         return answers
 
     def _drop_paused_replies(self) -> None:
-        """A paused reply holds an unfinished server-side call, which providers refuse ahead of anything new."""
+        """A paused reply holds an unfinished server-side call, which providers refuse ahead of anything new.
+
+        One that holds the provider's summary stays, since that stands for the whole history.
+        """
         for point in reversed(self.history.entries):
-            if not is_paused(self.history.message(point)):
+            if not is_paused(message := self.history.message(point)) or message.traits & ev.COMPACTION:
                 break
             self.add(ev.MessageExcluded, message=point)
         self._paused_dropped = True

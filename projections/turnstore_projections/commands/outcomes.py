@@ -10,8 +10,10 @@ from ..history.fold import TurnState
 from ..history.message import items_in, text_of
 from ..wires import wire_named
 from ..wires.neutral import Text
+from .continuations import token_in, with_earlier_pieces
 from .draft import Draft
-from .inputs import IncomingMessage, written
+from .inputs import written
+from .replies import AdmittedResponse
 
 
 class AwaitedRequest(NamedTuple):
@@ -53,21 +55,29 @@ def check_issued_to(draft: Draft, request: ev.RequestIssued, hold: str) -> None:
         )
 
 
-def record_reply(draft: Draft, turn: TurnState, request: AwaitedRequest, reply: IncomingMessage) -> MessageAdded:
+def record_reply(draft: Draft, turn: TurnState, request: AwaitedRequest, response: AdmittedResponse) -> MessageAdded:
     """A turn awaits a request only until it has an outcome, so this needs no look at the log."""
     if turn.request != request.point:
         raise Conflict(
             "The turn has moved on since the request that this answers, so the response is only logged.",
             "Make one model call at a time in a turn. For several at once, fork.",
         )
+    reply = with_earlier_pieces(draft, *request, response)
+    history = draft.history
+    if is_summary_alone(reply.traits, reply.stop_reason) and history.message(history.entries[-1]).answers:
+        reply = reply._replace(traits=reply.traits & ~ev.FINAL)  # The model has yet to act on those results.
     return draft.say(reply, request.profile, turn.id, request=request.point)
+
+
+def is_summary_alone(traits: int, stop_reason: str | None) -> bool:
+    """Whether a reply stopped after the provider's summary, with no answer."""
+    return bool(traits & ev.COMPACTION) and stop_reason == "compaction"
 
 
 def record_unfinished(
     draft: Draft,
     request: AwaitedRequest,
-    reply: IncomingMessage,
-    raw: bytes,
+    response: AdmittedResponse,
     outcome: Literal["cut", "late"],
     *,
     is_next: bool | None = None,
@@ -75,15 +85,17 @@ def record_unfinished(
     """Logs a cut or late response. Its text enters the history only if nothing has come after the request.
 
     `is_next` says so for a request that no turn made. Where the text does not enter, the message returned is not
-    stored, and has the point of the log entry.
+    stored, and has the point of the log entry. That is also so of a piece that the next request will resume.
     """
     turn = draft.history.turn
     awaited = turn is not None and turn.request == request.point
-    logged = end_request(draft, request.point, outcome, usage=reply.usage, response=raw)
+    reply = with_earlier_pieces(draft, *request, response)
+    logged = end_request(draft, request.point, outcome, usage=reply.usage, response=response.raw)
     wire = wire_named(reply.wire)
     text = text_of(wire.read(items_in(reply.data))) if reply.data and logged.response else ""
-    if text.strip() and (awaited if is_next is None else is_next):
-        partial = written(wire, "assistant", [Text(text)])._replace(usage=reply.usage)
+    partial = written(wire, "assistant", [Text(text)])._replace(usage=reply.usage) if text.strip() else None
+    resumable = token_in(wire, logged) is not None
+    if partial and not resumable and (awaited if is_next is None else is_next):
         return draft.say(partial, request.profile, cast(TurnState, turn).id if awaited else 0, "partial", request.point)
     return MessageAdded(
         point=logged.point,
@@ -100,4 +112,5 @@ def record_unfinished(
         calls=None,
         answers=None,
         agent=request.profile.name,
+        data=partial.data if partial and resumable else b"",
     )

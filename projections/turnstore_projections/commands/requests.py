@@ -10,12 +10,15 @@ from ..format.recipes import Payload, condense
 from ..history.fold import History, LastRequest
 from ..history.views import HistoryView
 from ..payloads.build import assemble_body, extended_request
+from ..payloads.carried import carried_fields
 from ..payloads.compare import compare
-from ..payloads.layout import head_of
+from ..payloads.layout import head_of, replace_in_tail
 from ..payloads.profile import with_options
 from ..payloads.render import current_view, repointed
 from ..payloads.upgrades import fitted, with_accepted_head
 from ..wires import wire_named
+from ..wires.json_access import without
+from .continuations import resumption
 from .draft import Draft
 
 
@@ -34,6 +37,8 @@ def issue(
         raise InvalidInput("The history holds nothing to send.", "Give the turn an input.")
     if view.role == "assistant" and history.message(history.entries[-1]).role != "assistant":
         raise InvalidInput("All that follows the model's last reply is blank.", "Give the turn an input.")
+    needed = carried_fields(history, profile, tail) | resumption(draft, wire_named(profile.wire))
+    tail = replace_in_tail(tail, without(needed, options)) if needed else tail
     previous = extended_request(history, view, profile)
     if history.inherited:
         _guard_fork(history, view, own, profile, previous)

@@ -1,7 +1,7 @@
 """The rules of a turn: who holds the branch, and what each step may write."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, cast
 
 from ..errors import BranchBusy, Conflict, Interrupted, InvalidInput
 from ..format import events as ev
@@ -13,7 +13,7 @@ from ..wires.neutral import Text
 from . import keys
 from .draft import Draft, is_paused
 from .inputs import IncomingMessage, Input, admit, written
-from .outcomes import AwaitedRequest
+from .outcomes import AwaitedRequest, is_summary_alone
 
 CARRY_ON = "Your reply was cut off. Continue from where it stopped."
 
@@ -122,12 +122,14 @@ def held(draft: Draft, hold: str) -> TurnState:
     return draft.history.turn
 
 
-def check_answerable(history: History, turn: TurnState) -> None:
-    """The model speaks after itself only to finish a paused reply, or one that this turn's caller began."""
+def check_answerable(history: History, turn: TurnState, options: Mapping[str, Any]) -> None:
+    """The model speaks after itself only to summarise, to go on from a summary or a pause, or to finish a reply that
+    this turn's caller began."""
     last = history.message(history.entries[-1]) if history.entries else None
-    if last is None or last.role != "assistant" or last.calls:
+    if last is None or last.role != "assistant" or last.calls or options.get("compaction"):
         return
-    if not is_paused(last) and (last.request or last.turn != turn.id):
+    goes_on = is_paused(last) or (is_summary_alone(last.traits, last.stop_reason) and last.turn != turn.id)
+    if not goes_on and (last.request or last.turn != turn.id):
         raise InvalidInput(
             "The history ends with the model's reply, so there is nothing to answer.",
             "Give the turn an input, or regenerate with fork(at=question.point).turn().",

@@ -39,6 +39,15 @@ def parts_of(message: MessageAdded) -> list[Part]:
     return [replace(part, id=next(ids, part.id)) if isinstance(part, ToolCall) else part for part in parts]
 
 
+def response_of(reply: MessageAdded) -> Json:
+    """The raw response that a reply came in, put together from its attachment and its data."""
+    pieces, done = [], 0
+    for offset, start, stop in reply.cuts or ():
+        pieces += [reply.attachment[done:offset], reply.data[start:stop]]
+        done = offset
+    return loads(b"".join([*pieces, reply.attachment[done:]]))
+
+
 def text_of(parts: Sequence[Part]) -> str:
     pieces = [inner for part in parts for inner in (part.content if isinstance(part, ToolResult) else (part,))]
     return "".join(piece.text for piece in pieces if isinstance(piece, Text))

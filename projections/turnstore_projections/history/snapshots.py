@@ -16,7 +16,7 @@ from ..jsonio import Object
 from .fold import Edit, History, LastRequest, OpenCalls, TurnState
 from .views import HistoryView, HistoryViews, RenderKey
 
-_LAYOUT = b"4"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_LAYOUT = b"5"  # change it with History, View or how either is built: snapshots of other layouts are ignored
 _SIZE_AT = len(_LAYOUT) + codec.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
 _HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
@@ -31,6 +31,8 @@ _VIEW_FIELDS = (
     "last",
     "markers",
     "floating",
+    "hosted",
+    "inputs",
     "restarted_at",
 )
 

@@ -58,6 +58,8 @@ class HistoryView:
     last: int = 0  # where that message starts
     markers: list[list[Any]] = field(default_factory=list)  # the user's oldest and newest few: each an offset and text
     floating: bool = False  # there are too many to leave in the buffer, so each request inserts the newest
+    hosted: dict[str, str] = field(default_factory=dict)  # the provider's own calls that lack a result, by id
+    inputs: list[list[int]] = field(default_factory=list)  # for Nova, where the user's last few messages start and end
     restarted_at: int = 0  # the provider's compaction that it starts from
     digests: dict[int, str] = field(default_factory=dict)  # of the buffer's first so many bytes
     unstored: list[UnstoredRendition] = field(default_factory=list)
@@ -85,6 +87,8 @@ class HistoryView:
             items=self.items[:],
             defined=self.defined[:],
             markers=self.markers[:],
+            hosted=dict(self.hosted),
+            inputs=self.inputs[:],
             digests=dict(self.digests),
             unstored=self.unstored[:],
             buffer=self.buffer[:],

@@ -6,6 +6,8 @@ from ..format.events import ProfileStored
 from ..format.recipes import Payload, assemble
 from ..history.fold import History, LastRequest
 from ..history.views import HistoryView, HistoryViews
+from .carried import carried_fields
+from .layout import replace_in_tail
 from .markers import place_markers, without_markers
 from .render import current_view
 from .upgrades import fitted, with_accepted_head
@@ -21,7 +23,8 @@ class AssembledBody(NamedTuple):
 def project(history: History, views: HistoryViews, profile: ProfileStored) -> Payload:
     profile = with_accepted_head(fitted(profile), history)
     view = current_view(views, history, profile)
-    return assemble_body(view, profile, extended_request(history, view, profile), profile.tail, profile.path).payload
+    tail = replace_in_tail(profile.tail, carried_fields(history, profile, profile.tail))
+    return assemble_body(view, profile, extended_request(history, view, profile), tail, profile.path).payload
 
 
 def extended_request(history: History, view: HistoryView, profile: ProfileStored) -> LastRequest | None:

@@ -79,6 +79,8 @@ def _wire_marks(
     view: HistoryView, profile: ProfileStored, previous: LastRequest | None, tail: bytes, own: list[Mark], room: int
 ) -> tuple[list[Mark], Object | None]:
     """The markers that the wire adds. It is shown the end of the history with `own` inserted, as it will be sent."""
+    if view.inputs:
+        return _marks_on_inputs(view, profile, own, room), None
     start = end = view.last
     if previous and previous.size < len(view.buffer):
         start, end = previous.last, previous.size
@@ -87,6 +89,16 @@ def _wire_marks(
     earlier, fresh = _marked(view, own, start, end), _marked(view, own, end, len(view.buffer))
     placed = wire_named(profile.wire).marks(provider_of(profile), fields_in_tail(tail), earlier, fresh, room)
     return [[_in_buffer(start, offset, own), text] for offset, text in placed.inserts], placed.options
+
+
+def _marks_on_inputs(view: HistoryView, profile: ProfileStored, own: list[Mark], room: int) -> list[Mark]:
+    """Nova takes a point only after text, and reads an entry only at a position that the request marks again. So the
+    points go on the user's last few messages, and stay there through a tool loop."""
+    wire, provider, marks = wire_named(profile.wire), provider_of(profile), []
+    for start, end in view.inputs[-room:] if room > 0 else ():
+        placed = wire.marks(provider, {}, b"", _marked(view, own, start, end), 1)
+        marks += [[_in_buffer(start, offset, own), text] for offset, text in placed.inserts]
+    return marks
 
 
 def _marked(view: HistoryView, own: list[Mark], start: int, end: int) -> bytes:

@@ -11,6 +11,7 @@ from ..history.views import HistoryView, HistoryViews, RenderKey, UnstoredRendit
 from ..jsonio import dumps
 from ..wires import wire_named
 from ..wires.base import Items, Wire, items_in
+from ..wires.call_fields import repeat_call_field
 from ..wires.markers import Insert, cut_markers
 from ..wires.mending import Mender, is_plain_text
 from ..wires.neutral import Role, ToolCallRef
@@ -18,6 +19,8 @@ from ..wires.providers import provider_for
 from .layout import ANY_TOOL, MARKER_LIMIT, declared_tools, digest_of
 from .markers import all_fit
 from .renditions import Variant, needs_rendition, render, role_in
+
+_INPUTS_MARKED = 3  # The fourth cache point is the system prompt's.
 
 
 def current_view(views: HistoryViews, history: History, profile: ProfileStored) -> HistoryView:
@@ -109,6 +112,7 @@ class _Renderer:
         self.provider = provider_for(profile.wire, view.lane.model, view.lane.provider)
         self.own_form = Variant(profile.wire)
         self.omitted: list[Omission] = []
+        self.calls_at = (0, 0)  # where in the buffer the message lies whose calls are being answered
 
     def catch_up(self) -> HistoryView:
         entries, stored = self.history.entries, self.history.message
@@ -138,6 +142,7 @@ class _Renderer:
 
     def _add_results(self, start: int, stop: int) -> None:
         """Where parallel results must share a message, each gives up the ends at which it meets another."""
+        self.calls_at = (self.view.last, len(self.view.buffer))
         spliced = self.wire.blocks_key and stop - start > 1
         for index in range(start, stop):
             front = len(results_opening(self.wire)) if spliced and index > start else 0
@@ -162,8 +167,10 @@ class _Renderer:
         data = piece.data
         if data and not front:
             role = message.role if variant is self.own_form else role_in(message, variant)
-            self._bridge(message, role, bool(message.calls) and not variant.calls_as_text)
+            self._bridge(message, data, role, bool(message.calls) and not variant.calls_as_text)
             view.role, view.last = role, len(view.buffer) + bool(view.buffer)
+            if role == "user" and self.provider.markers == "nova":
+                view.inputs = [*view.inputs, [view.last, view.last + len(data)]][-_INPUTS_MARKED:]
         if piece.omitted:
             self.omitted += [Omission(message.point, what) for what in piece.omitted]
         if piece.unstored:
@@ -177,16 +184,17 @@ class _Renderer:
         else:
             self._append(piece.point, data)
 
-    def _bridge(self, message: MessageAdded, role: Role, calls: bool) -> None:
-        view = self.view
+    def _bridge(self, message: MessageAdded, data: bytes, role: Role, calls: bool) -> None:
+        view, wire, is_new = self.view, self.wire, message.point > self.view.lane.accepted_before
+        hosted = wire.hosted_bridge(view.hosted, role, data) if view.hosted or role == "assistant" else ()
         if view.restarted_at and not view.buffer:
             return
-        filler = self.wire.bridge(view.role, role, calls)
-        if not filler and message.point > view.lane.accepted_before:
-            filler = self.wire.provider_bridge(self.provider, view.role, role)
+        filler = wire.bridge(view.role, role, calls)
+        if is_new:
+            filler = [*(filler or wire.provider_bridge(self.provider, view.role, role)), *hosted]
         if filler:
-            data = dumps(filler)[1:-1]
-            self._append(data.decode(), data)
+            text = dumps(filler)[1:-1]
+            self._append(text.decode(), text)
 
     def _append(self, item: Item, data: bytes) -> None:
         buffer = self.view.buffer
@@ -242,11 +250,19 @@ class _Renderer:
         signer, items = self.profile.signer, items_in(piece.data)
         echoed = bool(message.request and message.origin and message.origin.startswith(signer))
         mender = Mender(self.provider, self.view.lane.model, self._calls(message, index), message.answers, echoed)
+        if message.answers:
+            self._repeat_call_field(items, message.answers, piece, mender)
         for item in items:
             self.wire.mend(item, mender)
         if not mender.omitted:
             return piece
         return self._changed(message, piece, f"mended-{signer}", _joined(items), mender.omitted)
+
+    def _repeat_call_field(self, results: Items, answers: list[int], piece: _Rendition, mender: Mender) -> None:
+        hint, buffer = self.wire.call_field_hint, self.view.buffer
+        if hint and (hint in piece.data or buffer.find(hint, *self.calls_at) >= 0):
+            calls = bytes(buffer[slice(*self.calls_at)])
+            mender.omitted += repeat_call_field(self.wire, results, calls, answers)
 
     def _with_declared_tools(self, message: MessageAdded, piece: _Rendition) -> _Rendition:
         view, items = self.view, items_in(piece.data)

@@ -7,9 +7,11 @@ from itertools import accumulate, compress
 from typing import Any, NamedTuple
 
 from ..commands import edits
+from ..commands.continuations import with_earlier_pieces
 from ..commands.draft import Draft
 from ..commands.inputs import IncomingMessage
-from ..commands.outcomes import AwaitedRequest, record_unfinished
+from ..commands.outcomes import AwaitedRequest, end_request, record_unfinished
+from ..commands.replies import AdmittedResponse
 from ..format import events as ev
 from ..format.events import Item, MessageAdded, ProfileStored, RenditionStored
 from ..format.recipes import condense, source_of
@@ -291,19 +293,22 @@ def _recipe(history: History, profile: ProfileStored, items: list[Item]) -> tupl
     return base.point, parts
 
 
-def write_reply(draft: Draft, recorded: RecordedRequest, reply: IncomingMessage) -> None:
+def write_reply(draft: Draft, recorded: RecordedRequest, response: AdmittedResponse) -> None:
     """It enters the history if that is still what the request held."""
     request, profile = recorded.request.point, recorded.profile
+    reply = with_earlier_pieces(draft, request, profile, response)
     if _is_next(draft.history, recorded):
         draft.close_calls(profile)
         draft.say(reply, profile, request=request)
+    elif draft.history.holds_erased and draft.past.event(request).erased:  # It may quote what was redacted meanwhile.
+        end_request(draft, request, "late", usage=reply.usage)
     else:
         draft.say(reply, profile, kind="orphan" if recorded.memo.owns_messages else "observed", request=request)
 
 
-def write_cut(draft: Draft, recorded: RecordedRequest, reply: IncomingMessage, raw: bytes) -> None:
+def write_cut(draft: Draft, recorded: RecordedRequest, response: AdmittedResponse) -> None:
     request = AwaitedRequest(recorded.request.point, recorded.profile)
-    record_unfinished(draft, request, reply, raw, "cut", is_next=not draft.open and _is_next(draft.history, recorded))
+    record_unfinished(draft, request, response, "cut", is_next=not draft.open and _is_next(draft.history, recorded))
 
 
 def _is_next(history: History, recorded: RecordedRequest) -> bool:

@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from ..jsonio import Json, Object
-from . import anthropic_cache as cache, anthropic_mending as mending, anthropic_replies as replies
+from . import (
+    anthropic_cache as cache,
+    anthropic_hosted as hosted,
+    anthropic_mending as mending,
+    anthropic_replies as replies,
+)
 from .anthropic_cache import MARKER, UNMARKABLE, blocks_of
 from .anthropic_mending import NAMES
 from .base import Evidence, Items, Layout, Marks, MessageFacts, Path, Reply, RequestHead
@@ -15,6 +20,7 @@ from .fitting import (
     arguments_object,
     draft,
     fit_result,
+    json_text,
     merge_text,
     only_text,
     search_result_text,
@@ -42,6 +48,7 @@ _RESULT_BLOCKS = {
     "document": ("source", dict),
     "search_result": ("content", list),
     "tool_reference": ("tool_name", str),
+    "browser_state": ("tabs", list),
 }
 
 
@@ -54,8 +61,10 @@ class Anthropic(ItemwiseWire):
     merging_role = "assistant"
     neutral_options = frozenset(
         {"max_tokens", "stream", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier"}
-        | {"diagnostics", "container", MARKER}
+        | {"diagnostics", "container", "compaction", MARKER}
     )
+    carry_hint = b'"container":{'
+    call_field, call_field_hint = "toolset_name", b'"toolset_name":"'
 
     def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         head = settle(self, head)
@@ -203,6 +212,15 @@ class Anthropic(ItemwiseWire):
             return self.write("assistant", [Text(FILLERS["assistant"])])[0]
         return []
 
+    def calls_in(self, items: Items) -> Items:
+        return _blocks_of_type("tool_use", items)
+
+    def results_in(self, items: Items) -> Items:
+        return _blocks_of_type("tool_result", items)
+
+    def hosted_bridge(self, waiting: dict[str, str], role: Role, message: bytes) -> Items:
+        return hosted.bridge(waiting, role, message)
+
     def awaits_reply(self, role: Role) -> bool:
         return role == "system"
 
@@ -212,12 +230,23 @@ class Anthropic(ItemwiseWire):
     def reply(self, response: Object) -> Reply:
         return replies.reply(response)
 
+    def carried(self, needed: Object, own: Object, *, paused: bool) -> Object:
+        """A container of the user's own stays, but gains the id. Some models take only the bare id after a pause."""
+        given = own.get("container")
+        if not needed or isinstance(given, str) or obj(given).get("id"):
+            return {}
+        return {"container": {**obj(given), "id": needed["container"]}} if obj(given) and not paused else needed
+
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:
         return replies.fold(events)
 
     def stream_text(self, event: Object) -> str:
         source = obj(event.get("delta") or event.get("content_block"))
         return string(source.get("text")) if source.get("type") in ("text_delta", "text") else ""
+
+
+def _blocks_of_type(kind: str, items: Items) -> Items:
+    return [block for item in items for block in objects(item.get("content")) if block.get("type") == kind]
 
 
 def _is_distinctive(block: Object) -> bool:
@@ -299,6 +328,8 @@ def _read_content(block: Object) -> Content:
     kind, source = type_of(block), obj(block.get("source"))
     if kind == "text":
         return Text(string(block.get("text")))
+    if kind == "browser_state":
+        return Text(json_text(without(block, (MARKER,))))
     if kind == "search_result":
         return search_result_text(block)
     if kind == "document" and source.get("type") in ("text", "content"):

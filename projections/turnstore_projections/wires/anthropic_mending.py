@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ..jsonio import Object
 from .base import Items
-from .fitting import placeholder, search_result_text
-from .json_access import obj, objects, string, type_of
+from .fitting import json_text, placeholder, search_result_text
+from .json_access import obj, objects, string, type_of, without
 from .mending import Mender, fields
 
 NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -64,11 +64,19 @@ def mend(item: Object, mender: Mender) -> None:
 def _keep_fields(block: Object, mender: Mender) -> None:
     if known := BLOCK_FIELDS.get(type_of(block)):
         mender.keep_fields(block, known)
+    if block.get("type") == "thinking" and "estimated_tokens" in block:  # Older releases folded it in from a stream.
+        mender.drop(block, "estimated_tokens")
 
 
 def _mend_result(result: Object, mender: Mender) -> None:
+    takes_state = result.get("toolset_name") == "browser" and not result.get("is_error")
     for block in objects(result.get("content")):
         _keep_fields(block, mender)
+        if block.get("type") == "browser_state":
+            if not takes_state:  # The provider takes one, and only in the result of a browser's call that went well.
+                mender.note("browser_state, written as text")
+                _make_text(block, json_text(without(block, ("cache_control",))))
+            takes_state = False
         if result.get("is_error") and (kind := type_of(block)) != "text":
             mender.note(f"{kind[:40] or 'block'} in an error result")
             _make_text(block, search_result_text(block).text if kind == "search_result" else placeholder(kind))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
+from ..errors import InvalidInput
 from ..jsonio import Json, Object, loads
 from .mending import Mender
 from .neutral import Part, Role, Tool, ToolCallRef, Usage
@@ -38,10 +39,18 @@ class MessageFacts(NamedTuple):
 
 
 class Reply(NamedTuple):
-    items: Items  # without the fields that the provider refuses on echo
+    """What a response means for the conversation."""
+
+    items: Items  # without the calls that must not be run, or the fields that the provider refuses on echo
     usage: Usage | None
     stop_reason: str | None  # the provider's own word
-    paused: bool = False  # the provider wants this reply sent back as it is, to carry on
+    paused: bool = False  # The provider wants this reply sent back as it is, to carry on.
+    unfinished: bool = False  # The provider stopped part way through the reply, as a stream that is cut does.
+    next_fields: Object | None = None  # the cache-neutral fields that a request needs to carry on from this reply
+
+
+class ResponsePending(InvalidInput):
+    """The provider has yet to finish this response, so its request still waits for one."""
 
 
 class RequestHead(NamedTuple):
@@ -82,6 +91,10 @@ class Wire(ABC):
     server_state: ClassVar[tuple[str, ...]] = ()  # fields that make the provider put its own copy of a history first
     takes_system_messages: ClassVar[bool] = False  # if not, `write` turns a system message into a user's
     needs_tools_for_calls: ClassVar[bool] = False  # a history with tool calls is refused unless tools are declared
+    carry_hint: ClassVar[bytes] = b""  # Only a response with these bytes has `next_fields` beside a whole reply.
+    resumption_field: ClassVar[str] = ""  # the field with which a request resumes a reply that is unfinished
+    call_field: ClassVar[str] = ""  # a field of a call that its result must repeat
+    call_field_hint: ClassVar[bytes] = b""  # A message without these bytes has no such field that matters.
 
     # The head
 
@@ -203,6 +216,20 @@ class Wire(ABC):
         """As `bridge`, for a rule that only some of the wire's providers have."""
         return []
 
+    def calls_in(self, items: Items) -> Items:
+        """A message's calls, in order. Only a wire with a `call_field` gives them, and likewise its results."""
+        return []
+
+    def results_in(self, items: Items) -> Items:
+        return []
+
+    def hosted_bridge(self, waiting: dict[str, str], role: Role, message: bytes) -> Items:
+        """What must stand before a message for the calls of the provider's own tools to pair with their results.
+
+        `waiting` has the tool of each such call that lacks its result, by id, and is kept current.
+        """
+        return []
+
     def repeats_name(self, message: bytes, history: bytearray) -> bool:
         """Whether the message has a file whose name must be unique, and is already in the history."""
         return False
@@ -223,6 +250,10 @@ class Wire(ABC):
     @abstractmethod
     def reply(self, response: Object) -> Reply:
         """Raises InvalidInput for an error body, or anything else that is not a response of this wire."""
+
+    def carried(self, needed: Object, own: Object, *, paused: bool) -> Object:
+        """A reply's `next_fields`, as they go in a request that has these cache-neutral fields of its own."""
+        return needed
 
     @abstractmethod
     def fold_stream(self, events: Iterable[Object]) -> tuple[Object, bool]:

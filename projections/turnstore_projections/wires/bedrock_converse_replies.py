@@ -7,22 +7,22 @@ from .base import Reply
 from .deltas import STREAM_ERROR, Joiner, in_order
 from .fitting import parse_arguments
 from .json_access import count, is_blank, is_objects, obj, objects, require, require_response, string, without
-from .neutral import Usage
+from .usage import converse_usage
 
 NAME = "bedrock-converse"
 
-_FRAGMENTS = "partialInput"  # stays on a call whose input was cut short, which must be neither run nor sent back
-_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens")
+_STOPS_WITH_CALLS = (None, "tool_use", "end_turn")  # Every other reason says that the output was cut or refused.
+_FRAGMENTS = "partialInput"  # This stays on a call whose input was cut short, which must be neither run nor sent back.
 
 
 def reply(response: Object) -> Reply:
     require_response(response, NAME, "output")
     blocks = obj(obj(response["output"]).get("message")).get("content")
     require(is_objects(blocks), NAME, "the response has no message with a list of blocks")
-    echoed = [_echo(block) for block in objects(blocks) if _is_sendable(block)]
-    usage = obj(response.get("usage"))
-    counts = Usage(*[count(usage.get(key)) for key in _COUNTS]) if usage else None
-    return Reply([{"role": "assistant", "content": echoed}], counts, string(response.get("stopReason")) or None)
+    stop_reason = string(response.get("stopReason")) or None
+    answered = {string(obj(block.get("toolResult")).get("toolUseId")) for block in objects(blocks)}
+    echoed = [_echo(block) for block in objects(blocks) if _is_usable(block, stop_reason, answered)]
+    return Reply([{"role": "assistant", "content": echoed}], converse_usage(response.get("usage")), stop_reason)
 
 
 def fold(events: Iterable[Object]) -> tuple[Object, bool]:
@@ -55,9 +55,14 @@ def without_blank_keys(value: Json, depth: int = MAX_DEPTH) -> Json:
     return value
 
 
-def _is_sendable(block: Object) -> bool:
-    """boto3 leaves only a stub of a block that it does not know."""
-    return "SDK_UNKNOWN_MEMBER" not in block and _FRAGMENTS not in obj(block.get("toolUse"))
+def _is_usable(block: Object, stop_reason: str | None, answered: set[str]) -> bool:
+    """`answered` has the ids of the calls that the provider's own tools answered within the reply."""
+    if "toolUse" not in block:
+        return "SDK_UNKNOWN_MEMBER" not in block  # boto3 leaves only this stub of a block that it does not know.
+    use = obj(block["toolUse"])
+    if not (string(use.get("toolUseId")) and string(use.get("name")) and "input" in use) or _FRAGMENTS in use:
+        return False
+    return stop_reason in _STOPS_WITH_CALLS or use["toolUseId"] in answered
 
 
 def _echo(block: Object) -> Object:

@@ -3,6 +3,7 @@
 from ..jsonio import Json, Object
 
 STREAM_ERROR = "stream_error"  # where a folded response keeps the error that ended its stream
+END_MARKER: Object = {"object": "[DONE]"}  # stands among a stream's events for its last line, `data: [DONE]`
 
 
 class Joiner:

@@ -39,7 +39,8 @@ class Gemini(ItemwiseWire):
     history_key = "contents"
     blocks_key = "parts"
     merging_role = "model"
-    neutral_options = frozenset({"labels", "safetySettings"})
+    neutral_options = frozenset({"labels", "safetySettings", replies.CONTINUATION_TOKEN})
+    resumption_field = replies.CONTINUATION_TOKEN
 
     def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         """`tools` are entries of the body's `tools`. Tools and bare declarations are gathered into one entry."""

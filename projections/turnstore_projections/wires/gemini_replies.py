@@ -5,9 +5,15 @@ from collections.abc import Iterable
 from ..jsonio import Object
 from .base import Reply
 from .deltas import STREAM_ERROR, Joiner, in_order, overlay
+from .gemini_arguments import is_in_pieces, joined_calls
 from .gemini_fields import NAME, camel, field
 from .json_access import count, is_objects, obj, objects, present, require, require_response, string, without
-from .neutral import Usage
+from .usage import gemini_usage
+
+CONTINUATION_TOKEN = "continuationToken"
+
+# Every other reason says that the output was cut, refused or invalid.
+_STOPS_WITH_CALLS = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
 
 
 def reply(response: Object) -> Reply:
@@ -17,10 +23,17 @@ def reply(response: Object) -> Reply:
     candidate = camel(next(iter(response.get("candidates") or ()), {}))
     content = obj(candidate.get("content"))
     require(is_objects(content.get("parts") or []), NAME, "a candidate's parts must be a list of objects")
-    parts = [part for part in content.get("parts") or () if not _is_media_step(part)]
-    stop_reason = candidate.get("finishReason") or field(obj(response.get("promptFeedback")), "blockReason")
-    usage = _usage(camel(obj(response.get("usageMetadata"))))
-    return Reply([{**content, "role": "model", "parts": parts}], usage, string(stop_reason) or None)
+    blocked = field(obj(response.get("promptFeedback")), "blockReason")
+    stop_reason = string(candidate.get("finishReason") or blocked) or None
+    parts = [part for part in content.get("parts") or () if _is_usable(part, stop_reason in _STOPS_WITH_CALLS)]
+    unfinished, token = stop_reason == "CONTINUATION", string(candidate.get(CONTINUATION_TOKEN))
+    return Reply(
+        [{**content, "role": "model", "parts": parts}],
+        gemini_usage(camel(obj(response.get("usageMetadata")))),
+        stop_reason,
+        unfinished=unfinished,
+        next_fields={CONTINUATION_TOKEN: token} if unfinished and token else None,
+    )
 
 
 def fold(events: Iterable[Object]) -> tuple[Object, bool]:
@@ -38,6 +51,8 @@ def fold(events: Iterable[Object]) -> tuple[Object, bool]:
             overlay(candidate, without(update, ("content",)))
             _add_content(candidate["content"], obj(update.get("content")), joiner)
     joiner.finish()
+    for content in (candidate["content"] for candidate in candidates.values() if "parts" in candidate["content"]):
+        content["parts"] = joined_calls(content["parts"])
     response |= {"candidates": in_order(candidates)} | present({"usageMetadata": usage})
     ended = candidates.get(0, {}).get("finishReason") or field(obj(response.get("promptFeedback")), "blockReason")
     return response, bool(ended) and STREAM_ERROR not in response
@@ -48,6 +63,14 @@ def stream_text(event: Object) -> str:
     return "".join(string(part.get("text")) for part in objects(content.get("parts")) if not part.get("thought"))
 
 
+def _is_usable(part: Object, runs_calls: bool) -> bool:
+    call = field(part, "functionCall")
+    if call is None:
+        return not _is_media_step(part)
+    well_formed = string(obj(call).get("name")) and isinstance(call.get("args"), dict | None)
+    return runs_calls and bool(well_formed) and not is_in_pieces(call)
+
+
 def _is_media_step(part: Object) -> bool:
     """The steps in which the model looked through a video are refused when they come back."""
     part = camel(part)
@@ -56,15 +79,6 @@ def _is_media_step(part: Object) -> bool:
         return part.keys() == {"thoughtSignature"}
     step = camel(obj(step))
     return step.get("toolType") == "MEDIA_PROCESSING" or not any(map(step.get, ("toolType", "args", "response")))
-
-
-def _usage(usage: Object) -> Usage | None:
-    if not usage:
-        return None
-    cached = count(usage.get("cachedContentTokenCount"))
-    prompt = count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount"))
-    output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
-    return Usage(max(prompt - cached, 0), cached, 0, output)
 
 
 def _add_content(content: Object, update: Object, joiner: Joiner) -> None:

@@ -28,7 +28,6 @@ from .openai_common import NEUTRAL, SYSTEM_ROLES, OpenAIWire, hoist, is_blank_pa
 
 NAME = calls.NAME
 
-_SETTINGS = ("configuration_update", "additional_tools", "compaction_trigger", "current_time_reminder")
 _UNSEEN = (
     "reasoning",
     "reasoning_deadline",
@@ -55,6 +54,7 @@ class OpenAIResponses(OpenAIWire):
     text_type = "input_text"
     markable = ("input_text", "input_image", "input_file")
     neutral_options = NEUTRAL | {"max_output_tokens", "max_tool_calls", "include", "background"}
+    call_field, call_field_hint = "caller", b'"caller_id":"'
 
     def arrange(self, head: RequestHead, cache_key: str | None) -> Layout:
         head = settle(self, head)
@@ -101,7 +101,7 @@ class OpenAIResponses(OpenAIWire):
 
     def inspect(self, items: Items) -> MessageFacts:
         require(items and is_objects(items), NAME, "an item must be an object")
-        roles = list(_roles(items))
+        roles, settled = _roles_in_message(items)
         made, results = [], []
         reasoning = compaction = flawed = False
         for role, item in zip(roles, items, strict=True):
@@ -110,7 +110,7 @@ class OpenAIResponses(OpenAIWire):
                 flawed |= _tidy_message(item) is not item
             elif role == "tool":
                 results.append(calls.answered(item))
-            elif calls.is_call(item):
+            elif _awaits_result(item, settled):
                 made.append(calls.call_of(item))
             else:
                 kind = _kind_of(item)
@@ -146,7 +146,8 @@ class OpenAIResponses(OpenAIWire):
     def read(self, items: Items) -> list[Part]:
         items = _own(items)
         parts: list[Part] = []
-        for role, item in zip(_roles(items), items, strict=True):
+        roles, settled = _roles_in_message(items)
+        for role, item in zip(roles, items, strict=True):
             if _is_message(item):
                 content = _read_content(item["content"])
                 if role == "assistant" and parts and isinstance(parts[-1], Text):
@@ -154,7 +155,7 @@ class OpenAIResponses(OpenAIWire):
                 parts += content
             elif role == "tool":
                 parts.append(_read_result(item))
-            elif calls.is_call(item):
+            elif _awaits_result(item, settled):
                 parts.append(calls.read_call(item))
             elif _is_standalone_output(item):
                 parts += _read_content(item.get("output"))
@@ -162,7 +163,7 @@ class OpenAIResponses(OpenAIWire):
                 parts.append(read_media("image", data=item.get("result")))
             else:
                 parts.append(Opaque(_kind_of(item), silent=_kind_of(item) in _UNSEEN))
-        return merge_text(parts) if items and next(_roles(items)) == "assistant" else parts
+        return merge_text(parts) if roles[:1] == ["assistant"] else parts
 
     def write(self, role: Role, parts: Sequence[Part]) -> tuple[Items, list[str]]:
         results, content, made, omitted = draft(role, parts, calls.carries, TOOL_NAMES)
@@ -176,6 +177,13 @@ class OpenAIResponses(OpenAIWire):
 
     def result(self, call: ToolCallRef, content: Json, is_error: bool) -> Items:
         return [calls.result(call, content, is_error)]
+
+    def calls_in(self, items: Items) -> Items:
+        settled = replies.answered_within(items)
+        return [item for item in items if _awaits_result(item, settled)]
+
+    def results_in(self, items: Items) -> Items:
+        return [item for item in items if calls.is_result(item)]
 
     def reply(self, response: Object) -> Reply:
         return replies.reply(response)
@@ -227,7 +235,23 @@ def _roles(items: Items) -> Iterator[Role]:
         else:
             if string(item.get("call_id")) and not calls.is_call(item):
                 hosted.add(item["call_id"])
-            yield "system" if _kind_of(item) in _SETTINGS else "assistant"
+            yield "system" if _kind_of(item) in replies.SETTINGS else "assistant"
+
+
+def _roles_in_message(items: Items) -> tuple[list[Role], set[str]]:
+    """Who made each of one message's items, and the ids of the calls that it answers itself.
+
+    Settings and outputs that stand among the model's items came in its response, and so are part of its reply.
+    """
+    roles = list(_roles(items))
+    if "assistant" not in roles or len(set(roles)) == 1:
+        return roles, set()
+    roles = [role if _is_message(item) else "assistant" for role, item in zip(roles, items, strict=True)]
+    return roles, replies.answered_within(items)
+
+
+def _awaits_result(item: Object, settled: set[str]) -> bool:
+    return calls.is_call(item) and string(item.get("call_id")) not in settled
 
 
 def _own(items: Items) -> Items:
@@ -292,7 +316,7 @@ def _untied(item: Object) -> Object | None:
         return None if is_blank(text) else present({"role": item["role"], "content": text, "phase": item.get("phase")})
     if kind in _OPTIONAL_IDS:
         return without(item, ("id",))
-    if calls.is_call(item):
+    if calls.is_call(item) or kind in ("program", "program_output"):  # A program's calls name it as their caller.
         prefix, _, rest = string(item["id"]).partition("_")
         return {**item, "id": f"{prefix}_{hashlib.sha256(rest.encode(errors='replace')).hexdigest()[:32]}"}
     return {"role": "assistant", "content": placeholder(kind)}

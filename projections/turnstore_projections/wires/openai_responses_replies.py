@@ -1,17 +1,26 @@
 """The Responses API's responses and streams."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 
-from ..errors import InvalidInput
-from ..jsonio import Object
-from .base import Items, Reply
+from ..jsonio import Json, Object
+from . import openai_responses_calls as calls
+from .base import Items, Reply, ResponsePending
 from .deltas import STREAM_ERROR, Joiner, in_order
 from .json_access import count, is_objects, obj, objects, require, require_response, string, type_of, without
 from .openai_responses_calls import NAME
-from .usage import usage_of
+from .reply_ids import with_distinct_ids
+from .usage import openai_usage
+
+SETTINGS = ("configuration_update", "additional_tools", "compaction_trigger", "current_time_reminder")
 
 _UNFINISHED = ("queued", "in_progress")
 _ENDS = ("response.completed", "response.incomplete")
+_STOPS_WITHOUT_CALLS = ("incomplete", "failed", "cancelled")
+_ENCRYPTED = "reasoning.encrypted_content"
+_REASONING_MODELS = re.compile(r"gpt-[5-9]|o\d|codex-")
+_NOTHING_SAID = {"role": "assistant", "content": ""}
+_FREE_IDS = ("function_call", "custom_tool_call")  # The server does not look these calls up by their `call_id`.
 
 
 def reply(response: Object) -> Reply:
@@ -19,10 +28,61 @@ def reply(response: Object) -> Reply:
     require(is_objects(response["output"]), NAME, "a response's output must be a list of items")
     status = string(response.get("status"))
     if status in _UNFINISHED:
-        raise InvalidInput(f"The response is still {status}.", "Retrieve it when it has finished, and record that.")
-    items = [echo(item) for item in response["output"]] or [{"role": "assistant", "content": ""}]
+        raise ResponsePending(f"The response is still {status}.", "Retrieve it when it has finished, and record that.")
     stop_reason = string(obj(response.get("incomplete_details")).get("reason")) or status or None
-    return Reply(items, usage_of(response.get("usage"), "input_tokens", "output_tokens"), stop_reason)
+    # A response that was steered stopped between two items, so its calls are whole.
+    runs_calls = status not in _STOPS_WITHOUT_CALLS or stop_reason == "steered"
+    items = _usable([echo(item) for item in response["output"]], runs_calls)
+    named = iter(with_distinct_ids([i for i in items if _has_free_id(i)], "call_id", string(response.get("id"))))
+    items = [next(named) if _has_free_id(item) else item for item in items]
+    if all(type_of(item) in SETTINGS for item in items):
+        items.append(dict(_NOTHING_SAID))
+    return Reply(items, openai_usage(response, "input_tokens", "output_tokens"), stop_reason)
+
+
+def _usable(items: Items, runs_calls: bool) -> Items:
+    """The items without the calls that must not be run, and without the outputs that answer no call."""
+    answered = answered_within(items)
+    made = {_call_id(item) for item in items if not calls.is_result(item)} - {""}
+    ended = {_call_id(item) for item in items if item.get("type") == "program_output"}
+    usable: Items = []
+    for item in items:
+        if calls.is_call(item) and _call_id(item) not in answered:
+            keep = runs_calls and _is_runnable(item)
+        elif item.get("type") == "program":
+            keep = runs_calls or _call_id(item) in ended
+        else:  # A hosted shell may finish a command that an earlier response began.
+            keep = not calls.is_result(item) or item["type"] == "shell_call_output" or _call_id(item) in made
+        if keep:
+            usable.append(item)
+        elif usable and usable[-1].get("type") == "reasoning":
+            usable.append(dict(_NOTHING_SAID))  # This tells `tidy` that the reasoning has lost the item that it led to.
+    return usable
+
+
+def answered_within(items: Items) -> set[str]:
+    """The ids of the calls that the server answered itself, in the same reply."""
+    return {_call_id(item) for item in items if calls.is_result(item)} - {""}
+
+
+def _call_id(item: Object) -> str:
+    return string(item.get("call_id"))
+
+
+def _is_runnable(call: Object) -> bool:
+    identity = "name" if _has_free_id(call) else "id" if call["type"] == calls.APPROVAL else "call_id"
+    return bool(string(call.get(identity))) and call.get("status") != "incomplete"
+
+
+def _has_free_id(item: Object) -> bool:
+    return item.get("type") in _FREE_IDS
+
+
+def asking_for_reasoning(model: str, fields: Mapping[str, Json]) -> Object:
+    """The field with which to ask Azure for encrypted reasoning. A model that does not reason refuses it."""
+    include = list(fields.get("include") or ())
+    reasons = fields.get("reasoning") or (_REASONING_MODELS.match(model) and "-chat" not in model)
+    return {"include": [*include, _ENCRYPTED]} if reasons and _ENCRYPTED not in include else {}
 
 
 def fold(events: Iterable[Object]) -> tuple[Object, bool]:

@@ -138,7 +138,7 @@ def _with_model(row: Provider, wire: str, model: str) -> Provider:
 
 
 def _bedrock_markers(model: str) -> Literal["", "claude", "nova"]:
-    if "amazon.nova-" in model:
+    if re.search(r"amazon\.nova-(pro|lite|micro|2-lite)-v", model):  # Its other models refuse a cache point.
         return "nova"
     version = claude_version(model)
     return "claude" if version and (version >= (3, 7) or "claude-3-5-haiku" in model) else ""

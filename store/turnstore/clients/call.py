@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from turnstore_projections.errors import InvalidInput, TurnstoreError
@@ -10,7 +11,7 @@ from turnstore_projections.jsonio import Object
 from turnstore_projections.wires import wire_named
 
 from .decoding import decode
-from .failures import describe
+from .failures import describe, response_in
 from .sdks import transport_for
 from .tracing import start_span
 from .turn import SendingTurn
@@ -40,16 +41,18 @@ class ModelCall:
         try:
             response, whole = decode(self.wire, body)
         except InvalidInput as error:
-            self.fail(error)
+            self.fail(error, body)
             raise
         return self.record(response, whole)
 
     def record(self, response: Object, whole: bool, cause: BaseException | None = None) -> Message:
         """`cause` is what ended a response that is not whole."""
         try:
-            reply = self.turn.record_decoded(response, whole, self.request)
-        except InvalidInput as error:  # some servers report an error with status 200
-            self.fail(error)
+            reply = self.turn.record_decoded(
+                response, whole, self.request, secrets=partial(self.transport.secrets, None)
+            )
+        except InvalidInput as error:  # The turn has logged the failure. The response may be of any shape.
+            self.span.end({}, error=error)
             raise
         except BaseException as error:
             self.span.end(response, error=error)
@@ -57,10 +60,12 @@ class ModelCall:
         self.span.end(response, reply, cause)
         return reply
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, response: bytes = b"") -> None:
+        """`response` is as much of it as came, where the error does not hold it."""
         self.span.end({}, error=error)
         with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
-            self.turn.fail(self.describe(error), request=self.request)
+            secrets = self.transport.secrets(error)
+            self.turn.fail(describe(error, secrets), response or response_in(error), self.request, secrets=secrets)
 
     def describe(self, error: BaseException) -> str:
         return describe(error, self.transport.secrets(error))

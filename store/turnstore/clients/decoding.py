@@ -11,6 +11,7 @@ from typing import Any
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Json, Object, from_sdk, parse
 from turnstore_projections.wires.base import Wire
+from turnstore_projections.wires.deltas import END_MARKER
 
 from ..extras import require
 
@@ -29,26 +30,42 @@ _ADDED_BY_OPENAI = (
     ("output", "parsed_arguments"),
 )
 _OPENS_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_ENDS_WITH_MARKER = re.compile(rb"[\r\n]data: ?\[DONE\]\s*(?:[\r\n]|\Z)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BETWEEN_ELEMENTS = re.compile(r"[\s,]*")
 _SLICE = 16_384  # botocore copies the rest of its buffer after each frame
 
 
-def decode(wire: Wire, response: Any) -> tuple[Object, bool]:
-    """The response, and whether it is whole."""
+def gathered(response: Any) -> bytes | Object | list[Object]:
+    """A response read to its end, as bytes, an object or a list of events, without what an SDK added."""
     if isinstance(response, Raw):
-        data = _as_bytes(response)
-        return (parse(data, "response"), True) if _OPENS_OBJECT.match(data) else _fold(wire, events_in(data))
+        return _as_bytes(response)
     if isinstance(response, Mapping) and "ResponseMetadata" in response and response.keys() & {"stream", "body"}:
-        return decode(wire, response.get("stream", response.get("body")))
+        return gathered(response.get("stream", response.get("body")))
     if isinstance(response, Mapping) or hasattr(response, "model_dump"):
-        return _unwrapped(response), True
+        return _unwrapped(response)
     if not isinstance(response, Iterable):
         raise InvalidInput(f"A value of type {type(response).__name__} is not a response.", _REMEDY)
     pieces = list(response)
     if pieces and all(isinstance(piece, Raw) for piece in pieces):
-        return decode(wire, b"".join(map(_as_bytes, pieces)))
-    return _fold(wire, [event for piece in pieces if (event := _event(piece))])
+        return b"".join(map(_as_bytes, pieces))
+    return [event for piece in pieces if (event := _event(piece))]
+
+
+def decode(wire: Wire, response: bytes | Object | list[Object]) -> tuple[Object, bool]:
+    """A gathered response as one object, and whether it is whole."""
+    if isinstance(response, dict):
+        return response, True
+    if isinstance(response, list):
+        return _fold(wire, response)
+    if _OPENS_OBJECT.match(response):
+        return parse(response, "response"), True
+    return _fold(wire, events_in(response) + closing_events(response))
+
+
+def closing_events(stream: bytes) -> list[Object]:
+    """What stands among a stream's events for the `data: [DONE]` that ends it, where that came."""
+    return [END_MARKER] if _ENDS_WITH_MARKER.search(stream[-256:]) else []
 
 
 def events_in(stream: Raw) -> list[Object]:

@@ -12,12 +12,13 @@ from typing import Any, Self
 
 from turnstore_projections.errors import Interrupted, InvalidInput, StoreUnavailable, StreamCut
 from turnstore_projections.history.message import Message
-from turnstore_projections.jsonio import Object
+from turnstore_projections.jsonio import Object, loads
 from turnstore_projections.wires.deltas import STREAM_ERROR
 
 from ..engine.requests import Request
 from .call import ModelCall, final_reply
-from .failures import scrub
+from .decoding import closing_events
+from .failures import kept, scrub
 from .sdks.base import SdkTransport
 from .turn import SendingTurn
 
@@ -94,7 +95,9 @@ class StreamRecorder:
             raise self._error
 
     def _record(self, call: ModelCall, cause: BaseException | None) -> BaseException | None:
-        response, whole = call.wire.fold_stream(self._events)
+        received = call.transport.connection.received
+        ending = closing_events(b"".join(received[-64:])) if cause is None else []
+        response, whole = call.wire.fold_stream(self._events + ending)
         if whole:
             self.message = call.record(response, whole)
             return None
@@ -102,8 +105,10 @@ class StreamRecorder:
         why = f": {scrub(str(told), call.transport.secrets(None))}" if told else "."
         cause = cause or StreamCut(f"The stream ended before the reply did{why}", _SEND_AGAIN)
         if not self._events and not isinstance(cause, Interrupted):
-            call.fail(cause)
+            call.fail(cause, b"".join(received))
             return cause
+        if isinstance(cause, ValueError | InvalidInput):  # An event could not be read, so the fold lacks it.
+            response["stream"] = loads(kept(b"".join(received), call.transport.secrets(cause)) or b"null")
         with suppress(InvalidInput):  # too little came to make a message of, and the call is recorded as failed
             self.message = call.record({**response, STREAM_ERROR: call.describe(cause)}, whole, cause)
         return cause

@@ -1,10 +1,10 @@
 """What sending needs of a turn. `Turn` provides it, and so depends on this package and not the reverse."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from turnstore_projections.history.message import Message
-from turnstore_projections.jsonio import Json, Object
+from turnstore_projections.jsonio import Object
 from turnstore_projections.payloads.profile import Profile
 
 from ..engine.requests import Request
@@ -36,8 +36,17 @@ class SendingTurn(Protocol):
 
     def issue(self, options: Mapping[str, Any], path: str | None = None) -> Request: ...
 
-    def record_decoded(self, response: Object, whole: bool, request: Request | None = None) -> Message: ...
+    def record_decoded(
+        self,
+        response: Object,
+        whole: bool,
+        request: Request | None = None,
+        *,
+        secrets: Callable[[], Iterable[str]] = ...,
+    ) -> Message: ...
 
-    def fail(self, error: str, response: Json = None, request: Request | None = None) -> None: ...
+    def fail(
+        self, error: str, response: Any = None, request: Request | None = None, *, secrets: Iterable[str] = ...
+    ) -> None: ...
 
     def settle(self) -> None: ...

@@ -8,11 +8,10 @@ from typing import Literal, cast
 
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import AwaitedRequest, check_issued_to
-from turnstore_projections.commands.replies import response_of
 from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id
-from turnstore_projections.history.message import Message, to_datetime
+from turnstore_projections.history.message import Message, response_of, to_datetime
 from turnstore_projections.jsonio import Json, loads
 from turnstore_projections.validation import MAX_NAME, check_name
 from turnstore_projections.wires.neutral import Usage

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,13 +10,13 @@ from turnstore_projections.commands.outcomes import end_request
 from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format.recipes import request_id
-from turnstore_projections.jsonio import dumps, loads, parse
+from turnstore_projections.jsonio import dumps, loads
 from turnstore_projections.recording.profiles import withhold
 from turnstore_projections.recording.record import RecordedRequest, write_cut, write_reply
 from turnstore_projections.wires import wire_named
 
 from ..clients.decoding import decode
-from ..clients.failures import scrub
+from ..clients.failures import REFUSED_CREDENTIAL, kept, scrub, with_error_scrubbed
 from ..engine.context import Context
 from ..log.branches import BranchRef
 from .collector import outside_collection
@@ -44,24 +43,20 @@ class Exchange(NamedTuple):
 
     def _outcome(self, status: int, content: bytes, error: BaseException | None) -> Decide:
         if status >= 300:
-            # A refusal of the credential quotes it in forms that no rule can foresee.
-            return self._failure(f"HTTP {status}", b"" if status in (401, 403) else content)
+            return self._failure(f"HTTP {status}", b"" if status in REFUSED_CREDENTIAL else content)
         wire = wire_named(self.recorded.profile.wire)
         try:
             response, whole = decode(wire, content)
             if (withheld := self.recorded.memo.described.withheld) and "tools" in response:  # Responses echoes them
                 response = {**response, "tools": loads(withhold(dumps(response["tools"]), withheld))}
-            reply, raw = admit_reply(wire, response)
+            admitted = admit_reply(wire, with_error_scrubbed(response, self.secrets), whole)
         except InvalidInput as problem:
             return self._failure(type(error).__name__ if error else problem.cause, content)
-        if whole:
-            return partial(write_reply, recorded=self.recorded, reply=reply)
-        return partial(write_cut, recorded=self.recorded, reply=reply, raw=raw)
+        return partial(write_reply if admitted.whole else write_cut, recorded=self.recorded, response=admitted)
 
     def _failure(self, error: str, content: bytes) -> Decide:
-        response, secrets = b"", self.secrets() + self.recorded.memo.described.withheld
-        with suppress(InvalidInput):
-            response = dumps(parse(scrub(content.decode(errors="replace"), secrets), "response"))
+        secrets = self.secrets() + self.recorded.memo.described.withheld
+        response = kept(content, secrets)
         request, text = self.recorded.request.point, scrub(error, secrets)
         return lambda draft: end_request(draft, request, "failed", error=text, response=response)
 

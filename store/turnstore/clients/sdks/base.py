@@ -2,8 +2,8 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import aclosing, suppress
 from threading import RLock
 from typing import Any, ClassVar
 
@@ -19,6 +19,7 @@ class StreamConnection:
 
     def __init__(self) -> None:
         self.hung_up = False
+        self.received: list[bytes] = []  # The SDKs' own readers pass over what they do not expect, so it is kept here.
         self._lock = RLock()
         self._shut: Callable[[], None] | None = None
 
@@ -38,7 +39,27 @@ class StreamConnection:
             if self.hung_up:
                 self.hang_up()
 
+    def copying(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.received.append(chunk)
+            yield chunk
+
+    def copy_async_httpx(self, response: Any) -> None:
+        async def aiter_bytes(*arguments: Any, **options: Any) -> AsyncIterator[bytes]:
+            del response.aiter_bytes
+            async with aclosing(response.aiter_bytes(*arguments, **options)) as chunks:
+                async for chunk in chunks:
+                    self.received.append(chunk)
+                    yield chunk
+
+        response.aiter_bytes = aiter_bytes
+
     def connect_httpx(self, response: Any) -> None:
+        def iter_bytes(*arguments: Any, **options: Any) -> Iterator[bytes]:
+            del response.iter_bytes
+            return self.copying(response.iter_bytes(*arguments, **options))
+
+        response.iter_bytes = iter_bytes
         network = response.extensions.get("network_stream")
         # An HTTP/2 connection carries other calls too. There the reader stops at the next event.
         if response.http_version == "HTTP/1.1" and network and (raw := network.get_extra_info("socket")):

@@ -49,13 +49,18 @@ class BotoTransport(SdkTransport):
         return secrets_of(self.base_url, headers) + _ACCESS_KEY.findall(headers.get("Authorization", ""))
 
     def send(self, request: Request) -> bytes:
-        return bytes(self._call(self.client.converse, request).content)
+        try:
+            return bytes(self._call(self.client.converse, request).content)
+        except import_module("botocore.parsers").ResponseParserError:  # The store will say what is wrong, and keep it.
+            if self._substitution and self._substitution.unparsed:
+                return self._substitution.unparsed
+            raise
 
     def events(self, request: Request) -> Generator[Object, None, None]:
         with closing(self._call(self.client.converse_stream, request).raw) as raw:
             if hasattr(raw, "shutdown"):  # from urllib3 2.3
                 self.connection.connect(raw, "release_conn", raw.shutdown)
-            for event in aws_events(raw.stream()):
+            for event in aws_events(self.connection.copying(raw.stream())):
                 ((name, fields),) = event.items()
                 if name.endswith("Exception"):
                     error = {"Error": {"Code": name, "Message": fields.get("message", "")}}
@@ -67,11 +72,12 @@ class BotoTransport(SdkTransport):
         if self.client.meta.events not in _hooked:
             _register_hooks(self.client.meta.events)
         substitution = self._substitution = _Substitution(request)
-        token = _starting.set(substitution)
+        token, running = _starting.set(substitution), _running.set(substitution)
         try:
             operation(**substitution.parameters())
         finally:
             _starting.reset(token)
+            _running.reset(running)
         return substitution.response
 
 
@@ -82,12 +88,14 @@ class _Substitution:
         self.model, self.body = request.model, request.body
         self.headers: dict[str, str] = {}
         self.response: Any = None
+        self.unparsed = b""  # the body of a response with status 200
 
     def parameters(self) -> Object:
         return {"modelId": self.model, **loads(self.body)}
 
 
 _starting: ContextVar[_Substitution | None] = ContextVar("turnstore_boto_call", default=None)
+_running: ContextVar[_Substitution | None] = ContextVar("turnstore_boto_response", default=None)
 _hooked: WeakSet[Any] = WeakSet()
 _hooking = Lock()
 
@@ -102,6 +110,7 @@ def _register_hooks(events: Any) -> None:
             return
         events.register_first("provide-client-params.*.*", _claim)
         events.register_first("before-call.*.*", _insert_body)
+        events.register_first("before-parse.*.*", _keep_unparsed)
         events.register_first("after-call.*.*", _keep_response)
         events.register_last("before-parameter-build", _drop_parameters)
         events.register_last("request-created", _check_body)
@@ -132,6 +141,12 @@ def _check_body(request: Any, **_: Any) -> None:
         if request.body != substitution.body:
             _refuse()
         substitution.headers = {name: text for name, text in request.headers.items() if isinstance(text, str)}
+
+
+def _keep_unparsed(response_dict: Object, **_: Any) -> None:
+    """This event is not given the call's context."""
+    if (substitution := _running.get()) and response_dict["status_code"] == 200:
+        substitution.unparsed = response_dict["body"]
 
 
 def _keep_response(http_response: Any, context: Object, **_: Any) -> None:

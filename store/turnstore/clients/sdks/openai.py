@@ -3,6 +3,7 @@
 import re
 
 from turnstore_projections.jsonio import Object
+from turnstore_projections.wires.openai_responses_replies import asking_for_reasoning
 
 from ...extras import Tested
 from ..turn import SendingTurn
@@ -27,6 +28,8 @@ class OpenAITransport(StainlessTransport):
     def prepare(self, turn: SendingTurn, options: Object) -> str | None:
         self.url = "/chat/completions" if turn.wire == "openai-chat" else "/responses"
         self.settings["security"] = {"bearer_auth": True}  # never the admin key
+        if turn.wire == "openai-responses" and self._is_azures() and "include" not in options:
+            options |= asking_for_reasoning(options.get("model") or turn.model, {**turn.profile.params, **options})
         if not self.is_a("AzureOpenAI"):
             return None
         if turn.wire == "openai-responses":
@@ -35,3 +38,7 @@ class OpenAITransport(StainlessTransport):
             return f"/openai{deployment[0]}{self.url}"
         self.url = f"/deployments/{url_segment(options.get('model') or turn.model)}{self.url}"
         return f"/openai{self.url}"
+
+    def _is_azures(self) -> bool:
+        """Azure's v1 API is reached with the plain client."""
+        return self.is_a("AzureOpenAI") or self.client.base_url.host.endswith(".azure.com")

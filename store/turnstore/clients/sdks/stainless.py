@@ -52,6 +52,7 @@ class StainlessTransport(AsyncSdkTransport):
     async def events_async(self, request: Request) -> AsyncGenerator[Object, None]:
         async with await self.post(request, "AsyncStream") as stream:
             self._sent = stream.response.request
+            self.connection.copy_async_httpx(stream.response)
             async for event in stream:
                 yield self.fields_of(event)
 

@@ -70,6 +70,8 @@ class GenAITransport(AsyncSdkTransport):
         response = await self._api.send_async(self._http, request.body, stream=True)
         raw = response.response_stream
         with_httpx = hasattr(raw, "aclose")  # the SDK prefers aiohttp, where that is installed
+        if with_httpx:
+            self.connection.copy_async_httpx(raw)
         try:
             async with aclosing(response.async_segments()) as events:
                 async for event in events:
