@@ -21,7 +21,7 @@ def conversations(path):
     with open(path, "rb") as file:
         text = file.read().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     *lines, closing = [line for line in text.split(b"\n") if line.strip()]
-    require(lines[0] == b'{"turnstore":"bundle","format":1}', "the opening line")
+    require(lines[0] in (b'{"turnstore":"bundle","format":%d}' % version for version in (1, 2)), "the opening line")
     require(closing == b'{"sha256":"%s"}' % sha256(b"\n".join(lines) + b"\n").hexdigest().encode(), "the checksum")
     found = []
     for line in map(json.loads, lines[1:]):

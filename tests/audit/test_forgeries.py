@@ -20,7 +20,7 @@ from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
 
 # The documented limits: these bear only on lists and searches, which `rebuild` mends.
-LISTING_AND_SEARCH = ("catalogue", "labels", "intake", "clearings", "documents", "terms", "branches.stale")
+LISTING_AND_SEARCH = ("catalogue", "labels", "intake", "clearings", "documents", "terms", "heads.stale")
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def edits_of_values(store, table, column, names, any_type):
     plain = [name for name in names if name != "terms"]  # Only PostgreSQL itself can read a tsvector.
     rows = sql(store, f"SELECT {', '.join(plain)} FROM {table} ORDER BY {', '.join(plain[:3])}")
     sql(store, f"CREATE TABLE {{kept}} AS SELECT * FROM {table}")
-    for row in {rows[0], rows[-1]} if table.endswith(("events", "branches", "snapshots")) else {rows[0]}:
+    for row in {rows[0], rows[-1]} if table.endswith(("events", "heads", "ids", "snapshots")) else {rows[0]}:
         old = {name: value for name, value in zip(plain, row, strict=True) if value is not None}
         where = " AND ".join(f"{name} = :{name}" for name in old)
         for new in other_values(old.get(column), any_type):
@@ -154,7 +154,7 @@ def test_every_edit_of_every_column_is_reported_or_harmless(database, early_snap
             for edit in edits if on_sqlite else chain(edits, edit_of_type(store, table, column)):
                 verdicts.append((verdict(database, seal, expected[queries], queries), name, repr(edit)[:40]))
     assert [each for each in verdicts if each[0] == "unnoticed"] == []
-    assert {"events", "branches", "snapshots", "format", "retries", *LISTING_AND_SEARCH[:5]} <= {
+    assert {"events", "heads", "ids", "snapshots", "format", "retries", *LISTING_AND_SEARCH[:5]} <= {
         name.partition(".")[0] for _, name, _ in verdicts
     }
     assert verdict(database, seal, expected[True], True) == "harmless"

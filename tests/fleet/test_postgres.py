@@ -108,12 +108,12 @@ def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schem
     monkeypatch.setattr("turnstore.log.postgres.connection._REPLAN_EVERY", 20)
     store = connect()
     chat = store.conversation("chat", profile())
-    admin(f"ANALYZE {schema}.turnstore_branches")
+    admin(f"ANALYZE {schema}.turnstore_heads")
 
     def scans_in_20_reads():
         counter = (
             "SELECT pg_stat_get_xact_numscans(CAST(:table AS regclass))",
-            {"table": f"{schema}.turnstore_branches"},
+            {"table": f"{schema}.turnstore_heads"},
         )
         with store._context.database.transaction() as transaction:
             [(before,)] = transaction.execute(*counter)
@@ -122,7 +122,7 @@ def test_a_plan_made_for_a_small_table_does_not_outlive_it(connect, admin, schem
             return transaction.execute(*counter)[0][0] - before
 
     assert scans_in_20_reads() == 20
-    admin(f"""INSERT INTO {schema}.turnstore_branches
+    admin(f"""INSERT INTO {schema}.turnstore_heads
         (conversation, stream, tenant, id, forked_at, head, hash, epoch, status)
         SELECT n, 0, 'other', n, 0, 1, '', 0, 'live' FROM generate_series(1, 3000) n""")
     scans_in_20_reads()

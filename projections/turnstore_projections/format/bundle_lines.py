@@ -10,7 +10,8 @@ from ..validation import check_count, check_name
 from . import codec
 from .conversation import BranchRecord, ConversationRows, EventRow
 
-OPENING = b'{"turnstore":"bundle","format":%d}' % codec.FORMAT
+OPENINGS = [b'{"turnstore":"bundle","format":%d}' % version for version in range(1, codec.FORMAT + 1)]
+OPENING = OPENINGS[-1]
 CONVERSATION, CLOSING = b'{"conversation":', b'{"sha256":'  # how those lines start
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, InvalidInput)
 
@@ -39,7 +40,12 @@ def _record(branch: Object) -> BranchRecord:
     parent = None if branch["parent"] is None else check_name(branch["parent"], "id")
     points = check_count(branch["forked_at"], "point"), check_count(branch["head"], "point")
     return BranchRecord(
-        check_name(branch["id"], "id"), parent, *points, bytes.fromhex(branch["hash"]), branch["status"]
+        check_name(branch["id"], "id"),
+        parent,
+        *points,
+        bytes.fromhex(branch["hash"]),
+        branch["status"],
+        check_count(branch.get("life", 0), "life"),
     )
 
 

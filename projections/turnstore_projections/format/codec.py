@@ -19,7 +19,7 @@ import orjson
 from ..errors import CorruptLog
 from .events import TOPICS, LogEvent, MessageAdded, ProfileStored
 
-FORMAT = 1
+FORMAT = 2
 HASH_SIZE = 32
 SALT_SIZE = 16
 GENESIS = bytes(HASH_SIZE)

@@ -19,6 +19,7 @@ class BranchRecord(NamedTuple):
     head: int
     hash: bytes
     status: str
+    life: int = 0  # how many earlier branches have had this id, and been buried
 
 
 class ConversationRows(Protocol):

@@ -200,7 +200,7 @@ class Scan:
         self.file.seek(start)
 
     def _check_opening(self, line: bytes) -> None:
-        if line != bundle_lines.OPENING:
+        if line not in bundle_lines.OPENINGS:
             newer = line[:31] == bundle_lines.OPENING[:31]
             hint = "It may need a newer turnstore" if newer else "It may be compressed, or another kind of file"
             self._fail(f"The file does not open with {bundle_lines.OPENING.decode()}. {hint}.")

@@ -63,7 +63,9 @@ def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outc
         if (own := known.get(record.id)) and record.head > own.head:
             _extend(transaction, stored, own, incoming, record, erases)
     refs = {
-        id: BranchRef.of(stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at)
+        id: BranchRef.of(
+            stored.tenant, id, stored.id, stored.key, member.stream, None, known[id].forked_at, known[id].life
+        )
         for id, member in stored.members.items()
     }
     _add_branches(transaction, incoming, refs, known, stored.root.epoch)

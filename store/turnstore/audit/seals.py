@@ -61,7 +61,9 @@ class Seal:
             parsed = _SealFile.model_validate_json(json_text(source))
         except ValidationError as error:
             first = error.errors()[0]
-            cause = f"This is not a seal of format {FORMAT}: {'.'.join(map(str, first['loc']))} {first['msg']}."
+            cause = (
+                f"This is not a seal of format {FORMAT} or earlier: {'.'.join(map(str, first['loc']))} {first['msg']}."
+            )
             raise InvalidInput(cause, "Pass a file that `turnstore seal` wrote, unchanged.") from error
         return cls(parsed.time, parsed.heads)
 
@@ -71,7 +73,7 @@ SealSource = Seal | File | bytes
 
 class _SealFile(BaseModel, defer_build=True):
     turnstore: Literal["seal"]
-    format: Literal[1]
+    format: Literal[1, 2]
     time: AwareDatetime
     heads: list[SealedHead]
 

@@ -52,7 +52,14 @@ class SnapshotCheck:
         parent = conversation.members[record.parent].stream if record.parent else None
         stream = conversation.members[record.id].stream
         ref = BranchRef.of(
-            conversation.tenant, record.id, conversation.id, conversation.key, stream, parent, record.forked_at
+            conversation.tenant,
+            record.id,
+            conversation.id,
+            conversation.key,
+            stream,
+            parent,
+            record.forked_at,
+            record.life,
         )
         # A snapshot may have been saved since this audit began.
         tip = self.log.tip(ref) if reaching > record.head else None

@@ -89,7 +89,7 @@ def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list
             batch.append((stretch.lag, projection.derive(stretch)))
             size += stretch.size
         if batch and (size >= BATCH or lag is lags[-1]):
-            with log.database.transaction(durable=False) as transaction:
+            with log.database.deriving() as transaction:
                 won = intake.claim(transaction, projection.stage, [read for read, _ in batch])
                 if kept := [(read, derived) for read, derived in batch if read.key in won]:
                     projection.store(transaction, kept)

@@ -8,6 +8,7 @@ from uuid import UUID
 from eventsourcing.persistence import IntegrityError, StoredEvent
 
 from turnstore_projections.format.codec import hash_of
+from turnstore_projections.format.tombstones import name_of
 
 from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
 
@@ -25,19 +26,33 @@ class BranchRef(NamedTuple):
     parent: int | None  # a stream
     forked_at: int  # 0 on a root
     uuid: UUID
+    life: int  # how many earlier branches have had this id, and been buried
 
     @classmethod
     def of(
-        cls, tenant: str, id: str, root: str, conversation: int, stream: int, parent: int | None, forked_at: int
+        cls,
+        tenant: str,
+        id: str,
+        root: str,
+        conversation: int,
+        stream: int,
+        parent: int | None,
+        forked_at: int,
+        life: int,
     ) -> "BranchRef":
-        return cls(tenant, id, root, conversation, stream, parent, forked_at, stream_id(conversation, stream))
+        return cls(tenant, id, root, conversation, stream, parent, forked_at, stream_id(conversation, stream), life)
 
     @classmethod
-    def new_root(cls, tenant: str, id: str) -> "BranchRef":
-        return cls.of(tenant, id, id, secrets.randbits(63), 0, None, 0)
+    def new_root(cls, tenant: str, id: str, life: int = 0) -> "BranchRef":
+        return cls.of(tenant, id, id, secrets.randbits(63), 0, None, 0, life)
 
-    def new_fork(self, id: str, at: int) -> "BranchRef":
-        return self.of(self.tenant, id, self.root, self.conversation, secrets.randbits(62) + 1, self.stream, at)
+    def new_fork(self, id: str, at: int, life: int = 0) -> "BranchRef":
+        return self.of(self.tenant, id, self.root, self.conversation, secrets.randbits(62) + 1, self.stream, at, life)
+
+    @property
+    def columns(self) -> Params:
+        """What its rows among the branches and the ids say of it."""
+        return {**self._asdict(), "name": name_of(self.tenant, self.id)}
 
     @property
     def key(self) -> Params:
@@ -53,9 +68,11 @@ class BranchTip(NamedTuple):
     status: Literal["live", "deleted", "erased"]
 
 
-SELECT_BRANCHES = """SELECT b.tenant, b.id, root.id, b.conversation, b.stream, b.parent, b.forked_at,
-        b.head, b.hash, b.epoch, b.status
-    FROM {branches} b LEFT JOIN {branches} root ON root.conversation = b.conversation AND root.stream = 0"""
+# What `branch_in` reads, from the row `b` and its root's row.
+BRANCH_COLUMNS = """b.tenant, b.id, coalesce(root.id, b.id), b.conversation, b.stream, b.parent, b.forked_at,
+    {life_of_b}, b.head, b.hash, b.epoch, b.status"""
+_SELECT_BRANCHES = f"""SELECT {BRANCH_COLUMNS}
+    FROM {{branches}} b LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0"""
 
 _THIS_BRANCH = "conversation = :conversation AND stream = :stream"
 
@@ -64,15 +81,24 @@ _ADVANCE = f"""UPDATE {{branches}} SET head = :head, hash = :hash {{mark_stale}}
 _BEAT = "beat = {now}, lease = :lease"
 _ADVANCE_BY = {True: _ADVANCE % f", {_BEAT}", False: _ADVANCE % ""}
 
-_INSERT_BRANCH = """INSERT INTO {branches}
-        (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
-    SELECT :conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, 'live'"""
-
+# An id that has had a life is taken only for a later one, which its callers ask for only once they have seen it buried.
+_TAKE_ID = """INSERT INTO {ids} AS i SELECT :name, :conversation, :stream, :life %s
+    ON CONFLICT (name) DO UPDATE
+    SET conversation = excluded.conversation, stream = excluded.stream, life = excluded.life
+    WHERE i.life < excluded.life"""
+TAKE_ID = _TAKE_ID % "WHERE TRUE"
 # Locking the parent's row makes an erasure wait for this fork, or this fork see the erasure's epoch.
-_INSERT_FORK = f"""{_INSERT_BRANCH} FROM {{branches}}
+_TAKE_FORK_ID = (
+    _TAKE_ID
+    % f"""FROM {{branches}}
     WHERE conversation = :conversation AND stream = :parent AND epoch = :epoch AND EXISTS (
         SELECT 1 FROM {{events}} WHERE conversation = :conversation AND stream = :parent AND point = :forked_at
         AND {STATE_HASH} = :previous) {{for_share}}"""
+)
+
+INSERT_BRANCH = """INSERT INTO {branches}
+        (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status, life)
+    SELECT :conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, :status, :life"""
 
 
 def _look_up(table: str, key: str) -> str:
@@ -123,8 +149,8 @@ _INHERITED_SPARSE = f"{_LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}
 
 
 def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
-    """Reads a row of SELECT_BRANCHES."""
-    return BranchRef.of(*row[:7]), BranchTip(*row[7:])
+    """Reads the BRANCH_COLUMNS at the start of a row."""
+    return BranchRef.of(*row[:8]), BranchTip(*row[8:12])
 
 
 class Log:
@@ -135,14 +161,15 @@ class Log:
         self.lease = 0.0  # the seconds that each sign of life from this process asks for
 
     def find(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
+        named = {"tenant": tenant, "id": id, "name": name_of(tenant, id)}
         rows = self.database.query(
-            f"{SELECT_BRANCHES} WHERE b.tenant = :tenant AND b.id = :id", {"tenant": tenant, "id": id}
+            f"{_SELECT_BRANCHES} WHERE {{b_has_the_id}} AND b.tenant = :tenant AND b.id = :id", named
         )
         return branch_in(rows[0]) if rows else None
 
     def branches(self, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
         """Every branch of the conversation, parents first."""
-        sql = f"{SELECT_BRANCHES} WHERE b.conversation = :conversation ORDER BY b.forked_at, b.id"
+        sql = f"{_SELECT_BRANCHES} WHERE b.conversation = :conversation ORDER BY b.forked_at, b.id"
         return [branch_in(row) for row in self.database.query(sql, ref.key)]
 
     def tip(self, ref: BranchRef) -> BranchTip | None:
@@ -175,9 +202,10 @@ class Log:
     def start(self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int) -> bool:
         """Stores a new branch if its id is free and, for a fork, its parent's point is still there in this epoch."""
         last = events[-1]
-        params = {**ref.key, "tenant": ref.tenant, "id": ref.id, "parent": ref.parent, "forked_at": ref.forked_at}
-        params.update(head=last.originator_version, hash=hash_of(last.state), epoch=epoch, previous=previous)
-        return self._insert(events, Guard(_INSERT_BRANCH if ref.parent is None else _INSERT_FORK, params), True)
+        params = {**ref.columns, "head": last.originator_version, "hash": hash_of(last.state)}
+        params.update(epoch=epoch, previous=previous, status="live")
+        take_id = TAKE_ID if ref.parent is None else _TAKE_FORK_ID
+        return self._insert(events, Guard(take_id, params, f"{INSERT_BRANCH} {{if_guarded}}"), True)
 
     def _insert(self, events: Sequence[StoredEvent], guard: Guard, durable: bool) -> bool:
         try:

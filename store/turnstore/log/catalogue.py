@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .branches import BRANCH_COLUMNS
 from .database import Database, Row, SqlTransaction
 
 
@@ -56,13 +57,12 @@ def latest(database: Database, labels: Sequence[bytes], since: int, before: Sequ
 
 
 def candidates(database: Database, terms: Sequence[str], before: SearchPosition, limit: int) -> list[Row]:
-    """The newest documents that hold every term: each one's place, then its branch as in SELECT_BRANCHES."""
+    """The newest documents that hold every term: each one's place, then its branch for `branch_in`."""
     if (matching := database.dialect.index.matching(database, terms)) is None:
         return []
     newest = "ORDER BY time DESC, tie DESC, point DESC"
     return database.query(
-        f"""SELECT time, tie, point, b.tenant, b.id, root.id, b.conversation, b.stream, b.parent, b.forked_at,
-            b.head, b.hash, b.epoch, b.status
+        f"""SELECT time, tie, point, {BRANCH_COLUMNS}
         FROM (SELECT * FROM ({matching[0]}) m WHERE (time, tie, point) < (:time, :tie, :point) {newest} LIMIT :limit) d
         LEFT JOIN {{branches}} b ON b.conversation = d.conversation AND b.stream = d.stream
         LEFT JOIN {{branches}} root ON root.conversation = d.conversation AND root.stream = 0 {newest}""",

@@ -23,7 +23,7 @@ def _have_types(**columns: str) -> str:
 
 
 _EVENT_TYPES = _have_types(integer="conversation stream point", text="topic", bytes="state")
-_BRANCH_TYPES = _have_types(
+_BRANCH_TYPES = "{type_of}({life_of_b}) = {integer_type} AND " + _have_types(
     integer="b.conversation b.stream coalesce(b.parent,b.stream) b.forked_at b.head b.epoch",
     text="b.tenant b.id b.status",
     bytes="b.hash",
@@ -48,9 +48,9 @@ _MEMBERS = f"""SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
         CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {{events}} e WHERE e.conversation = b.conversation) END,
         EXISTS (SELECT 1 FROM {{snapshots}} s WHERE s.conversation = b.conversation),
         (SELECT s.point FROM {{snapshots}} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
-        {_BRANCH_TYPES},
+        {_BRANCH_TYPES}, {{b_is_in_ids}},
         CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {{bytes}}),
-        CAST(b.status AS TEXT)
+        CAST(b.status AS TEXT), CAST({{life_of_b}} AS BIGINT)
     FROM {{branches}} b"""
 _ROOTS = "FROM {branches} r WHERE r.tenant = :tenant AND r.stream = 0 AND r.id > :after"
 
@@ -83,6 +83,7 @@ class BranchKeys(NamedTuple):
     snapshots: bool  # whether the conversation has any
     snapshot_at: int | None
     well_typed: bool
+    findable: bool  # whether its id leads to it
 
 
 class StoredConversation:
@@ -90,12 +91,12 @@ class StoredConversation:
 
     def __init__(self, query: Query, rows: Sequence[Row]) -> None:
         self.query = query
-        ids = {row[1]: row[8] for row in rows}
-        self.members = {row[8]: BranchKeys(*row[:8]) for row in rows}
+        ids = {row[1]: row[9] for row in rows}
+        self.members = {row[9]: BranchKeys(*row[:9]) for row in rows}
         self.records = [
-            BranchRecord(row[8], None if row[9] is None else ids.get(row[9], ""), *row[10:]) for row in rows
+            BranchRecord(row[9], None if row[10] is None else ids.get(row[10], ""), *row[11:]) for row in rows
         ]
-        self.id: str = ids.get(0) or rows[0][8]
+        self.id: str = ids.get(0) or rows[0][9]
         self.root = self.members[self.id]
         self.key, self.tenant = self.root.conversation, self.root.tenant
         self.mistyped: set[tuple[int, int]] = set()  # the stream and point of each such row that has been read

@@ -17,11 +17,21 @@ from turnstore_projections.format.codec import HASH_SIZE
 
 Params = Mapping[str, Any]
 Row = Sequence[Any]
+StandIns = tuple[tuple[str, str], ...]  # fragments and tables, as a database that is yet to be migrated has them
 
 STATE_HASH = f"substr(state, 1, {HASH_SIZE})"  # `codec.hash_of`, in SQL
 
 _HALF = 1 << 63
 _FIELD = re.compile(r"\{(\w+)\}")
+_TABLES = {"first_branches": "branches", "branches": "heads"}
+
+# These differ between formats, not between databases. `b` is a row of {branches}.
+_FRAGMENTS = {
+    "life_of_b": "b.life",
+    "b_has_the_id": "(b.conversation, b.stream) = (SELECT conversation, stream FROM {ids} WHERE name = :name)",
+    "b_is_in_ids": """EXISTS (SELECT 1 FROM {ids} i WHERE i.name = {name_of_b}
+        AND i.conversation = b.conversation AND i.stream = b.stream AND i.life = b.life)""",
+}
 
 
 def stream_id(conversation: int, stream: int) -> UUID:
@@ -39,6 +49,7 @@ class Guard(NamedTuple):
 
     sql: str
     params: Params
+    then: str | None = None  # an INSERT that runs only if it passes, and whose SELECT ends in `{if_guarded}`
 
 
 class IndexedMessage(NamedTuple):
@@ -81,11 +92,25 @@ class Dialect(ABC):
 
     fragments: ClassVar[Mapping[str, str]]
     index: ClassVar[SearchIndex]
-    own_tables: ClassVar[Sequence[str]]  # the statements that follow the shared ones in a new database
+    migrations: ClassVar[Mapping[str, Sequence[str]]]  # by a step's name, the statements that follow its shared ones
 
-    def spell(self, statement: str, table_prefix: str = "turnstore_") -> str:
+    def spell(self, statement: str, stand_ins: StandIns = (), table_prefix: str = "turnstore_") -> str:
         """The statement with its fragments and tables filled in."""
-        return _FIELD.sub(lambda field: self.fragments.get(field[1], table_prefix + field[1]), statement)
+        fragments = {**_FRAGMENTS, **self.fragments, **dict(stand_ins)}
+
+        def filled(field: re.Match[str]) -> str:
+            name = field[1]
+            return _FIELD.sub(filled, fragments[name]) if name in fragments else table_prefix + _TABLES.get(name, name)
+
+        return _FIELD.sub(filled, statement)
+
+    @abstractmethod
+    def before_migrating(self, transaction: SqlTransaction) -> None:
+        """Waits for any other migration, and for transactions that have read the format."""
+
+    @abstractmethod
+    def after_migrating(self, transaction: SqlTransaction) -> None:
+        """Lets all who could use the old tables use the new ones."""
 
     @abstractmethod
     def among(self, numbers: Iterable[int]) -> Params:
@@ -122,6 +147,14 @@ class Database(AggregateRecorder):
     @abstractmethod
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[SqlTransaction]:
         """For writing. It raises eventsourcing's IntegrityError where a key is taken."""
+
+    @abstractmethod
+    def deriving(self) -> AbstractContextManager[SqlTransaction]:
+        """A transaction that writes only the first release's derived tables, and so needs no migration or flush."""
+
+    @abstractmethod
+    def migrate(self) -> list[str]:
+        """Brings the tables up to date, as every other write does first. Gives the names of the steps that it ran."""
 
     def erasing(self) -> AbstractContextManager[SqlTransaction]:
         """A transaction that may overwrite events. Call `purge` after the last one."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from .branches import BranchRef, BranchTip, branch_in
+from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in
 from .database import Database, Row, SqlTransaction
 
 Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, which follows the log
@@ -56,8 +56,7 @@ def clearings(database: Database, stage: Stage, tenant: str) -> list[Row]:
 def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list[Lag]:
     """The branches of these conversations that are behind, each root before its forks."""
     rows = database.query(
-        f"""SELECT b.tenant, b.id, coalesce(root.id, b.id), b.conversation, b.stream, b.parent, b.forked_at,
-            b.head, b.hash, b.epoch, b.status, coalesce(i.{stage}, 0), {_GOAL[stage]}, nullif(c.owner, '')
+        f"""SELECT {BRANCH_COLUMNS}, coalesce(i.{stage}, 0), {_GOAL[stage]}, nullif(c.owner, '')
         FROM {_JOINED}
         LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
         LEFT JOIN {{catalogue}} c ON c.conversation = b.conversation
@@ -65,7 +64,7 @@ def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list
         ORDER BY b.conversation, b.stream""",
         database.dialect.among(conversations),
     )
-    return [Lag(*branch_in(row[:11]), *row[11:]) for row in rows]
+    return [Lag(*branch_in(row), *row[-3:]) for row in rows]
 
 
 def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set[tuple[int, int]]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from eventsourcing.persistence import IntegrityError
+
 from turnstore_projections.format.codec import HASH_SIZE
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 
 from . import idempotency, intake
-from .branches import BranchRef
+from .branches import INSERT_BRANCH, TAKE_ID, BranchRef
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
 
@@ -49,11 +51,11 @@ def last_row(transaction: SqlTransaction, stream: Params) -> tuple[int, bytes]:
 
 
 def add_branch(transaction: SqlTransaction, ref: BranchRef, record: BranchRecord, epoch: int) -> None:
-    transaction.execute(
-        """INSERT INTO {branches} (conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status)
-        VALUES (:conversation, :stream, :tenant, :id, :parent, :forked_at, :head, :hash, :epoch, :status)""",
-        {**record._asdict(), **ref.key, "tenant": ref.tenant, "parent": ref.parent, "epoch": epoch},
-    )
+    """Raises eventsourcing's IntegrityError if its id is taken."""
+    params = {**record._asdict(), **ref.columns, "epoch": epoch}
+    if not transaction.execute(f"{TAKE_ID} RETURNING 1", params):
+        raise IntegrityError("the id is taken")
+    transaction.execute(INSERT_BRANCH, params)
 
 
 def move_branch(transaction: SqlTransaction, stream: Params, record: BranchRecord) -> None:

@@ -19,7 +19,7 @@ from psycopg.pq.abc import PGresult
 
 from turnstore_projections.errors import CorruptLog
 
-from ..database import Params, Row
+from ..database import Params, Row, StandIns
 from .dialect import DIALECT
 
 _PREPARE_AFTER = 3  # uses
@@ -47,14 +47,16 @@ class Silence(psycopg.Error):
 
 
 @lru_cache(maxsize=512)
-def _numbered(statement: str, schema_prefix: str) -> tuple[bytes, tuple[str, ...]]:
+def _numbered(statement: str, stand_ins: StandIns, schema_prefix: str) -> tuple[bytes, tuple[str, ...]]:
     """The statement as the server takes it, and its parameters' names in order."""
     numbers: dict[str, int] = {}
 
     def number(token: re.Match[str]) -> str:
         return f"${numbers.setdefault(token[1], len(numbers) + 1)}" if token[1] else token[0]
 
-    return _TOKEN.sub(number, DIALECT.spell(statement, f"{schema_prefix}turnstore_")).encode(), tuple(numbers)
+    return _TOKEN.sub(number, DIALECT.spell(statement, stand_ins, f"{schema_prefix}turnstore_")).encode(), tuple(
+        numbers
+    )
 
 
 def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
@@ -99,8 +101,8 @@ class PostgresConnection(psycopg.Connection[Any]):
         if self.direct:  # compiling a statement takes far longer than any of ours runs
             self.run_script("SET jit = off")
 
-    def run(self, statement: str, params: Params) -> list[Row]:
-        sql, names = _numbered(statement, self._schema_prefix)
+    def run(self, statement: str, params: Params, stand_ins: StandIns = ()) -> list[Row]:
+        sql, names = _numbered(statement, stand_ins, self._schema_prefix)
         types, values = zip(*[_dumped(params[name]) for name in names], strict=True) if names else ((), ())
         binary = [_BINARY] * len(names)
         if name := self._names.get((sql, types)) or self._prepare(sql, types):

@@ -14,8 +14,9 @@ from turnstore_projections.format.codec import hash_of
 from turnstore_projections.validation import check_name
 
 from ...waiting import Retry
-from ..database import Database, Guard, Params, Row, stream_columns
-from ..schema import READ_FORMAT, check_format, create_tables
+from .. import migrations
+from ..database import Guard, Params, Row, StandIns, stream_columns
+from ..driver import Driver
 from .connection import PostgresConnection, Silence
 from .dialect import DIALECT
 from .pool import Pool, Unreachable
@@ -32,11 +33,11 @@ _FLUSH = {
 
 
 @lru_cache
-def _append(guard: str | None, durable: bool, several: bool) -> str:
+def _append(guard: str | None, then: str | None, durable: bool, several: bool) -> str:
     """It returns a row if the guard passed. The values of several events come as one array for each column."""
     values = ", ".join(f":{name}" for name in _COLUMNS)
     rows = f"new.* FROM guard, unnest({values}) new" if several else f"{values} FROM guard"
-    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}),
+    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}), {f"next AS ({then})," if then else ""}
         stored AS (INSERT INTO {{events}} (conversation, stream, point, topic, state) SELECT {rows})
         SELECT {_FLUSH[durable]} FROM guard"""
 
@@ -69,18 +70,18 @@ def _translated(error: psycopg.Error) -> Exception:
 class _PostgresTransaction:
     dialect = DIALECT
 
-    def __init__(self, connection: PostgresConnection) -> None:
-        self.connection = connection
+    def __init__(self, connection: PostgresConnection, stand_ins: StandIns) -> None:
+        self.connection, self._stand_ins = connection, stand_ins
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return self.connection.run(sql, params or {})
+        return self.connection.run(sql, params or {}, self._stand_ins)
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
         for each in params:
-            self.connection.run(sql, each)
+            self.connection.run(sql, each, self._stand_ins)
 
 
-class PostgresDatabase(Database):
+class PostgresDatabase(Driver):
     """A database on a PostgreSQL server, reached through a pool of connections."""
 
     dialect = DIALECT
@@ -100,22 +101,24 @@ class PostgresDatabase(Database):
             if not create:
                 place = "The PostgreSQL database" if schema is None else f"Schema {schema!r}"
                 raise StoreUnavailable(f"{place} holds no turnstore tables.", "Check the URL and the schema.")
-            with self.transaction() as transaction:
+            with self._transaction(True, ()) as transaction:
                 _create(transaction, schema)
-        check_format(self.query(READ_FORMAT, {}))
+        self._look_at_format()
 
     def insert_events(
         self, stored_events: Sequence[StoredEvent], *, guard: Guard | None = None, durable: bool = True, **_: Any
     ) -> None:
         if not stored_events:
             return
+        if self.stand_ins:
+            self.migrate()
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
         params = dict(guard.params) if guard else {}
         several = len(rows) > 1
         params.update(zip(_COLUMNS, map(list, zip(*rows, strict=True)) if several else rows[0], strict=True))
         losses: list[psycopg.Error] = []
         with suppress(IntegrityError):
-            if self._run(_append(guard.sql if guard else None, durable, several), params, losses):
+            if self._run(_append(guard and guard.sql, guard and guard.then, durable, several), params, losses):
                 return
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
@@ -126,13 +129,17 @@ class PostgresDatabase(Database):
             raise _in_doubt(error) from error
         raise IntegrityError("the guard failed, or a key is taken")
 
-    def query(self, sql: str, params: Params) -> list[Row]:
-        return self._run(sql, params)
+    def _query(self, sql: str, params: Params, stand_ins: StandIns) -> list[Row]:
+        return self._run(sql, params, stand_ins=stand_ins)
 
     def write(self, sql: str, params: Params) -> None:
+        if self.stand_ins:
+            self.migrate()
         self._run(f"WITH written AS ({sql}) SELECT {_FLUSH[False]}", params)
 
-    def _run(self, sql: str, params: Params, losses: list[psycopg.Error] | None = None) -> list[Row]:
+    def _run(
+        self, sql: str, params: Params, losses: list[psycopg.Error] | None = None, stand_ins: StandIns = ()
+    ) -> list[Row]:
         """Runs a statement that is safe to repeat, on another connection if one is lost.
 
         `losses` collects those. Once it holds one, a write may have been stored, so finding out is worth a long wait.
@@ -146,7 +153,7 @@ class PostgresDatabase(Database):
                     continue
                 raise _in_doubt(error) if losses else error from None
             try:
-                return connection.run(sql, params)
+                return connection.run(sql, params, stand_ins)
             except psycopg.Error as error:
                 if connection.closed and losses is not None:
                     losses.append(error)
@@ -159,10 +166,10 @@ class PostgresDatabase(Database):
                 self._pool.give_back(connection)
 
     @contextmanager
-    def transaction(self, *, durable: bool = True) -> Iterator[_PostgresTransaction]:
+    def _transaction(self, durable: bool, stand_ins: StandIns) -> Iterator[_PostgresTransaction]:
         connection = self._begin(durable)
         try:
-            yield _PostgresTransaction(connection)
+            yield _PostgresTransaction(connection, stand_ins)
             if connection.info.transaction_status == pq.TransactionStatus.INERROR:
                 raise errors.InFailedSqlTransaction("a statement of the transaction failed")
             connection.run_script("COMMIT")
@@ -216,7 +223,7 @@ def _create(transaction: _PostgresTransaction, schema: str | None) -> None:
     # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
     if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :schema", {"schema": schema}):
         transaction.connection.run_script(f"CREATE SCHEMA {_prefix(schema).removesuffix('.')}")
-    create_tables(transaction)
+    migrations.create(transaction)
     # The default compression takes longer than all the rest of a large write or read.
     if transaction.execute(_HAS_LZ4):
         transaction.execute("ALTER TABLE {events} ALTER state SET COMPRESSION lz4")

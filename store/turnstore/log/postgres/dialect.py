@@ -7,6 +7,15 @@ from ..database import Database, Dialect, IndexedMessage, Params, Row, SqlTransa
 
 _COLUMNS = "time, tie, point, conversation, stream"
 
+# For each of our tables that has no grants yet, those that the table of branches has.
+_GRANTS = """SELECT format('GRANT %s ON %s TO %s', given.privilege_type, CAST(new.oid AS regclass),
+        CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(given.grantee AS regrole) AS TEXT) END)
+    FROM pg_class old, aclexplode(old.relacl) given, pg_class new
+    WHERE old.relname = 'turnstore_heads'
+        AND old.relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = (SELECT tableoid FROM {format}))
+        AND new.relnamespace = old.relnamespace AND new.relkind = 'r' AND starts_with(new.relname, 'turnstore_')
+        AND new.relacl IS NULL AND NOT new.relispartition"""
+
 
 class Tsvector:
     """A tsvector holds at most a megabyte, so a message with more terms takes several rows, each marked as a part."""
@@ -57,6 +66,8 @@ class PostgresDialect(Dialect):
         "bytes_type": "'bytea'::regtype",
         "real_type": "'float8'::regtype",
         "boolean_type": "'boolean'::regtype",
+        "name_of_b": "sha256(convert_to(b.tenant || chr(10) || b.id, 'UTF8'))",
+        "if_guarded": "FROM guard",
         "bytewise": 'COLLATE "C"',
         "clustered": "",
         "now": "date_part('epoch', clock_timestamp())",
@@ -74,14 +85,33 @@ class PostgresDialect(Dialect):
         "mark_stale": ", stale = TRUE",
     }
     index = Tsvector()
-    own_tables = (
-        *Tsvector.tables,
-        "ALTER TABLE {branches} SET (fillfactor = 80)",  # so that moving a head touches no index
-        # The planner's statistics would keep samples of content, out of erasure's reach.
-        """ALTER TABLE {catalogue}
-            ALTER owner SET STATISTICS 0, ALTER tally SET STATISTICS 0, ALTER metadata SET STATISTICS 0""",
-        "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0",
-    )
+    migrations: ClassVar[Mapping[str, Sequence[str]]] = {
+        "format 1": (
+            *Tsvector.tables,
+            "ALTER TABLE {first_branches} SET (fillfactor = 80)",  # so that moving a head touches no index
+            # The planner's statistics would keep samples of content, out of erasure's reach.
+            """ALTER TABLE {catalogue}
+                ALTER owner SET STATISTICS 0, ALTER tally SET STATISTICS 0, ALTER metadata SET STATISTICS 0""",
+            "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0",
+        ),
+        "ids": (
+            "ALTER TABLE {first_branches} RENAME TO turnstore_heads",
+            # Changing a column's type to its own drops the samples of ids that the planner has taken.
+            """ALTER TABLE {branches} DROP CONSTRAINT turnstore_branches_tenant_id_key,
+                ADD life BIGINT NOT NULL DEFAULT 0, ALTER id TYPE TEXT COLLATE "C", ALTER id SET STATISTICS 0""",
+            "CREATE INDEX turnstore_branches_tenant ON {branches} (tenant, id)",
+        ),
+    }
+
+    def before_migrating(self, transaction: SqlTransaction) -> None:
+        transaction.execute("LOCK TABLE {format} IN ACCESS EXCLUSIVE MODE")
+        # No id may be added between the copying of the ids and the renaming of their table.
+        if transaction.execute("SELECT 1 FROM {format} WHERE version = 1"):
+            transaction.execute("LOCK TABLE {first_branches} IN ACCESS EXCLUSIVE MODE")
+
+    def after_migrating(self, transaction: SqlTransaction) -> None:
+        for (grant,) in transaction.execute(_GRANTS):
+            transaction.execute(grant)
 
     def among(self, numbers: Iterable[int]) -> Params:
         return {"among": list(set(numbers))}

@@ -10,8 +10,9 @@ from pathlib import Path
 from threading import RLock
 
 from turnstore_projections.errors import InvalidInput, StoreUnavailable
+from turnstore_projections.format.tombstones import name_of
 
-from ..database import Params, Row
+from ..database import Params, Row, StandIns
 from .dialect import DIALECT
 from .files import HeldFiles, are_mismatched, close_needless, create_privately
 
@@ -73,6 +74,7 @@ class SQLiteConnector:
             try:
                 # On macOS a plain fsync stops at the drive's cache. Erased text must not linger.
                 raw.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+                raw.create_function("turnstore_name", 2, name_of, deterministic=True)
                 self.hold_files(raw)
             except BaseException:
                 self.disconnect(raw)
@@ -133,6 +135,7 @@ class SQLiteConnection:
         self.lock = RLock()
         self.raw: sqlite3.Connection | None = None
         self._durable = True
+        self.stand_ins: StandIns = ()  # for the statements of the present transaction
 
     def __enter__(self) -> None:
         if not self.lock.acquire(timeout=(timeout := self._connector.timeout)):
@@ -165,10 +168,10 @@ class SQLiteConnection:
             self._connector.disconnect(raw)
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return (self.raw or self.open()).execute(spelt(sql), dict(params or {})).fetchall()
+        return (self.raw or self.open()).execute(spelt(sql, self.stand_ins), dict(params or {})).fetchall()
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
-        (self.raw or self.open()).executemany(spelt(sql), map(dict, params))
+        (self.raw or self.open()).executemany(spelt(sql, self.stand_ins), map(dict, params))
 
     def __del__(self) -> None:
         self.disconnect()

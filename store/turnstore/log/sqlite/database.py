@@ -14,8 +14,9 @@ from turnstore_projections.errors import CorruptLog, StoreUnavailable
 
 from ...process_fork import ForkAware
 from ...waiting import Retry
-from ..database import Database, Guard, Params, Row, SqlTransaction, stream_columns
-from ..schema import READ_FORMAT, check_format, create_tables
+from .. import migrations
+from ..database import Guard, Params, Row, SqlTransaction, StandIns, stream_columns
+from ..driver import Driver
 from .connection import TOO_BUSY, SQLiteConnection, SQLiteConnector, spelt
 from .dialect import DIALECT
 from .scrubbing import Scrubber, is_vast
@@ -29,7 +30,7 @@ _HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = '{format}'"
 _IS_BLANK = "SELECT application_id FROM pragma_application_id WHERE NOT EXISTS (SELECT 1 FROM sqlite_master)"
 
 
-class SQLiteDatabase(Database, ForkAware):
+class SQLiteDatabase(Driver, ForkAware):
     """A SQLite database, with one connection that writes and one that reads."""
 
     dialect = DIALECT
@@ -56,8 +57,9 @@ class SQLiteDatabase(Database, ForkAware):
             self._switch_to_wal()
             self._mark_as_new()
             with self.transaction() as transaction:
-                create_tables(transaction)
-        check_format(self.query(READ_FORMAT, {}))
+                if not transaction.execute(_HAS_TABLES):  # or another process has just made them
+                    migrations.create(transaction)
+        self._look_at_format()
         if not self._connector.files and os.access(self._connector.file or "", os.W_OK):
             self._switch_to_wal()  # VACUUM INTO makes its copy in another mode
 
@@ -96,33 +98,42 @@ class SQLiteDatabase(Database, ForkAware):
     def insert_events(
         self, stored_events: Sequence[StoredEvent], *, guard: Guard | None = None, durable: bool = True, **_: Any
     ) -> None:
+        if self.stand_ins:
+            self.migrate()
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
         try:  # as `transaction`, without the cost of generators on every append
             with self._writer:
                 raw = self._writer.begin(durable)
                 if guard and raw.execute(spelt(guard.sql), guard.params).rowcount != 1:
                     raise IntegrityError("the guard failed")
+                if guard and guard.then:
+                    raw.execute(spelt(guard.then), guard.params)
                 raw.executemany(_INSERT_EVENT, rows)
                 self._writer.commit()
         except sqlite3.Error as error:
             raise self._translated(error) from error
 
     @contextmanager
-    def transaction(self, *, durable: bool = True) -> Iterator[SqlTransaction]:
+    def _transaction(self, durable: bool, stand_ins: StandIns) -> Iterator[SqlTransaction]:
         with self._translating(), self._writer:
             self._writer.begin(durable)
-            yield self._writer
+            self._writer.stand_ins = stand_ins
+            try:
+                yield self._writer
+            finally:
+                self._writer.stand_ins = ()
             self._writer.commit()
 
-    def query(self, sql: str, params: Params) -> list[Row]:
+    def _query(self, sql: str, params: Params, stand_ins: StandIns) -> list[Row]:
         try:
             with self._reader:
-                return self._reader.execute(sql, params)
+                return (self._reader.raw or self._reader.open()).execute(spelt(sql, stand_ins), dict(params)).fetchall()
         except sqlite3.Error as error:
             raise self._translated(error) from error
 
     @contextmanager
     def erasing(self) -> Iterator[SqlTransaction]:
+        self.migrate()
         with self._translating(), self._writer:
             files = self._connector.files
             before = files and files.read_position()

@@ -6,11 +6,29 @@ from typing import ClassVar
 
 from ..database import Database, Dialect, IndexedMessage, Params, Row, SqlTransaction
 
+_BRANCH_COLUMNS = "conversation, stream, tenant, id, parent, forked_at, head, hash, epoch, status, beat, lease, stale"
+
 # Setting the column in every append would rewrite its index, and cost each commit another page.
-_MARK_STALE = """CREATE TRIGGER IF NOT EXISTS turnstore_mark_stale AFTER UPDATE OF head ON {branches}
+_MARK_STALE = """CREATE TRIGGER turnstore_mark_stale AFTER UPDATE OF head ON {%(table)s}
     WHEN NOT new.stale BEGIN
-        UPDATE {branches} SET stale = TRUE WHERE conversation = new.conversation AND stream = new.stream;
+        UPDATE {%(table)s} SET stale = TRUE WHERE conversation = new.conversation AND stream = new.stream;
     END"""
+
+# SQLite cannot drop a constraint, so the table is made anew.
+_RENAME_BRANCHES = (
+    """CREATE TABLE {branches} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL,
+        tenant TEXT NOT NULL, id TEXT NOT NULL, parent BIGINT, forked_at BIGINT NOT NULL,
+        head BIGINT NOT NULL, hash BLOB NOT NULL, epoch BIGINT NOT NULL, status TEXT NOT NULL,
+        beat DOUBLE PRECISION NOT NULL DEFAULT 0, lease DOUBLE PRECISION NOT NULL DEFAULT 0,
+        stale BOOLEAN NOT NULL DEFAULT TRUE, life BIGINT NOT NULL DEFAULT 0,
+        PRIMARY KEY (conversation, stream)) WITHOUT ROWID""",
+    f"INSERT INTO {{branches}} ({_BRANCH_COLUMNS}) SELECT {_BRANCH_COLUMNS} FROM {{first_branches}}",
+    "DROP TABLE {first_branches}",
+    "CREATE INDEX turnstore_branches_stale ON {branches} (tenant) WHERE stale",
+    "CREATE INDEX turnstore_branches_tenant ON {branches} (tenant, id)",
+    _MARK_STALE % {"table": "branches"},
+)
 
 
 class Fts5:
@@ -72,6 +90,8 @@ class SQLiteDialect(Dialect):
         "bytes_type": "'blob'",
         "real_type": "'real'",
         "boolean_type": "'integer'",
+        "name_of_b": "turnstore_name(CAST(b.tenant AS TEXT), CAST(b.id AS TEXT))",
+        "if_guarded": "",
         "bytewise": "",
         "clustered": "WITHOUT ROWID",
         "now": "(julianday('now') - 2440587.5) * 86400",
@@ -88,7 +108,16 @@ class SQLiteDialect(Dialect):
         "mark_stale": "",
     }
     index = Fts5()
-    own_tables = (*Fts5.tables, _MARK_STALE)
+    migrations: ClassVar[Mapping[str, Sequence[str]]] = {
+        "format 1": (*Fts5.tables, _MARK_STALE % {"table": "first_branches"}),
+        "ids": _RENAME_BRANCHES,
+    }
+
+    def before_migrating(self, transaction: SqlTransaction) -> None:
+        """SQLite has one writer anyway."""
+
+    def after_migrating(self, transaction: SqlTransaction) -> None:
+        """SQLite has no roles."""
 
     def among(self, numbers: Iterable[int]) -> Params:
         return {"among": str(list(set(numbers)))}

@@ -4,8 +4,8 @@
 stay in the unused middle of the page that they left. Only VACUUM rewrites those, at the cost of the whole database. So
 this module zeroes them in the file, which changes no byte that SQLite reads. See sqlite.org/fileformat.html.
 
-Rows of the derived tables move at any time, so all their pages are looked at. Events are only ever appended, and move
-only when an erasure shortens their neighbours, so it is enough to look at the pages that erasures have written. A row
+Rows of the other tables move at any time, so all their pages are looked at. Events are only ever appended, and move
+only when an erasure changes their neighbours, so it is enough to look at the pages that erasures have written. A row
 in `clearings` says whether that has been done for every erasure so far. Where it does not, all pages are looked at.
 """
 
@@ -26,9 +26,10 @@ _LOG_HEADER, _FRAME_HEADER = 32, 24
 _MARK = {"name": "\nscrubbed"}  # no tenant can have this name
 _CLEAN, _UNKNOWN = 1, 0  # any other value names the one scrubber that knows which pages erasures have written
 
-# The rest hold only keys and ids, which outlast erasure, or like the search index are emptied whole.
-_DERIVED_TREES = """SELECT rootpage FROM sqlite_master WHERE rootpage > 0 AND tbl_name GLOB 'turnstore_*'
-    AND tbl_name NOT IN ('{events}', '{branches}', '{intake}', '{documents}') AND tbl_name NOT GLOB '{terms}_*'"""
+# The rest hold only keys and what outlasts erasure, or like the search index are emptied whole.
+_CHANGING_TREES = """SELECT rootpage FROM sqlite_master WHERE rootpage > 0 AND tbl_name GLOB 'turnstore_*'
+    AND tbl_name NOT IN ('{events}', '{intake}', '{documents}', '{ids}', '{tombstones}')
+    AND tbl_name NOT GLOB '{terms}_*'"""
 
 
 class Scrubber:
@@ -59,7 +60,7 @@ class Scrubber:
         pages = _Pages(files.descriptor, _pragma(transaction, "page_size"))
         pages.clear_table_leaves([*self._written, *self._unseen[:_PAGES_A_STEP]])
         if done := len(self._unseen) <= _PAGES_A_STEP:
-            pages.clear_trees([root for (root,) in transaction.execute(_DERIVED_TREES)])
+            pages.clear_trees([root for (root,) in transaction.execute(_CHANGING_TREES)])
         if pages.changed:
             os.fsync(files.descriptor)
             files.note_modified()

@@ -1,0 +1,171 @@
+"""The tables, as the named steps that make them. A new database runs the same steps as an old one.
+
+To add a table, add a `Migration` at the end of `MIGRATIONS`. Never change one that has been released.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from turnstore_projections.errors import CorruptLog, StoreUnavailable
+from turnstore_projections.format.codec import FORMAT
+
+from .database import Params, Row, SqlTransaction, StandIns
+
+
+class Migration(NamedTuple):
+    """One step. Each dialect may add statements of its own, under the same name."""
+
+    name: str
+    statements: tuple[str, ...]
+    stand_ins: Mapping[str, str]  # what its tables and fragments mean to a reader until it has run
+
+
+def no_rows(**columns: str) -> str:
+    """The stand-in for a table that is yet to be made. Statements must give such a table an alias.
+
+    It names a table that migrating renames, so a reader fails, and looks again, once another process has migrated.
+    """
+    nulls = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in columns.items())
+    return f"(SELECT {nulls} FROM {{first_branches}} WHERE FALSE)"
+
+
+_LOG = (
+    """CREATE TABLE IF NOT EXISTS {events} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, point BIGINT NOT NULL,
+        topic TEXT NOT NULL, state {bytes} NOT NULL,
+        PRIMARY KEY (conversation, stream, point))""",
+    # Events that bear on earlier ones, so that a page of a branch can be read without all that follows it.
+    """CREATE INDEX IF NOT EXISTS turnstore_events_sparse ON {events} (conversation, topic, stream, point)
+        WHERE topic = 'rewind' OR topic = 'outcome' OR topic = 'erasure'""",
+    # A root branch has stream 0. `beat` is when a turn's holder last showed life, by the database's clock, and `lease`
+    # is how long that holder asked others to bear with its silence.
+    # `stale` says that the derived tables have yet to take in the branch's latest events.
+    """CREATE TABLE IF NOT EXISTS {first_branches} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL,
+        tenant TEXT {bytewise} NOT NULL, id TEXT {bytewise} NOT NULL, parent BIGINT, forked_at BIGINT NOT NULL,
+        head BIGINT NOT NULL, hash {bytes} NOT NULL, epoch BIGINT NOT NULL, status TEXT NOT NULL,
+        beat DOUBLE PRECISION NOT NULL DEFAULT 0, lease DOUBLE PRECISION NOT NULL DEFAULT 0,
+        stale BOOLEAN NOT NULL DEFAULT TRUE,
+        PRIMARY KEY (conversation, stream), UNIQUE (tenant, id)) {clustered}""",
+    "CREATE INDEX IF NOT EXISTS turnstore_branches_stale ON {first_branches} (tenant) WHERE stale",
+    """CREATE TABLE IF NOT EXISTS {snapshots} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, point BIGINT NOT NULL, epoch BIGINT NOT NULL,
+        saved DOUBLE PRECISION NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (conversation, stream))""",
+    "CREATE TABLE IF NOT EXISTS {format} (version BIGINT PRIMARY KEY)",
+    "INSERT INTO {format} VALUES (1)",
+)
+
+# Dropping and rebuilding these changes no result.
+_DERIVED = (
+    # The points through which the catalogue and the search index have taken in each branch.
+    """CREATE TABLE IF NOT EXISTS {intake} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, tenant TEXT NOT NULL,
+        listed BIGINT NOT NULL, indexed BIGINT NOT NULL,
+        PRIMARY KEY (conversation, stream)) {clustered}""",
+    "CREATE INDEX IF NOT EXISTS turnstore_intake_behind ON {intake} (tenant) WHERE indexed < listed",
+    """CREATE TABLE IF NOT EXISTS {catalogue} (
+        conversation BIGINT PRIMARY KEY, owner TEXT NOT NULL, tally {bytes} NOT NULL, metadata {bytes} NOT NULL)""",
+    # A row for each filter that a conversation matches, so that any filter's page is one range of an index.
+    """CREATE TABLE IF NOT EXISTS {labels} (
+        conversation BIGINT NOT NULL, label {bytes} NOT NULL, updated BIGINT NOT NULL, tie BIGINT NOT NULL,
+        PRIMARY KEY (conversation, label)) {clustered}""",
+    "CREATE INDEX IF NOT EXISTS turnstore_labels_latest ON {labels} (label, updated, tie)",
+    # How often rows that queries still need were cleared. Tenant "" counts the shards of the index, which all share.
+    # SQLite's scrubber keeps a row here too.
+    "CREATE TABLE IF NOT EXISTS {clearings} (tenant TEXT PRIMARY KEY, times BIGINT NOT NULL) {clustered}",
+)
+
+_SHORT_LIVED = (
+    # `key` is a hash of tenant and key. `answer` is NULL while the write runs, and empty once erased.
+    """CREATE TABLE IF NOT EXISTS {retries} (
+        key {bytes} PRIMARY KEY, conversation BIGINT, started DOUBLE PRECISION NOT NULL,
+        fingerprint {bytes} NOT NULL, answer {bytes})""",
+    "CREATE INDEX IF NOT EXISTS turnstore_retries_started ON {retries} (started)",
+    "CREATE INDEX IF NOT EXISTS turnstore_retries_conversation ON {retries} (conversation)",
+)
+
+# `name` is the digest of a tenant and an id. A row outlasts its branch, and says which `life` of that id was the last.
+# Each dialect renames the table of branches, so that a running process of the first release can write no more, and
+# gives it a `life` in place of its unique ids.
+_IDS = (
+    "CREATE TABLE {migrations} (name TEXT PRIMARY KEY) {clustered}",
+    """CREATE TABLE {ids} (
+        name {bytes} PRIMARY KEY, conversation BIGINT NOT NULL, stream BIGINT NOT NULL, life BIGINT NOT NULL)
+        {clustered}""",
+    # Damage may have given two rows one name, and must not keep the rest from being written.
+    "INSERT INTO {ids} SELECT {name_of_b}, conversation, stream, 0 FROM {first_branches} b WHERE TRUE "
+    "ON CONFLICT DO NOTHING",
+)
+
+# `conversation` is the key that it had, and `name` and `life` are its root's.
+_TOMBSTONES = (
+    """CREATE TABLE {tombstones} (
+        conversation BIGINT PRIMARY KEY, tenant TEXT {bytewise} NOT NULL, name {bytes} NOT NULL, life BIGINT NOT NULL,
+        data {bytes} NOT NULL) {clustered}""",
+    "CREATE INDEX turnstore_tombstones_names ON {tombstones} (tenant, name, life)",
+)
+
+MIGRATIONS = (
+    Migration("format 1", (*_DERIVED, *_SHORT_LIVED, *_LOG), {}),
+    Migration(
+        "ids",
+        _IDS,
+        {
+            "branches": "{first_branches}",
+            "ids": no_rows(name="{bytes}", conversation="BIGINT", stream="BIGINT", life="BIGINT"),
+            "life_of_b": "CAST(0 AS BIGINT)",
+            "b_has_the_id": "b.tenant = :tenant AND b.id = :id",
+            "b_is_in_ids": "TRUE",
+        },
+    ),
+    Migration(
+        "tombstones",
+        _TOMBSTONES,
+        {"tombstones": no_rows(conversation="BIGINT", tenant="TEXT", name="{bytes}", life="BIGINT", data="{bytes}")},
+    ),
+)
+
+Query = Callable[[str, Params], list[Row]]
+
+
+def _pending(query: Query) -> list[Migration]:
+    rows = query("SELECT version FROM {format}", {})
+    version = rows[0][0] if len(rows) == 1 else None
+    if type(version) is not int or version < 1:
+        raise CorruptLog("The database's record of its format is damaged.", "Restore it from a backup.")
+    done = {row[0] for row in query("SELECT name FROM {migrations}", {})} if 1 < version <= FORMAT else set()
+    if version > FORMAT or done - {step.name for step in MIGRATIONS}:
+        raise StoreUnavailable(
+            f"The database is in format {version}, as a later release has migrated it. This one reads format {FORMAT}.",
+            "Upgrade turnstore.",
+        )
+    return [step for step in MIGRATIONS[1:] if step.name not in done]
+
+
+def stand_ins(query: Query) -> StandIns:
+    """How to read the database as it is. This is empty only if no step is yet to run."""
+    return tuple(pair for step in _pending(query) for pair in {step.name: "", **step.stand_ins}.items())
+
+
+def create(transaction: SqlTransaction) -> None:
+    _run_step(transaction, MIGRATIONS[0])
+    run(transaction)
+
+
+def run(transaction: SqlTransaction) -> list[str]:
+    """Runs the steps that no other process has run by now, and gives their names."""
+    transaction.dialect.before_migrating(transaction)
+    pending = _pending(transaction.execute)
+    for step in pending:
+        _run_step(transaction, step)
+        transaction.execute("INSERT INTO {migrations} VALUES (:name)", {"name": step.name})
+    if pending:
+        transaction.execute(f"UPDATE {{format}} SET version = {FORMAT}")
+        transaction.dialect.after_migrating(transaction)
+    return [step.name for step in pending]
+
+
+def _run_step(transaction: SqlTransaction, step: Migration) -> None:
+    for statement in (*step.statements, *transaction.dialect.migrations.get(step.name, ())):
+        transaction.execute(statement)
