@@ -82,6 +82,11 @@ class Mender:
         self.note(f"tool name {name[:80]!r}, written as {holder['name']}")
         return True
 
+    def fit_role(self, message: Object) -> None:
+        if message["role"] == "developer" and not self.provider.developer_role:
+            message["role"] = "system"
+            self.note("the developer role, written as system")
+
     def fit_arguments(self, holder: Object) -> None:
         """Most servers parse a call's arguments, so they must be the text of a JSON object."""
         given = holder.get("arguments")

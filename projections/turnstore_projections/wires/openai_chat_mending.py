@@ -27,7 +27,7 @@ _SIGNED_CALL = fields("extra_content", _CALL, MARKERS)
 
 
 def mend(item: Object, mender: Mender) -> None:
-    role, provider = item["role"], mender.provider
+    role = item["role"]
     _keep_fields(item, mender)
     if role == "tool":
         mender.fit_id(item, "tool_call_id", _IDS)
@@ -35,9 +35,7 @@ def mend(item: Object, mender: Mender) -> None:
         mender.fit_name(item, CALLED_NAMES)
     elif role == "assistant":
         _mend_calls(item, mender)
-    elif role == "developer" and not provider.developer_role:
-        item["role"] = "system"
-        mender.note("the developer role, written as system")
+    mender.fit_role(item)
 
 
 def _keep_fields(item: Object, mender: Mender) -> None:

@@ -23,12 +23,13 @@ Answering the official SDKs over HTTP:
 
 `Say` also describes faults and canned responses. `Server(strict=False)` neither parses nor checks, for benchmarks.
 The credential `clients.key(account)` is that account. `MODELS[wire]` and `OTHER_MODELS[wire]` are model ids.
+The providers that copy OpenAI's wires have rules of their own: see compatible.py.
 
 Where providers differ by model, or would silently drop something, this one refuses. Its signatures hold digests of
 what they are bound to, so checking needs no state; signatures from elsewhere pass.
 """
 
-from . import clients
+from . import clients, compatible
 from .clients import MODELS, OTHER_MODELS, environment
 from .exchange import Received, Refused, Say
 from .provider import WIRES, Provider, refusal
@@ -45,6 +46,7 @@ __all__ = [
     "Say",
     "Server",
     "clients",
+    "compatible",
     "environment",
     "refusal",
     "schema_problems",

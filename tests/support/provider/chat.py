@@ -2,7 +2,8 @@
 
 import re
 
-from .cache import Block
+from . import compatible, signatures
+from .cache import Block, check_markers
 from .exchange import halves, matches, need, pieces
 from .reply import CREATED
 
@@ -30,12 +31,13 @@ def check(request):
     for index, tool in enumerate(body.get("tools") or ()):
         if "function" in tool:
             need(matches(TOOL_NAME, tool["function"]["name"]), f"tools[{index}]: invalid tool name")
+            compatible.check_schema(request, tool["function"].get("parameters"), f"tools[{index}]")
     reasons = body.get("reasoning_effort") not in (None, "none") and _TOOLS_OR_REASONING.match(request.model)
     need(not (reasons and body.get("tools")), "this model takes function tools with reasoning only on Responses")
     waiting = []
     for index, message in enumerate(body["messages"]):
         where = f"messages[{index}]"
-        _check_message(message, request.model, where)
+        _check_message(request, message, where)
         if message["role"] == "tool":
             call = message["tool_call_id"]
             need(call in waiting, f"{where}: unexpected tool message for {call!r}")
@@ -45,15 +47,19 @@ def check(request):
             waiting = [call["id"] for call in message.get("tool_calls") or ()]
             need(len(set(waiting)) == len(waiting), f"{where}: tool call ids must be unique in a message")
     need(not waiting, f"tool calls without a tool message directly after: {waiting}")
+    compatible.check_chat(request)
+    if compatible.is_claude(request):
+        check_markers([block.ttl for block in _marked_blocks(body, each_marker=True) if block.ttl])
 
 
 def check_envelope(request):
     need(request.model, "model: field required")
     need(len(request.json.get("prompt_cache_key") or "") <= 64, "prompt_cache_key: longer than 64 characters")
+    compatible.check_envelope(request)
 
 
-def _check_message(message, model, where):
-    role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+def _check_message(request, message, where):
+    model, role, content, calls = request.model, message["role"], message.get("content"), message.get("tool_calls")
     need(role in _PARTS, f"{where}: unexpected role {role!r}")
     need(role in ("user", "assistant") or not model.startswith("o1-mini"), f"{where}: this model takes no {role} role")
     need(calls != [], f"{where}.tool_calls: empty array")
@@ -70,10 +76,11 @@ def _check_message(message, model, where):
         need(role == "assistant", f"{where}: tool calls are not permitted in {role} messages")
         need(matches(r"(?s).{1,40}", call["id"]), f"{where}: invalid tool call id {call['id']!r}: 1 to 40 characters")
         _check_echo(call, where)
+        need(call.get("type") in ("function", "custom"), f"{where}: a tool call's type is required")
         if "custom" not in call:
             _check_echo(call["function"], where)
             need(matches(TOOL_NAME, call["function"]["name"]), f"{where}: invalid tool name")
-            need(isinstance(call["function"]["arguments"], str), f"{where}: arguments should be a string")
+            compatible.check_arguments(request, call["function"]["arguments"], where)
 
 
 def _check_echo(value, where):
@@ -97,20 +104,42 @@ def cached(request, cache, settings, items):
     return cache.implicit((request.wire, request.account, request.model, body.get("prompt_cache_key")), blocks)
 
 
+def _marked_blocks(body, each_marker=False):
+    """The blocks that a gateway hands to Claude. The request's own marker is on the last, or else on one more."""
+    parts = [(None, tool) for tool in body.get("tools") or ()]
+    for message in body["messages"]:
+        content = message.get("content") or []
+        content = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts += [(message["role"], part) for part in [*content, *(message.get("tool_calls") or ())]]
+
+    def life(holder):
+        return holder.get("cache_control") and holder["cache_control"].get("ttl", "5m")
+
+    blocks = [
+        Block([role, {k: v for k, v in part.items() if k != "cache_control"}], life(part)) for role, part in parts
+    ]
+    if each_marker:
+        return [*blocks, Block(None, life(body))]
+    return [*blocks[:-1], blocks[-1]._replace(ttl=life(body) or blocks[-1].ttl)]
+
+
 def usage(request, cache):
+    if compatible.is_claude(request):  # OpenRouter's guide to prompt caching: Claude caches only up to a marker.
+        return cache.marked((request.wire, request.account, request.model), _marked_blocks(request.json))
     return cached(request, cache, _CACHED_SETTINGS, request.json["messages"])
 
 
 def response(request, reply, strict):
     calls = reply.calls_as_far_as_written("call_")
     message = {"role": "assistant", "content": reply.text or (None if calls else "")}
-    if reply.say.thinking is not None:
-        message["reasoning_content"] = reply.say.thinking
+    if reply.say.thinking is not None and (reasoning := compatible.reasoning_field(request)):
+        message[reasoning] = reply.say.thinking
     if calls:
         message["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
             for call in calls
         ]
+        _in_the_hosts_form(request, message, reply)
     message |= {"refusal": None, "annotations": []}
     stop = reply.stop(end="stop", calls="tool_calls", length="length", refusal="content_filter")
     return {
@@ -129,6 +158,17 @@ def response(request, reply, strict):
     }
 
 
+def _in_the_hosts_form(request, message, reply):
+    calls, host = message["tool_calls"], compatible.host_of(request)
+    for call, given in zip(calls, reply.say.calls, strict=True):
+        if compatible.has_mistrals_template(request) and len(given) < 3:
+            call["id"] = call["id"][-9:]
+    if host == "google":
+        calls[0]["extra_content"] = {"google": {"thought_signature": signatures.sign(request)}}
+    if host == "deepseek":
+        message.setdefault("reasoning_content", "")
+
+
 def events(request, completion):
     head = {name: completion[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     choice = completion["choices"][0]
@@ -143,7 +183,7 @@ def events(request, completion):
 
 def _deltas(message, quirks):
     yield {"role": "assistant", "content": None if message["content"] is None else "", "refusal": None}
-    for name in ("reasoning_content", "content"):
+    for name in ("reasoning", "reasoning_content", "content"):
         yield from ({name: piece} for piece in pieces(message.get(name) or ""))
     for index, call in enumerate(message.get("tool_calls") or ()):
         yield {"tool_calls": [{"index": index, **call, "function": call["function"] | {"arguments": ""}}]}

@@ -6,7 +6,7 @@ import re
 from . import signatures
 from .cache import LOOKBACK, Block, check_markers
 from .exchange import check_texts, halves, matches, need, pieces
-from .messages import TAKES_PREFILL
+from .messages import TAKES_PREFILL, check_schema
 
 _OTHER_MAKERS = re.compile(
     r"amazon\.|minimax\.|meta\.|mistral\.|qwen\.|openai\.|moonshot|deepseek\.|cohere\.|zai\.|writer\."
@@ -46,6 +46,8 @@ def check(request):
     names = [document["name"] for document in _each(content, "document")]
     need(len(set(names)) == len(names), "messages cannot contain duplicate document names")
     _check_tools(body, content)
+    for spec in _each(_tools(body), "toolSpec") if _is_claude(model) else ():
+        check_schema(spec["inputSchema"]["json"], "toolConfig")
     _check_pairing(messages)
     _check_roles([message["role"] for message in messages], model)
     _check_markers([_tools(body), body.get("system") or [], *(message["content"] for message in messages)], model)
@@ -110,6 +112,8 @@ def _check_block(block, role, model, where):
         filled = value["content"] and all(text.strip() for text in texts)
         need(filled or value.get("status") != "error", f"{where}: an error result must be non-empty")
         check_texts(value["content"], where)
+        only_text = len(texts) + len(values) == len(value["content"])
+        need(only_text or value.get("status") != "error" or not _is_claude(model), f"{where}: an error must be text")
     elif kind == "reasoningContent" and "reasoningText" in value:
         signed = bool(value["reasoningText"].get("signature"))
         need(signed or not _is_claude(model), f"{where}: thinking needs its signature")

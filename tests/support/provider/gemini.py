@@ -5,6 +5,7 @@ import re
 from . import signatures
 from .cache import Block
 from .exchange import halves, matches, need, pieces
+from .schemas import check_fields
 
 _UNSIGNED_MODELS = re.compile(r"gemini-[12]\.")
 _TOOL_NAME = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
@@ -55,15 +56,16 @@ def _checked_turn(request, content, where):
     for part in parts:
         signature = part.get("thoughtSignature")
         need(len(_DATA & part.keys()) == 1 or (signature and _DATA.isdisjoint(part)), f"{where}: one datum a part")
+        check_fields("gemini", part, where)
         if signature:
             signatures.verify(signature, where, request, _signed_content(part))
     for call in _each(parts, "functionCall"):
         need(role == "model", f"{where}: function calls are not permitted in user messages")
-        need(call.get("name"), f"{where}: invalid tool name")
+        need(matches(_TOOL_NAME, call.get("name")), f"{where}: invalid tool name")
         need(isinstance(call.get("args", {}), dict), f"{where}: args should be an object")
     for result in _each(parts, "functionResponse"):
         need(role == "user", f"{where}: function responses are not permitted in model messages")
-        need(result.get("name"), f"{where}: invalid tool name")
+        need(matches(_TOOL_NAME, result.get("name")), f"{where}: invalid tool name")
         need(isinstance(result.get("response"), dict), f"{where}: response should be an object")
         need(result.get("parts") or not _has_reference(result["response"]), f"{where}: $ref names no part")
     return role, parts

@@ -7,6 +7,7 @@ from itertools import groupby
 from . import hosted, signatures
 from .cache import Block, check_markers
 from .exchange import check_texts, halves, matches, need, pieces
+from .schemas import check_fields
 
 TAKES_PREFILL = re.compile(r"claude-(3|\w+-4(-[015]\b|-2025|@))")
 _NO_SYSTEM_ROLE = re.compile(r"claude-(3|\w+-4(?!-8))")
@@ -84,7 +85,13 @@ def _check_tools(body):
         if tool.get("type") in (None, "custom"):
             need(matches(r"[a-zA-Z0-9_-]{1,128}", tool.get("name")), f"tools.{index}.name: invalid tool name")
             need(isinstance(tool.get("input_schema"), dict), f"tools.{index}.input_schema: field required")
+            check_schema(tool["input_schema"], f"tools.{index}")
         need(not (tool.get("defer_loading") and tool.get("cache_control")), "a deferred tool takes no cache marker")
+
+
+def check_schema(schema, where):
+    """See github.com/anomalyco/opencode/issues/38616, and for if and then, which pass, kenn-io/kata/pull/365."""
+    need(schema.keys().isdisjoint({"oneOf", "allOf", "anyOf"}), f"{where}: no oneOf, allOf or anyOf at the top level")
 
 
 def _check_message(message, where):
@@ -102,6 +109,7 @@ def _check_blocks(blocks, role, where):
     check_texts(blocks, where)
     for index, block in enumerate(blocks):
         _check_block(block, role, f"{where}.content.{index}")
+        check_fields("anthropic", block, f"{where}.content.{index}")
 
 
 def _check_block(block, role, where):
@@ -112,13 +120,16 @@ def _check_block(block, role, where):
         need("parsed_output" not in block, f"{where}.parsed_output: extra inputs are not permitted")
     elif kind == "tool_use":
         need(matches(r"[a-zA-Z0-9_-]+", block["id"]), f"{where}: invalid tool_use id {block['id']!r}")
-        need(matches(r"(?s).{1,200}", block["name"]), f"{where}: invalid tool name")
+        need(matches(r"[a-zA-Z0-9_-]{1,200}", block["name"]), f"{where}: invalid tool name")
         need(isinstance(block["input"], dict), f"{where}.input: should be an object")
     elif kind == "tool_result":
         content = block.get("content")
         need(content != [], f"{where}: tool_result content must be non-empty")
         need(content or not block.get("is_error"), f"{where}: an error result must be non-empty")
         need(not ("status" in block and "is_error" in block), f"{where}: status excludes is_error")
+        # anthropic.lib.tools._toolsets._sanitize has this rule.
+        only_text = all(inner["type"] == "text" for inner in _blocks(content or []))
+        need(only_text or not block.get("is_error"), f"{where}: all content must be text if is_error is true")
         _check_blocks(content if isinstance(content, list) else (), role, where)
     elif kind == "compaction":
         need(role != "system", f"{where}: compaction blocks are not permitted in system messages")
@@ -185,10 +196,14 @@ def _check_tools_are_declared(body, turns):
     results = [block for block in blocks if block["type"] == "tool_result"]
     can_wait = any(tool.get("type") == "wait_20261101" for tool in tools)
     need(can_wait or all(r.get("status") != "running" for r in results), "a running result needs the wait tool")
-    if all("name" in tool for tool in tools) and all(block["type"] != "tool_addition" for block in blocks):
+    if all("name" in tool for tool in tools):  # pydantic_ai.models.anthropic has this rule
         names = {tool["name"] for tool in tools}
-        for inner in (inner for result in results for inner in _blocks(result.get("content") or [])):
-            need(inner["type"] != "tool_reference" or inner["tool_name"] in names, "reference to an undeclared tool")
+        for block in blocks:
+            change, content = block.get("tool") or {}, block.get("content") or []
+            names |= {change["definition"].get("name")} if "definition" in change else set()
+            inside = content.get("tool_references", ()) if isinstance(content, dict) else _blocks(content)
+            for reference in (found for found in [change, *inside] if found.get("type") == "tool_reference"):
+                need(reference.get("tool_name", reference.get("name")) in names, "reference to an undeclared tool")
 
 
 def _check_compaction(request, messages):

@@ -2,9 +2,10 @@
 
 import re
 
-from . import chat, signatures
+from . import chat, compatible, signatures
 from .exchange import halves, matches, need, pieces
 from .reply import CREATED
+from .schemas import check_fields
 
 error = chat.error
 
@@ -35,6 +36,7 @@ def check(request):
     need(items or continues or body.get("prompt"), "input: at least one item is required")
     for index, tool in enumerate(body.get("tools") or ()):
         need(tool["type"] != "function" or matches(chat.TOOL_NAME, tool["name"]), f"tools[{index}]: invalid tool name")
+        compatible.check_schema(request, tool["type"] == "function" and tool.get("parameters"), f"tools[{index}]")
     ids = set()
     for index, item in enumerate(items):
         where = f"input[{index}]"
@@ -57,11 +59,14 @@ def _check_item(request, item, where):
     for value in (item, *parts):
         need(not (value.get("file_data") or "").startswith("data:audio/"), f"{where}: a file cannot be audio")
         need(_NOT_ECHOED.isdisjoint(value), f"{where}: not accepted as input: {sorted(_NOT_ECHOED & value.keys())}")
+    if kind in ("message", *_CALLS, *_OUTPUTS):
+        check_fields("openai-responses", {"type": kind, **item}, where)
     if item.get("id") is not None and kind in _ID_PREFIXES:
         need(matches(_ID_PREFIXES[kind] + r"[\w-]{1,62}", item["id"]), f"{where}: invalid id for a {kind} item")
     if kind == "message":
         role = item["role"]
         need(role in _PARTS, f"{where}: unexpected role {role!r}")
+        compatible.check_role(request, role, where)
         need(isinstance(item.get("content"), str | list), f"{where}: a message needs content")
         for part in parts:
             need(part["type"] in _PARTS[role], f"{where}: {part['type']} parts are not permitted in {role} messages")
@@ -69,7 +74,7 @@ def _check_item(request, item, where):
         need(matches(r"(?s).{1,64}", item["call_id"]), f"{where}: invalid call_id: 1 to 64 characters")
     if kind == "function_call":
         need(matches(chat.TOOL_NAME, item["name"]), f"{where}: invalid tool name")
-        need(isinstance(item["arguments"], str), f"{where}: arguments should be a string")
+        compatible.check_arguments(request, item["arguments"], where)
     elif kind in _OUTPUTS:
         need(isinstance(item["output"], str | list), f"{where}: output should be a string or an array")
         need(all(part["type"] in _INPUT_PARTS for part in parts), f"{where}: an output takes only input parts")

@@ -15,7 +15,7 @@ from functools import cache
 
 import typing_extensions
 
-from .exchange import Refused, as_bytes, parse
+from .exchange import Refused, as_bytes, need, parse
 from .signatures import canonical
 
 _REQUEST_TYPES = {
@@ -23,6 +23,13 @@ _REQUEST_TYPES = {
     "openai-chat": ("openai.types.chat.completion_create_params",),
     "openai-responses": ("openai.types.responses.response_create_params",),
 }
+_HISTORY_TYPES = {
+    "anthropic": ("anthropic.types.beta", "BetaContentBlockParam"),
+    "openai-responses": ("openai.types.responses", "ResponseInputItemParam"),
+}
+_USUAL_FIELDS = {"type", "text", "id", "name", "input", "tool_use_id", "content", "is_error", "thinking", "signature"}
+_USUAL_FIELDS |= {"cache_control", "source", "role", "status", "call_id", "arguments", "output"}
+_USUAL_FIELDS |= {"thought", "thoughtSignature", "functionCall", "functionResponse"}
 _SCALARS = {"string": str, "blob": str, "boolean": bool, "integer": int, "long": int, "float": float, "double": float}
 
 
@@ -41,6 +48,36 @@ def schema_problems(wire, body, model=None):
         if not (problems := _type_problems(body, _request_type(module, body.get("stream") is True), "body")):
             break
     return problems
+
+
+def check_fields(wire, value, where):
+    """Refuses a field that the SDK's type for this block, item or part lacks. A type that the SDK lacks passes."""
+    if value.keys() <= _USUAL_FIELDS:  # Loading an SDK's types takes a second, which most processes are spared.
+        return
+    extra = value.keys() - fields_by_type(wire).get(value.get("type") if wire != "gemini" else "part", value.keys())
+    need(not extra, f"{where}: extra inputs are not permitted: {sorted(extra)}")
+
+
+@cache
+def fields_by_type(wire):
+    if wire == "gemini":
+        return {
+            "part": {field.alias for field in importlib.import_module("google.genai.types").Part.model_fields.values()}
+        }
+    module, name = _HISTORY_TYPES[wire]
+    found = {}
+    for member in _typed_dicts(getattr(importlib.import_module(module), name)):
+        fields, _ = _fields(member)
+        for kind in typing.get_args(fields.get("type")):
+            found.setdefault(kind, set()).update(fields)
+    return found
+
+
+def _typed_dicts(hint):
+    if typing_extensions.is_typeddict(hint):
+        return [hint]
+    inner = [hint.__value__] if isinstance(hint, typing_extensions.TypeAliasType) else typing.get_args(hint)
+    return [member for argument in inner for member in _typed_dicts(argument)]
 
 
 @cache
