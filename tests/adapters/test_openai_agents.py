@@ -342,3 +342,38 @@ async def test_a_run_lets_go_in_the_write_that_stores_its_answer(driver):
     await driver.run("one")
     answer, left = driver.branch.events()[-2:]
     assert (answer.topic, left.topic, left.time) == ("message", "left", answer.time)
+
+
+JOB = {**call("job"), "async": True}
+
+
+async def test_an_async_call_stays_open_and_its_result_goes_where_it_arrives(session):
+    async def requests(session):
+        await session.add_items([user("Export."), JOB, ANSWER])
+        model = ScriptedModel([[assistant_message("Soon.", item_id=f"msg_{number}")] for number in range(4)])
+        for question in ("one", "two", "three", "four"):
+            if question == "three":
+                await session.add_items([result("job")])
+            await Runner.run(Agent("support", model=model), question, session=session)
+        return [call.input for call in model.calls], [await session.get_items(limit) for limit in range(15)]
+
+    with closing(SQLiteSession("chat")) as theirs:
+        assert await requests(session) == await requests(theirs)
+
+
+async def test_popping_and_compacting_invent_no_result_for_an_async_call(driver):
+    session = driver.session
+    await session.add_items([user("one"), JOB, ANSWER, user("two")])
+    assert [await session.pop_item() for _ in range(2)] == [user("two"), ANSWER]
+    await session.add_items([user("three")])
+    assert await session.get_items() == [user("one"), JOB, user("three")]
+    await driver.compacting().run_compaction({"force": True})
+    assert driver.branch.messages()[0].kind == "summary" and len(await session.get_items()) == 2
+
+
+async def test_an_async_result_is_given_as_text_once_its_call_is_compacted(session):
+    await session.add_items([user("one"), JOB, user("two")])
+    through = session.branch.head
+    await session.add_items([result("job")])
+    session.branch.compact("A job was started.", through)
+    assert [item["role"] for item in await session.get_items()] == ["user", "user"]

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
+from itertools import chain
 from typing import Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from ..errors import InvalidInput
 from ..format import events as ev
 from ..format.events import LogEvent, MessageAdded, ProfileStored
+from ..history.background import RunningCall, running_call
 from ..history.fold import History, OpenCalls
+from ..history.message import items_in
 from ..history.views import HistoryViews
 from ..jsonio import Json
 from ..wires import wire_named
@@ -99,7 +102,11 @@ class Draft:
         if message.aside and kind in ("summary", "boundary"):
             raise InvalidInput(f"A {kind} is there to be sent, so it cannot be an aside.", "Append the aside apart.")
         facts, kind = message.facts, "orphan" if message.aside else kind
-        answers = self._pair(message) if kind not in ("summary", "orphan", "observed") else None
+        answers = None
+        if kind not in ("summary", "orphan", "observed") and not self.is_late(message):
+            if not facts.results:
+                self.leave_running(profile, turn)
+            answers = self._pair(message)
         if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
             self._drop_paused_replies()
         signed = (facts.reasoning or request) and not message.foreign  # a reply may hold fields for its maker alone
@@ -152,18 +159,49 @@ class Draft:
     def close_call(
         self, call_id: str, profile: ProfileStored, turn: int, note: str = UNKNOWN_OUTCOME, time: int | None = None
     ) -> None:
-        self.say(self._result(call_id, note, note is UNKNOWN_OUTCOME)._replace(time=time), profile, turn, "notice")
+        result = self._result(call_id, note, note is UNKNOWN_OUTCOME)._replace(time=time)
+        if note is UNKNOWN_OUTCOME and call_id in self._background_calls():
+            result = result._replace(data=b"")
+        self.say(result, profile, turn, "notice")
+
+    def leave_running(self, profile: ProfileStored, turn: int) -> None:
+        """Lets the conversation go on past the open calls, if every one of them runs in the background."""
+        if self.open and {call.id for call in self.waiting()} <= {*self._background_calls()}:
+            self.close_calls(profile, turn)
+
+    def is_late(self, message: IncomingMessage) -> bool:
+        """Whether the message is the result of a call that was left running."""
+        results = message.facts.results
+        if len(results) != 1 or self.match(message) is not None:
+            return False
+        running = self._running_call(results[0][0])
+        return running is not None and running.caller.wire == message.wire
+
+    def _background_calls(self) -> list[str]:
+        caller = self._message_at(self.open.point) if self.open else None
+        return wire_named(caller.wire).background_calls(items_in(caller.data)) if caller else []
+
+    def _running_call(self, call_id: str) -> RunningCall | None:
+        if call_id not in self._call_ids and f"\n{call_id}\n".encode() not in self.history.call_ids:
+            return None
+        drafted = (event for event in reversed(self.events) if type(event) is MessageAdded)
+        stored = map(self.history.message, reversed(self.history.visible()))
+        return running_call(chain((new for new in drafted if new.kind not in ("orphan", "observed")), stored), call_id)
 
     def _result(self, call_id: str, content: Json, is_error: bool) -> IncomingMessage:
         """A result, in the wire of its call."""
         open = self.open
         position = next((index for index in open.waiting if open.calls[index][0] == call_id), None) if open else None
-        if open is None or position is None:
+        if open and position is not None:
+            caller, call = self._message_at(open.point), ToolCallRef(*open.calls[position])
+        elif running := self._running_call(call_id):
+            caller, position, call = running
+        else:
             raise self._no_such_call(call_id)
-        call, wire = ToolCallRef(*open.calls[position]), wire_named(open.wire)
+        wire = wire_named(caller.wire)
         items = wire.result(call, content, is_error)
-        if wire.call_field and wire.call_field_hint in (calls := self._message_at(open.point).data):
-            repeat_call_field(wire, items, calls, [position])
+        if wire.call_field and wire.call_field_hint in caller.data:
+            repeat_call_field(wire, items, caller.data, [position])
         result = built(wire, items)
         facts = result.facts._replace(results=((call.id, call.name),))
         return IncomingMessage(result.wire, result.data, facts, result.traits | ev.BUILT)

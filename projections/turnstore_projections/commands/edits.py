@@ -23,6 +23,9 @@ def append(
     """With `repair`, calls that go unanswered are closed, and results with no call are kept out of requests."""
     added = []
     for message in messages:
+        if repair and draft.is_late(message):
+            added.append(draft.say(message, profile, turn))
+            continue
         answers = draft.match(message) if repair and message.facts.results else None
         if message.aside or (repair and message.facts.results and answers is None):
             added.append(draft.say(message, profile, turn, "orphan"))

@@ -106,7 +106,8 @@ def as_it_stands(history: History, turn: TurnState) -> EnteredTurn:
 
 
 def carry_on(draft: Draft, profile: ProfileStored, turn: int) -> None:
-    """Follows a partial reply with a notice, since providers refuse a history that ends with the model's words."""
+    """Readies the history for a request. Providers refuse one that ends in the model's words, as after a cut reply."""
+    draft.leave_running(profile, turn)
     entries = draft.history.entries
     if entries and draft.history.message(entries[-1]).kind == "partial":
         draft.say(written(wire_named(profile.wire), "user", [Text(CARRY_ON)]), profile, turn, "notice")

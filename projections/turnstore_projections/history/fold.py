@@ -44,9 +44,10 @@ class OpenCalls(NamedTuple):
     def after(cls, before: "OpenCalls | None", message: MessageAdded) -> "OpenCalls | None":
         if message.calls:
             return cls(message.point, message.wire, message.calls, list(range(len(message.calls))), [])
-        if before and message.answers:
-            waiting = [index for index in before.waiting if index not in message.answers]
-            result = [message.answers[0], message.point, message.traits]
+        if before and message.role == "tool":  # A late result has no position, and waits for the batch to end.
+            answers = message.answers or [len(before.calls)]
+            waiting = [index for index in before.waiting if index not in answers]
+            result = [answers[0], message.point, message.traits]
             return cls(before.point, before.wire, before.calls, waiting, [*before.results, result])
         return before
 
@@ -55,8 +56,10 @@ class OpenCalls(NamedTuple):
         return self._replace(point=edit.point if self.point == edit.through else self.point, results=results)
 
     def result_points(self) -> list[int]:
-        movable = all(traits & ev.BUILT for _, _, traits in self.results)
-        return [point for _, point, _ in (sorted(self.results) if movable else self.results)]
+        own = [result for result in self.results if result[0] < len(self.calls)]
+        late = [result for result in self.results if result[0] == len(self.calls)]
+        movable = all(traits & ev.BUILT for _, _, traits in own)
+        return [point for _, point, _ in (sorted(own) if movable else own) + late]
 
 
 class LastRequest(NamedTuple):
@@ -237,11 +240,11 @@ class History:
                 turn.reply = point if message.traits & ev.FINAL else 0
                 self._note_key(turn.key, turn.id, turn.reply)
         calls = OpenCalls.after(self.open, message)
-        if not message.answers:
+        if not (calls and message.role == "tool"):
             self.entries.append(point)
             for call in message.calls or ():
                 self.call_ids += f"{call[0]}\n".encode()
-        elif calls and not calls.waiting:
+        elif not calls.waiting:
             self.entries += calls.result_points()
             calls = None
         self.open = calls

@@ -11,6 +11,7 @@ from ..jsonio import Json, Object, loads
 from ..wires import wire_named
 from ..wires.base import Items
 from ..wires.neutral import Part, Role, Text, ToolCall, ToolCallRef, ToolResult, Usage
+from .background import STILL_RUNNING, leaves_running
 
 REMOVED = "[This content was removed.]"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,6 +35,8 @@ def parts_of(message: MessageAdded) -> list[Part]:
     if message.erased:
         calls = [ToolCallRef(*call) for call in message.calls or ()]
         return [Text(REMOVED), *(ToolCall(call.id, call.name, {}, call.kind) for call in calls)]
+    if leaves_running(message):
+        return [ToolResult("", "", (Text(STILL_RUNNING),))]
     parts = wire_named(message.wire).read(items_in(message.data)) if message.data else []
     ids = (call[0] for call in message.calls or ())
     return [replace(part, id=next(ids, part.id)) if isinstance(part, ToolCall) else part for part in parts]

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Literal, cast
 
 from ..format.events import MessageAdded, StateSet
+from ..history.background import is_late_result, leaves_running
 from ..history.fold import History
 from ..jsonio import Json, loads
 from ..wires.neutral import ToolCallRef
 from .render import seen_by
-from .renditions import Variant, render
+from .renditions import Variant, for_background, render
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class BranchState:
 def branch_state(history: History, wire: str | None) -> BranchState:
     """With no `wire`, each entry is as it is stored."""
     entries, turn = seen_by(history, history.active), history.turn
-    if wire and any(entry.erased or entry.wire != wire for entry in entries):
+    if wire and any(e.erased or e.wire != wire or (e.role == "tool" and not e.answers) for e in entries):
         entries = list(_rendered(entries, wire))
     return BranchState(
         head=history.point,
@@ -45,11 +46,14 @@ def branch_state(history: History, wire: str | None) -> BranchState:
 def _rendered(entries: list[MessageAdded], wire: str) -> Iterator[MessageAdded]:
     """A redacted message becomes its placeholder, and another wire's is translated. Either loses its `extra`."""
     calls: list[list[str]] = []
-    for entry in entries:
+    for index, entry in enumerate(entries):
         calls = entry.calls or calls
-        if entry.erased or entry.wire != wire:
-            answered = [ToolCallRef(*calls[index]) for index in entry.answers or ()]
-            data, _ = render(entry, Variant(wire, blank=entry.erased), answered)
-            entry = entry._replace(data=data, attachment=b"")
-        if entry.data:
+        variant = Variant(wire, blank=entry.erased)
+        answered = [ToolCallRef(*calls[position]) for position in entry.answers or ()]
+        if is_late_result(entry) or leaves_running(entry):
+            variant, late = for_background(entry, variant, reversed(entries[:index]))
+            answered += late
+        if variant != Variant(entry.wire):
+            entry = entry._replace(data=render(entry, variant, answered)[0], attachment=b"")
+        if entry.data or entry.answers:  # The notice that leaves a call running has no data in its own wire.
             yield entry

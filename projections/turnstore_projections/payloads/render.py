@@ -1,11 +1,12 @@
 """Renders a history's messages into the view that a profile needs. A warm turn renders only what is new."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from ..format import events as ev
 from ..format.events import Item, MessageAdded, ProfileStored
 from ..format.recipes import Omission
+from ..history.background import leaves_running
 from ..history.fold import History, rendition_key
 from ..history.views import HistoryView, HistoryViews, RenderKey, UnstoredRendition
 from ..jsonio import dumps
@@ -18,7 +19,7 @@ from ..wires.neutral import Role, ToolCallRef
 from ..wires.providers import provider_for
 from .layout import ANY_TOOL, MARKER_LIMIT, declared_tools, digest_of
 from .markers import all_fit
-from .renditions import Variant, needs_rendition, render, role_in
+from .renditions import Variant, for_background, needs_rendition, render, role_in
 
 _INPUTS_MARKED = 3  # The fourth cache point is the system prompt's.
 
@@ -113,6 +114,7 @@ class _Renderer:
         self.own_form = Variant(profile.wire)
         self.omitted: list[Omission] = []
         self.calls_at = (0, 0)  # where in the buffer the message lies whose calls are being answered
+        self.late_answers: list[ToolCallRef] = []  # It holds the call of the latest late result.
 
     def catch_up(self) -> HistoryView:
         entries, stored = self.history.entries, self.history.message
@@ -151,13 +153,15 @@ class _Renderer:
 
     def _add(self, message: MessageAdded, index: int, front: int = 0, back: int = 0) -> None:
         view, variant = self.view, self._variant(message, spliced=bool(front or back))
+        if message.role == "tool" and (not message.answers or leaves_running(message)):
+            variant, self.late_answers = for_background(message, variant, self._earlier(index))
         piece = _Rendition(message.point, message.data)
         if variant is not self.own_form or message.traits & ev.FLAWED or self.history.renditions:
             piece = self._rendition(message, variant, index) or piece
         if self.wire.repeats_name(piece.data, view.buffer):
             piece = self._rendition(message, variant._replace(renamed=True), index) or piece
         markers: Sequence[Insert] = ()
-        if not is_plain_text(piece.data):
+        if piece.data and not is_plain_text(piece.data):
             if message.point > view.lane.accepted_before:
                 piece = self._mended(message, piece, index)
             if self.wire.refers_to_tools(piece.data):
@@ -183,6 +187,14 @@ class _Renderer:
             self._append([piece.point, front, back], data[front : len(data) - back])
         else:
             self._append(piece.point, data)
+
+    def _earlier(self, index: int) -> Iterator[MessageAdded]:
+        """The messages that the request holds before this entry, latest first."""
+        for point in reversed(self.history.entries[:index]):
+            message = self.history.message(point)
+            yield message._replace(erased=True, data=b"") if point in self.history.blanked else message
+            if point == self.view.restarted_at:
+                return
 
     def _bridge(self, message: MessageAdded, data: bytes, role: Role, calls: bool) -> None:
         view, wire, is_new = self.view, self.wire, message.point > self.view.lane.accepted_before
@@ -223,8 +235,9 @@ class _Renderer:
         stored = self._stored(message, variant.name)
         if stored or not needs_rendition(message, variant):
             return stored
-        calls = self._calls(message, index) if message.answers else None
-        data, omitted = render(message, variant, [calls[i] for i in message.answers or ()] if calls else ())
+        calls = self._calls(message, index)
+        answered = [calls[position] for position in message.answers] if message.answers else self.late_answers
+        data, omitted = render(message, variant, answered)
         return _Rendition(message.point, data, omitted, variant.name, unstored=True)
 
     def _stored(self, message: MessageAdded, variant: str) -> _Rendition | None:

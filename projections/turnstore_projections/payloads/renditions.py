@@ -1,11 +1,12 @@
 """Other forms of a message: for another wire, without its reasoning, or as a placeholder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..format import events as ev
 from ..format.events import MessageAdded
+from ..history.background import call_answered_by, is_late_result, running_call
 from ..history.message import REMOVED, parts_of
 from ..jsonio import dumps
 from ..wires import wire_named
@@ -37,6 +38,23 @@ def render(message: MessageAdded, variant: Variant, answered: Sequence[ToolCallR
     if variant.renamed:
         items = wire_named(variant.wire).renamed(items, str(message.point))
     return dumps(items, "message")[1:-1], omitted
+
+
+def for_background(
+    message: MessageAdded, variant: Variant, earlier: Iterable[MessageAdded]
+) -> tuple[Variant, list[ToolCallRef]]:
+    """The variant for a late result or for the notice that left its call running, and the call that the first answers.
+
+    Either is sent as it is only if its call is, among the `earlier` messages of the request, which come latest first.
+    """
+    if not is_late_result(message):
+        caller = next(other for other in earlier if other.calls)
+        return variant._replace(blank=True) if caller.erased else variant, []
+    call_id = call_answered_by(message)
+    running = running_call(earlier, call_id)
+    if running and not (running.caller.erased or variant.blank or variant.wire != message.wire):
+        return variant, [running.call]
+    return variant._replace(calls_as_text=True), [running.call if running else ToolCallRef(call_id, call_id)]
 
 
 def role_in(message: MessageAdded, variant: Variant) -> Role:

@@ -216,6 +216,10 @@ class Wire(ABC):
         """As `bridge`, for a rule that only some of the wire's providers have."""
         return []
 
+    def background_calls(self, items: Items) -> list[str]:
+        """The ids of a message's calls that the provider lets go unanswered while the conversation goes on."""
+        return []
+
     def calls_in(self, items: Items) -> Items:
         """A message's calls, in order. Only a wire with a `call_field` gives them, and likewise its results."""
         return []

@@ -128,6 +128,10 @@ class OpenAIResponses(OpenAIWire):
         mixed = 0 < len(results) < len(items)
         return MessageFacts(role, tuple(made), tuple(results), mixed, reasoning, compaction, flawed)
 
+    def background_calls(self, items: Items) -> list[str]:
+        marked = (item for item in items if item.get("async") is True and item.get("status") in (None, "completed"))
+        return [calls.call_of(item).id for item in marked if item.get("type") in ("function_call", "custom_tool_call")]
+
     def tidy(self, items: Items, *, reasoning: bool, markers: bool) -> Items:
         items = [replies.echo(item) if replies.has_output_fields(item) else item for item in items]
         given = items if reasoning else [item for item in _own(items) if item.get("type") != "compaction"]

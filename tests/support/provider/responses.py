@@ -110,6 +110,8 @@ def _check_pairing(items, continues):
                 continues or item["call_id"] in searches,
                 f"input[{index}]: no tool call found for the output {item['call_id']!r}",
             )
+    background = {item.get("call_id") for item in items if item.get("async") is True}
+    waiting = [id for id in waiting if id not in background]
     need(not waiting, f"no tool output found for the calls {waiting}")
 
 

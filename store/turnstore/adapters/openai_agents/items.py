@@ -4,7 +4,7 @@ A history always pairs a call with a result, while the SDK may pop a result and 
 the result's place. The list leaves it out until the conversation goes on, and a new result takes its place back.
 """
 
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from turnstore import Annotated, Conflict, Message, ToolResult
@@ -31,7 +31,8 @@ def items_of(entries: list[MessageAdded], limit: int | None = None) -> list[Any]
     listed = _listed(entries)
     if limit is None or limit < 0:
         return _parsed(listed)
-    return _parsed(listed[-limit:])[-limit:] if limit else []
+    latest = list(islice((entry for entry in reversed(listed) if entry.data), limit))
+    return _parsed(latest[::-1])[-limit:]
 
 
 def add(transaction: Transaction, items: list[Object]) -> list[Message]:
@@ -50,9 +51,13 @@ def pop(transaction: Transaction) -> Object | None:
     if last.answers:
         calls = exchange[0].calls or []
         transaction.replace([last.point], [_stand_in(ToolCallRef(*calls[last.answers[0]]))])
+        return item
+    points = [entry.point for entry in entries[entries.index(last) :]]
+    if wire_named(WIRE).background_calls(kept):  # Such a call takes no stand-in, and only an append leaves it open.
+        transaction.replace(points)
+        transaction.append(kept, repair=True)
     else:
-        stand_ins = map(_stand_in, wire_named(WIRE).inspect(kept).calls if kept else ())
-        transaction.replace([entry.point for entry in entries[entries.index(last) :]], [kept, *stand_ins])
+        transaction.replace(points, [kept, *map(_stand_in, wire_named(WIRE).inspect(kept).calls if kept else ())])
     return item
 
 
@@ -94,7 +99,7 @@ def _stand_in(call: ToolCallRef) -> Annotated:
 
 
 def _is_stand_in(entry: MessageAdded) -> bool:
-    return bool(entry.answers) and (entry.kind == "notice" or entry.attachment == _POPPED_BYTES)
+    return bool(entry.answers and entry.data) and (entry.kind == "notice" or entry.attachment == _POPPED_BYTES)
 
 
 def _last_exchange(entries: list[MessageAdded]) -> int:
@@ -104,8 +109,8 @@ def _last_exchange(entries: list[MessageAdded]) -> int:
 
 def _listed(entries: list[MessageAdded]) -> list[MessageAdded]:
     start = _last_exchange(entries)
-    return entries[:start] + [entry for entry in entries[start:] if entry.attachment != _POPPED_BYTES]
+    return entries[:start] + [entry for entry in entries[start:] if entry.data and entry.attachment != _POPPED_BYTES]
 
 
 def _parsed(entries: list[MessageAdded]) -> list[Any]:
-    return items_in(b",".join([entry.data for entry in entries]))
+    return items_in(b",".join([entry.data for entry in entries if entry.data]))

@@ -5,7 +5,7 @@ from strands.session import SessionManager
 
 from turnstore.extend import Tested, check_private, check_version
 
-TESTED = Tested("strands-agents", "1.67.0", "1.72.0")
+TESTED = Tested("strands-agents", "1.63.0", "1.72.0")
 
 
 def check_strands() -> None:
