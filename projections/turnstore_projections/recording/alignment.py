@@ -1,13 +1,12 @@
 """Finds a body's pieces among a branch's messages, and so what the program has kept, edited, dropped and added."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, count, islice
-from operator import ne
+from itertools import islice
 from typing import NamedTuple
 
 from ..commands.edits import FIRST_POINT
+from ..commands.reconcile import align, shared_length
 from ..history.fold import History
 from ..history.message import parts_of
 from ..jsonio import dumps
@@ -18,15 +17,11 @@ from .similarity import Likeness, ParsedMessage, is_edit, likeness, read
 _EDITS_TRIED = 4  # messages that each piece is held against, which keeps a rewritten history linear
 
 
-class Gap(NamedTuple):
+class Divergence(NamedTuple):
     """What lies between two messages that the body and the history share."""
 
     added: list[int]  # positions among the pieces
     dropped: list[int]  # points
-
-
-def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 class Alignment:
@@ -64,30 +59,27 @@ class Alignment:
             return None
         return dropped[0] - 1 if self.shared else FIRST_POINT
 
-    def _match(self) -> list[Gap]:
+    def _match(self) -> list[Divergence]:
         pieces, have = self.pieces, self.have
-        cursor = start = shared_length([piece.source for piece in pieces], have)
+        start = shared_length([piece.source for piece in pieces], have)
         positions = {point: at for at, point in enumerate(have[start:], start)}
-        gaps: list[Gap] = []
-        added: list[int] = []
-        for index in range(start, len(pieces)):
-            source = pieces[index].source
-            at = positions.get(source)
-            if source and at is None:
-                continue  # it is stored, but outside the history
+        # A piece that is stored, but outside the history, is neither shared nor new.
+        rest = [i for i in range(start, len(pieces)) if not pieces[i].source or pieces[i].source in positions]
+
+        def place(position: int, cursor: int) -> int | None:
+            index = rest[position - start]
+            at = positions.get(pieces[index].source)
             if at is None or at < cursor:
                 at = self._find(index, cursor)
                 pieces[index] = pieces[index]._replace(item=None, source=0 if at is None else have[at])
             if at is not None and index == len(pieces) - 1 and 0 < cursor < at:  # another "yes" than that one
                 at, pieces[index] = None, pieces[index]._replace(item=None, source=0)
-            if at is None:
-                added.append(index)
-                continue
-            if added or at > cursor:
-                gaps.append(Gap(added, have[cursor:at]))
-                added = []
-            cursor = at + 1
-        return [*gaps, Gap(added, have[cursor:])]
+            return at
+
+        return [
+            Divergence([rest[position - start] for position in added], have[dropped.start : dropped.stop])
+            for dropped, added in align(len(have), start + len(rest), place, start)
+        ]
 
     def _find(self, index: int, cursor: int) -> int | None:
         """The first message from `cursor` on that says what the piece says."""
@@ -126,8 +118,8 @@ class Alignment:
             )
         return self.known[point]
 
-    def _pair_edits(self, gap: Gap) -> list[Gap]:
-        gaps: list[Gap] = []
+    def _pair_edits(self, gap: Divergence) -> list[Divergence]:
+        gaps: list[Divergence] = []
         added: list[int] = []
         cursor = 0
         for index in gap.added:
@@ -137,9 +129,9 @@ class Alignment:
                 continue
             self.pieces[index] = self.pieces[index]._replace(source=gap.dropped[at])
             self.edited.add(index)
-            gaps.append(Gap(added, gap.dropped[cursor:at]))
+            gaps.append(Divergence(added, gap.dropped[cursor:at]))
             added, cursor = [], at + 1
-        return [*gaps, Gap(added, gap.dropped[cursor:])]
+        return [*gaps, Divergence(added, gap.dropped[cursor:])]
 
     def _original(self, index: int, dropped: list[int], cursor: int) -> int | None:
         for at in islice(range(cursor, len(dropped)), _EDITS_TRIED):

@@ -11,13 +11,14 @@ from ..commands.continuations import with_earlier_pieces
 from ..commands.draft import Draft
 from ..commands.inputs import IncomingMessage
 from ..commands.outcomes import AwaitedRequest, end_request, record_unfinished
+from ..commands.reconcile import shared_length
 from ..commands.replies import AdmittedResponse
 from ..format import events as ev
 from ..format.events import Item, MessageAdded, ProfileStored, RenditionStored
 from ..format.recipes import condense, source_of
 from ..history.fold import History, rendition_key
 from ..wires import wire_named
-from .alignment import Alignment, Gap, shared_length
+from .alignment import Alignment, Divergence
 from .bodies import SplitBody, split
 from .profiles import Endpoint, ObservedProfile, described
 from .similarity import RESPELT, Likeness, plainly
@@ -127,7 +128,7 @@ class _RequestWriter:
 
     # The history
 
-    def _summarise(self, gap: Gap) -> list[int]:
+    def _summarise(self, gap: Divergence) -> list[int]:
         """A text that replaces the start of the history is its summary. Returns what is still to be dropped."""
         history, entries = self.history, self.history.entries
         count = len(gap.dropped)
