@@ -7,7 +7,7 @@ import pytest
 import turnstore
 from support.agents import exchange, profile
 from support.cli import run
-from support.provider import Provider, Say
+from support.provider import Provider, Say, Server, clients
 from turnstore.testing import assert_extends
 
 RULES = "Follow the rules. " * 1200  # about 5,400 tokens, which is past every provider's minimum
@@ -109,19 +109,25 @@ def test_a_request_can_extend_one_that_another_branch_sent(memory, talk):
 
 
 @pytest.mark.parametrize(
-    ("wire", "params", "life"),
+    ("wire", "fields", "life"),
     [
         ("anthropic", {}, 5),
-        ("anthropic", {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 60),
+        ("anthropic", {"params": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}, 60),
         ("bedrock-converse", {}, 5),
         ("openai-responses", {}, 30),
-        ("openai-responses", {"prompt_cache_options": {"ttl": "12h"}}, 720),
-        ("openai-chat", {}, 5),
-        ("openai-chat", {"prompt_cache_retention": "24h"}, 1440),
+        ("openai-responses", {"params": {"prompt_cache_options": {"ttl": "12h"}}}, 720),
+        ("openai-responses", {"params": {"prompt_cache_retention": "24h"}}, 30),
+        ("openai-chat", {}, 1440),
+        ("openai-chat", {"model": "gpt-4.1"}, 1440),
+        ("openai-chat", {"model": "gpt-4.1", "params": {"prompt_cache_retention": "in_memory"}}, 5),
+        ("openai-chat", {"model": "gpt-4.1", "provider": "azure"}, 5),
+        ("openai-chat", {"model": "gpt-4.1", "provider": "azure", "params": {"prompt_cache_retention": "24h"}}, 1440),
+        ("openai-chat", {"model": "gpt-5-mini"}, 5),
+        ("openai-chat", {"model": "gpt-4o"}, 5),
     ],
 )
-def test_a_miss_is_expiry_only_past_the_caches_life(memory, talk, provider, clock, wire, params, life):
-    chat = memory.conversation("chat", agent(wire=wire, params=params))
+def test_a_miss_is_expiry_only_past_the_caches_life(memory, talk, provider, clock, wire, fields, life):
+    chat = memory.conversation("chat", agent(wire=wire, **fields))
     for minutes in (0, life - 1, life + 1):
         clock(minutes)
         provider.cache.clear()
@@ -303,3 +309,12 @@ def test_assert_extends_guards_any_two_bodies():
     assert assert_extends(earlier, later).shared_messages == 1
     with pytest.raises(AssertionError, match=r"(?s)system changed.*Be brief\. This is a fork"):
         assert_extends(earlier, {**later, "system": "Be brief. This is a fork."})
+
+
+def test_an_azure_clients_path_gives_azures_cache_life(memory, clock):
+    chat = memory.conversation("chat", agent(wire="openai-chat", model="gpt-4.1"))
+    for minutes in (0, 6):
+        with Server() as server, chat.turn("Hello.") as turn:
+            clock(minutes)
+            turn.send(clients.azure_openai(server))
+    assert statuses(chat.ledger()) == ["first write", "expired"]

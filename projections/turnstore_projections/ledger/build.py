@@ -1,6 +1,5 @@
 """Draws up a ledger from a conversation's events."""
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Protocol
@@ -8,21 +7,21 @@ from typing import Protocol
 from ..history.message import to_datetime
 from ..wires.neutral import Usage
 from .breaks import break_of
-from .caches import HOUR
+from .charges import Charge, charges_of
 from .prefixes import BranchEvents, Seen, Walk
 from .report import Break, Entry, Ledger
 from .statuses import EarlierRequest, Verdict, judge
-
-_WRITTEN_FOR_AN_HOUR = re.compile(rb'"ephemeral_1h_input_tokens":(\d{1,12})')
 
 Money = tuple[float | None, float | None, float | None, float | None]
 
 
 class Pricing(Protocol):
+    """The source of prices. Its `notes` say why any is missing."""
+
     notes: list[str]
 
-    def tariff(self, wire: str, model: str, time: datetime) -> Callable[[Usage, int], float] | None:
-        """What prices a usage, given how many of its written tokens are kept for an hour."""
+    def tariff(self, charge: Charge, time: datetime) -> Callable[[Usage], float] | None:
+        """Returns a function that prices the charge's usage, or the same tokens cached otherwise."""
 
 
 def build_ledger(
@@ -67,7 +66,7 @@ class _ProviderCache:
         return None
 
     def broken_by(self, request: Seen) -> tuple[Break | None, EarlierRequest | None]:
-        """Its break, or that of the failed attempts before it, which it is the first to pay for."""
+        """Finds the request's own break, or that of the failed attempts before it, which it is the first to pay for."""
         attempt = request
         while not attempt.broke and attempt.previous and attempt.previous.failed:
             attempt = attempt.previous
@@ -86,37 +85,52 @@ def _entry(request: Seen, cache: _ProviderCache, pricing: Pricing) -> Entry:
     extended = cache.extended_by(request)
     verdict = judge(request, extended, *cache.broken_by(request))
     event, profile, shared = request.event, request.profile, extended.request if extended else None
+    cost, saved, wasted, forgone = _money(request, verdict, pricing)
     return Entry(
-        *(request.id, event.branch, event.point, to_datetime(event.time), profile.name, profile.wire, profile.model),
-        *(verdict.status, verdict.reason, request.usage),
-        shared.id if shared else None,
-        shared.length if shared else 0,
-        len(shared.profile.head) + len(shared.profile.tail) + shared.event.size if shared else 0,
-        request.length - (shared.length if shared else 0),
-        extended.idle if extended else None,
-        request.broke,
-        verdict.wasted,
-        verdict.forgone,
-        *_money(request, verdict, pricing),
+        request=request.id,
+        branch=event.branch,
+        point=event.point,
+        time=to_datetime(event.time),
+        agent=profile.name,
+        wire=profile.wire,
+        model=profile.model,
+        status=verdict.status,
+        reason=verdict.reason,
+        usage=request.usage,
+        extends=shared.id if shared else None,
+        shared_messages=shared.length if shared else 0,
+        shared_bytes=len(shared.profile.head) + len(shared.profile.tail) + shared.event.size if shared else 0,
+        new_messages=request.length - (shared.length if shared else 0),
+        idle=extended.idle if extended else None,
+        broke=request.broke,
+        wasted_tokens=verdict.wasted,
+        forgone_tokens=verdict.forgone,
+        cost=cost,
+        saved=saved,
+        wasted=wasted,
+        forgone=forgone,
     )
 
 
 def _money(request: Seen, verdict: Verdict, pricing: Pricing) -> Money:
-    """What it cost, saved, wasted and forwent."""
-    usage, profile = request.usage, request.profile
-    price = pricing.tariff(profile.wire, profile.model, to_datetime(request.event.time)) if usage else None
-    if usage is None or price is None:
+    """What the request cost, saved, wasted and forwent. All are unknown if any of its models has no price."""
+    charges = charges_of(request, request.usage) if request.usage else []
+    time = to_datetime(request.event.time)
+    priced = [(charge.usage, price) for charge in charges if (price := pricing.tariff(charge, time))]
+    if not priced or len(priced) < len(charges):
         return None, None, None, None
-    reported = _WRITTEN_FOR_AN_HOUR.search(request.response) if usage.cache_write else None
-    hour = int(reported[1]) if reported else usage.cache_write * (request.rules.marked and request.life >= HOUR)
-    cost = price(usage, min(hour, usage.cache_write))
+    costs = [price(usage) for usage, price in priced]
+    saved = sum(
+        price(Usage(usage.total_input, 0, 0, usage.output)) - cost
+        for (usage, price), cost in zip(priced, costs, strict=True)
+        if usage.cache_read or usage.cache_write
+    )
+    usage, price = priced[0]
 
     def above_reading(tokens: int) -> float:
         written = max(usage.cache_write - tokens, 0)
-        read = usage.cache_read + tokens
+        read = min(usage.cache_read + tokens, usage.total_input)
         better = Usage(usage.total_input - read - written, read, written, usage.output)
-        return round(cost - price(better, min(hour, written)), 10) if tokens else 0.0
+        return round(costs[0] - price(better), 10) if tokens else 0.0
 
-    uncached = Usage(usage.total_input, 0, 0, usage.output)
-    saved = round(price(uncached, 0) - cost, 10) if uncached != usage else 0.0
-    return cost, saved, above_reading(verdict.wasted), above_reading(verdict.forgone)
+    return sum(costs), round(float(saved), 10), above_reading(verdict.wasted), above_reading(verdict.forgone)

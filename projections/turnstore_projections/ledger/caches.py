@@ -6,33 +6,42 @@ from typing import NamedTuple
 
 from ..wires.models import claude_version, gpt_version
 
-MINUTE, HOUR = 60, 3600
+MINUTE, HOUR, DAY = 60, 3600, 86400
 
-_LIFE = re.compile(rb'"(?:ttl|prompt_cache_retention)"\s*:\s*"(\d{1,3})([mh])"')
+_TTL = re.compile(rb'"ttl"\s*:\s*"(\d{1,3}[mh])"')
+_RETENTION = re.compile(rb'"prompt_cache_retention"\s*:\s*"(\d{1,3}[mh]|in.memory)"')
+_KEPT_IN_MEMORY_ALONE = re.compile(r"(?<!codex)-(mini|nano)")
 _OPENAI_REASONING = re.compile(r"(^|/)o\d")
 _MARKER = re.compile(rb'"(?:cache_control|cachePoint)"\s*:\s*\{[^{}]*\}')
 
 
-class Rules(NamedTuple):
+class CacheRules(NamedTuple):
+    """How one model's prompt cache behaves at one provider."""
+
     marked: bool  # it caches only up to a marker, and reports what it wrote
     minimum: int  # tokens, below which nothing is cached
     slack: int  # tokens at the end of a prefix that even a hit may not read
-    life: int  # seconds, unless the request asks for more
+    life: int  # seconds, unless the request asks for another
     promised: bool = True  # False where a miss may be the provider's own choice
+    life_setting: re.Pattern[bytes] = _TTL  # finds where a request asks for another life
 
 
 @lru_cache(maxsize=256)
-def rules_for(wire: str, model: str) -> Rules:
+def rules_for(wire: str, model: str, provider: str = "") -> CacheRules:
     if claude_version(model) or wire in ("anthropic", "bedrock-converse"):
-        return Rules(True, _claude_minimum(model), 64, 5 * MINUTE)
+        return CacheRules(True, _claude_minimum(model), 64, 5 * MINUTE)
     if wire == "gemini" or "gemini" in model:
         # Google states no lifetime, so this is the shortest that any provider has.
-        return Rules(False, 2048 if "gemini-2" in model else 4096, 2100, 5 * MINUTE, promised=False)
+        return CacheRules(False, 2048 if "gemini-2" in model else 4096, 2100, 5 * MINUTE, promised=False)
     if (version := gpt_version(model)) >= (5, 6):
-        return Rules(False, 1024, 128, 30 * MINUTE)
+        # It may keep an entry for a day, whatever `prompt_cache_retention` says, but promises only the ttl.
+        return CacheRules(False, 1024, 128, 30 * MINUTE)
     if version != (0, 0) or _OPENAI_REASONING.search(model):
-        return Rules(False, 1024, 2048 if version == (5, 5) else 256, 5 * MINUTE)
-    return Rules(False, 64 if "deepseek" in model else 1024, 256, 5 * MINUTE, promised=False)
+        # A day is the default on the models that can keep an entry so long, but on Azure only from GPT-5.5.
+        keeps_a_day = version >= ((5, 5) if provider == "azure" else (4, 1)) and not _KEPT_IN_MEMORY_ALONE.search(model)
+        life = DAY if keeps_a_day else 5 * MINUTE
+        return CacheRules(False, 1024, 2048 if version == (5, 5) else 256, life, life_setting=_RETENTION)
+    return CacheRules(False, 64 if "deepseek" in model else 1024, 256, 5 * MINUTE, promised=False)
 
 
 def _claude_minimum(model: str) -> int:
@@ -44,7 +53,14 @@ def _claude_minimum(model: str) -> int:
     return {(4, 5): 4096, (4, 6): 4096, (4, 7): 2048}.get(version, 1024) if "opus" in model else 1024
 
 
-def lives_in(rules: Rules, data: bytes) -> list[int]:
+def lives_in(rules: CacheRules, data: bytes) -> list[int]:
     """The seconds that each cache marker, or OpenAI option, in these bytes asks for."""
-    asked = [_LIFE.search(marker) for marker in _MARKER.findall(data)] if rules.marked else _LIFE.finditer(data)
-    return [int(life[1]) * (HOUR if life[2] == b"h" else MINUTE) if life else rules.life for life in asked]
+    if not rules.marked:
+        return [_seconds(life) for life in rules.life_setting.findall(data)]
+    return [_seconds(life[1]) if (life := _TTL.search(marker)) else rules.life for marker in _MARKER.findall(data)]
+
+
+def _seconds(life: bytes) -> int:
+    if life.endswith(b"memory"):
+        return 5 * MINUTE
+    return int(life[:-1]) * (HOUR if life.endswith(b"h") else MINUTE)

@@ -17,7 +17,9 @@ from ..recording.similarity import plainly
 from ..wires import wire_named
 from ..wires.json_access import without
 from ..wires.neutral import Usage
-from .caches import Rules, lives_in, rules_for
+from ..wires.providers import Provider
+from .caches import CacheRules, lives_in, rules_for
+from .platforms import addressed_provider
 from .report import Break
 
 
@@ -37,7 +39,7 @@ class Piece(NamedTuple):
 
 
 class CacheScope(NamedTuple):
-    """A setup as the provider's cache sees it."""
+    """A profile as the provider's cache sees it."""
 
     profile: ProfileStored
     view: dict[str, bytes]  # in the order that causes are looked for
@@ -52,6 +54,7 @@ class Seen:
 
     event: RequestIssued
     head: CacheScope
+    provider: Provider
     previous: "Seen | None"  # on its branch, or before its fork
     borrowed: bool  # it ran under a profile for that turn only
     pieces: list[Piece]
@@ -71,8 +74,12 @@ class Seen:
         return self.head.profile
 
     @property
-    def rules(self) -> Rules:
-        return rules_for(self.profile.wire, self.profile.model)
+    def rules(self) -> CacheRules:
+        return rules_for(self.profile.wire, self.profile.model, self.provider.name)
+
+    @property
+    def path(self) -> str:
+        return _path(self.event, self.profile)
 
     @property
     def extra(self) -> Object:
@@ -165,7 +172,8 @@ class Walk:
         pieces, hashes = _grown(start, kept, added)
         borrowed = isinstance(turn := self.line.get(request.turn), ev.TurnStarted) and turn.profile != standing
         order = max(request.time, previous.order + 1 if previous else 0)
-        return Seen(request, head, previous, borrowed, pieces, hashes, len(pieces), own, order)
+        provider = addressed_provider(head.profile, _path(request, head.profile))
+        return Seen(request, head, provider, previous, borrowed, pieces, hashes, len(pieces), own, order)
 
     def _head(self, point: int) -> CacheScope:
         profile = self.line[point]
@@ -187,6 +195,10 @@ class Walk:
             point = event.source if isinstance(event, RenditionStored) else event.point
             self._pieces[key] = Piece(hash(key if event.erased else data), point, data)
         return self._pieces[key]
+
+
+def _path(request: RequestIssued, profile: ProfileStored) -> str:
+    return str((request.extra or {}).get("path") or profile.path)
 
 
 def _grown(start: Seen | None, kept: int, added: list[Piece]) -> tuple[list[Piece], "array[int]"]:
