@@ -17,6 +17,7 @@ from turnstore_projections.format import events as ev
 from turnstore_projections.history.fold import TurnState
 from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Json, serialise
+from turnstore_projections.payloads.layout import params_of
 from turnstore_projections.payloads.profile import Profile, profile_of
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.base import ResponsePending
@@ -74,6 +75,11 @@ class Turn:
     @property
     def profile(self) -> Profile:
         return profile_of(self._entered.profile)
+
+    @property
+    def params(self) -> Mapping[str, Json]:
+        """The fields that this turn's requests have beside their model, system prompt, tools and history."""
+        return params_of(self._entered.profile)
 
     @property
     def reply(self) -> Message | None:

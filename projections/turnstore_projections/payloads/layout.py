@@ -163,6 +163,17 @@ def head_of(profile: ProfileStored) -> RequestHead:
     return head._replace(model=profile.model, params={**head.params, "betas": betas} if betas else head.params)
 
 
+def params_of(profile: ProfileStored) -> Object:
+    """The params of its head. Each model call asks for them, so the tools and system prompt are parsed only once."""
+    params: Object = loads(_params(ByDigest.of(profile)))
+    return params
+
+
+@lru_cache(maxsize=64)
+def _params(key: ByDigest) -> bytes:
+    return dumps(head_of(key.profile).params)
+
+
 def declared_tools(profile: ProfileStored) -> list[str]:
     """The names of the profile's tools. A set of tools that the provider lists counts as `ANY_TOOL`."""
     return _declared_tools(ByDigest.of(profile))

@@ -1,7 +1,7 @@
 """AsyncStore, AsyncBranch and AsyncTurn. See the sync classes for what each method does."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar
@@ -35,6 +35,7 @@ class AsyncTurn(AsyncProxy[Turn]):
     wire = Known[str]()
     model = Known[str]()
     profile = Known[Profile]()
+    params = Known[Mapping[str, Any]]()
     reply = Known[Message | None]()
     done = Known[bool]()
     open_calls = Queried[list[ToolCall]]()

@@ -70,7 +70,7 @@ def start_span(
         "gen_ai.agent.name": request.agent,
         "gen_ai.request.model": request.model,
         "gen_ai.request.stream": stream,
-        **_settings({**turn.profile.params, **options}),
+        **_settings({**turn.params, **options}),
         "server.address": server.hostname,
         "server.port": server.port or (443 if server.scheme == "https" else 80),
         "turnstore.request.id": request.id,

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from turnstore_projections.history.message import Message
-from turnstore_projections.jsonio import Object
-from turnstore_projections.payloads.profile import Profile
+from turnstore_projections.jsonio import Json, Object
 
 from ..engine.requests import Request
 
@@ -23,7 +22,7 @@ class SendingTurn(Protocol):
     def model(self) -> str: ...
 
     @property
-    def profile(self) -> Profile: ...
+    def params(self) -> Mapping[str, Json]: ...
 
     @property
     def reply(self) -> Message | None: ...

@@ -6,15 +6,18 @@ serialises them, and the recorded bytes take their place before signing.
 
 import re
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from threading import Lock
 from typing import Any, NoReturn
 from weakref import WeakSet
 
+import orjson
+
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.jsonio import Object, loads
+from turnstore_projections.wires.json_access import without
 
 from ...engine.requests import Request
 from ...extras import Tested
@@ -93,6 +96,13 @@ class _Substitution:
     def parameters(self) -> Object:
         return {"modelId": self.model, **loads(self.body)}
 
+    def is_unchanged(self, parameters: Object) -> bool:
+        """Serialising is several times quicker than parsing again, and nearly always gives the recorded bytes."""
+        with suppress(TypeError):
+            if orjson.dumps(without(parameters, ("modelId",))) == self.body:
+                return parameters.get("modelId") == self.model
+        return parameters == self.parameters()
+
 
 _starting: ContextVar[_Substitution | None] = ContextVar("turnstore_boto_call", default=None)
 _running: ContextVar[_Substitution | None] = ContextVar("turnstore_boto_response", default=None)
@@ -125,7 +135,7 @@ def _claim(context: Object, **_: Any) -> None:
 
 def _drop_parameters(params: Object, context: Object, **_: Any) -> None:
     if substitution := context.get(_KEY):
-        if params != substitution.parameters():
+        if not substitution.is_unchanged(params):
             _refuse()
         params.clear()
         params.update(modelId=substitution.model, messages=[])  # an older botocore requires the latter

@@ -29,7 +29,7 @@ class OpenAITransport(StainlessTransport):
         self.url = "/chat/completions" if turn.wire == "openai-chat" else "/responses"
         self.settings["security"] = {"bearer_auth": True}  # never the admin key
         if turn.wire == "openai-responses" and self._is_azures() and "include" not in options:
-            options |= asking_for_reasoning(options.get("model") or turn.model, {**turn.profile.params, **options})
+            options |= asking_for_reasoning(options.get("model") or turn.model, {**turn.params, **options})
         if not self.is_a("AzureOpenAI"):
             return None
         if turn.wire == "openai-responses":

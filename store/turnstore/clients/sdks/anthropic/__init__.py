@@ -47,7 +47,7 @@ class AnthropicTransport(StainlessTransport):
     def must_stream(self, turn: SendingTurn, options: Mapping[str, Any]) -> bool:
         if self.client.timeout != self._sdk.DEFAULT_TIMEOUT:  # the SDK leaves it to a user who has chosen a timeout
             return False
-        max_tokens = options["max_tokens"] if "max_tokens" in options else turn.profile.params.get("max_tokens")
+        max_tokens = options["max_tokens"] if "max_tokens" in options else turn.params.get("max_tokens")
         model = str(options.get("model") or turn.model)
         return isinstance(max_tokens, int) and is_too_long_unstreamed(self.client, model, max_tokens)
 
@@ -92,7 +92,7 @@ class AnthropicTransport(StainlessTransport):
         return f"/v1{self.url}"
 
     def _for_bedrock(self, turn: SendingTurn, options: Object) -> str:
-        params = {**turn.profile.params, **options}
+        params = {**turn.params, **options}
         version = claude_version(turn.model)
         if params.get("cache_control") and version and version < _FIRST_WITH_AUTOMATIC_CACHING:
             raise InvalidInput(
