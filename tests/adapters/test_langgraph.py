@@ -1,12 +1,15 @@
 """Graphs on the saver: interrupts, subgraphs, time travel, races, other writers and erasure."""
 
 import asyncio
+import random
 import threading
 import time
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 from pydantic import create_model
 
@@ -288,3 +291,105 @@ def test_a_redacted_reply_does_not_survive_as_the_structured_response(memory, se
     assert copies(memory, "hush") == 0
     server.provider.script(Say('{"number": "other"}'))
     assert agent.invoke({"messages": "And now?"}, driver.config)["structured_response"].number == "other"
+
+
+def managed(state):
+    """Does to the history what the last message asks, as a context manager would."""
+    *earlier, last = state["messages"]
+    everything, summary = RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage(f"in short {last.id}", id=f"s {last.id}")
+    updates = {
+        "summarise": [everything, summary, *earlier[-1:], last],
+        "summarise all": [everything, SystemMessage(summary.text, id=summary.id)],
+        "keep first": [everything, *earlier[:1], summary, last],
+        "trim": [RemoveMessage(message.id) for message in earlier[:2]],
+        "shorten": [message.model_copy(update={"content": f"short {last.id}"}) for message in earlier[1:3]],
+    }
+    return {"messages": updates.get(last.text, []) if len(earlier) > 3 else []}
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.parametrize("seed", range(2))
+def test_the_graph_and_the_branch_have_one_history_whoever_changes_it(memory, channel, durability, seed):
+    rng, saver = random.Random(f"{seed}{channel}{durability}"), TurnstoreSaver(memory)
+    branch, heads = saver.branch(CHAT), []
+    for step in range(30):
+        now = branch.messages()
+        change = rng.choice(["append", "exclude", "compact", "redact", "rewind", None, None]) if len(now) > 2 else None
+        if change == "append":
+            branch.append(f"native {step}")
+        elif change == "compact":
+            branch.compact(f"compacted {step}")
+        elif change == "rewind":
+            branch.rewind(rng.choice(heads))
+        elif change:
+            getattr(branch, change)(rng.choice(now).point)
+        graph = graph_of(rng.choice([saver, TurnstoreSaver(memory)]), managed, echo, channel=channel)
+        assert state(graph) == texts(branch.messages()), (step, change)
+        text = rng.choice(["summarise", "summarise all", "keep first", "trim", "shorten", f"ask {step}"])
+        graph.invoke({"messages": [HumanMessage(text, id=f"q{step}")]}, CHAT, durability=durability)
+        assert state(graph) == texts(branch.messages()), (step, change, text)
+        heads.append(branch.head)
+    assert memory.verify().ok
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_an_exclusion_during_a_run_reaches_the_next_and_a_result_leaves_a_placeholder(memory, channel):
+    saver = TurnstoreSaver(memory)
+    call = AIMessage("", tool_calls=[{"id": "c", "name": "find", "args": {}}])
+    said = [HumanMessage("refused"), call, ToolMessage("refused too", tool_call_id="c")]
+    graph_of(saver, lambda state: {}, channel=channel).invoke({"messages": said}, CHAT)
+    branch = saver.branch(CHAT)
+
+    def exclude(state):
+        for message in branch.messages()[:3:2]:
+            branch.exclude(message.point)
+        return {"messages": [AIMessage("re: one")]}
+
+    ask(graph_of(saver, exclude, channel=channel), "one", durability="sync")
+    expected = ["", REMOVED, "one", "re: one", "two", "re: two"]
+    assert ask(graph_of(TurnstoreSaver(memory), channel=channel), "two") == texts(branch.messages()) == expected
+
+
+@pytest.mark.parametrize("channel", ["add_messages", "delta"])
+def test_a_thread_that_is_moved_in_from_langgraphs_own_saver_continues(store, channel):
+    old = graph_of(InMemorySaver(), managed, echo, channel=channel)
+    for text in ("one", "two", "summarise"):
+        old.invoke({"messages": [HumanMessage(text, id=text)]}, CHAT)
+    TurnstoreSaver(store).copy_from(old.checkpointer, CHAT)
+    new = graph_of(TurnstoreSaver(store), managed, echo, channel=channel)
+    assert [s.values for s in new.get_state_history(CHAT)] == [s.values for s in old.get_state_history(CHAT)]
+    assert ask(new, "three") == ask(old, "three") == texts(store.branch("chat").messages())
+    assert store.branch("chat").messages()[0].kind == "summary"
+
+
+def test_a_paused_subgraph_that_is_moved_in_resumes(memory):
+    old, saver = InMemorySaver(), TurnstoreSaver(memory)
+    ask(graph_of(old, echo, graph_of(None, confirm)), "one")
+    saver.copy_from(old, CHAT)
+    graph = graph_of(saver, echo, graph_of(None, confirm))
+    graph.invoke(Command(resume="yes"), CHAT)
+    assert texts(graph.invoke(Command(resume="please"), CHAT)["messages"]) == ["one", "re: one", "yes please"]
+
+
+def test_a_conversation_whose_id_looks_numbered_opens_as_itself(memory):
+    memory.conversation("order#42", CLAUDE).append("before")
+    assert ask(graph_of(TurnstoreSaver(memory)), "one", {"configurable": {"thread_id": "order#42"}})[0] == "before"
+
+
+def test_erasing_an_id_that_a_fork_took_over_spares_the_forks_parent(memory):
+    graph, parent = graph_of(saver := TurnstoreSaver(memory)), {"configurable": {"thread_id": "parent"}}
+    ask(graph, "kept", parent)
+    ask(graph, "one")
+    saver.fork(CHAT)
+    saver.delete_thread("chat")
+    saver.copy_thread("parent", "chat")
+    ask(graph, "my secret")
+    memory.erase("chat")
+    assert not memory.search("secret") and state(graph, parent) == ["kept", "re: kept"]
+
+
+def test_a_langgraph_without_a_private_name_is_refused_with_the_tested_versions(memory, monkeypatch):
+    monkeypatch.delattr("langgraph.checkpoint.serde.types._TranscriptRef")
+    with pytest.raises(turnstore.MissingExtra, match=r"_TranscriptRef.*langgraph-checkpoint>="):
+        TurnstoreSaver(memory)

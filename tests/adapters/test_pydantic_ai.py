@@ -278,3 +278,62 @@ async def test_no_call_touches_the_database_on_the_event_loop(memory, monkeypatc
     for step in range(20):
         await act(conversations, rng, step, exchange("one"))
     assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_the_conversation_and_the_branch_have_one_history_whoever_changes_it(memory, seed):
+    rng, warm = random.Random(seed), TurnstoreConversationStore(memory)
+    await add(warm, [m.ModelRequest([m.SystemPromptPart("rules"), m.UserPromptPart("hello")]), exchange("hi")[1]])
+    id, heads = "chat", []
+    for step in range(40):
+        conversations = rng.choice([warm, TurnstoreConversationStore(memory)])
+        branch = await conversations.open_branch(id)
+        now, loaded, summary = branch.messages(), await conversations.load(id), exchange(f"in short {step}")[:1]
+        rewrites = {
+            "summarise": [*summary, *loaded.messages[-2:]],
+            "summarise all": summary,
+            "keep first": [*loaded.messages[:1], *summary, *loaded.messages[-1:]],
+            "trim": loaded.messages[2:],
+            "shorten": [*loaded.messages[:1], exchange(f"short {step}")[1], *loaded.messages[2:]],
+        }
+        others = ["append", "exclude", "compact", "redact", "rewind", "branch", "fork"]
+        change = rng.choice([*rewrites, *others]) if len(loaded.messages) > 3 and heads else None
+        if change in rewrites:
+            await conversations.save(replace(loaded, messages=rewrites[change], new_message_index=None))
+        elif change == "append":
+            branch.append(f"native {step}")
+        elif change == "compact":
+            branch.compact(f"compacted {step}")
+        elif change == "rewind":
+            branch.rewind(rng.choice(heads))
+        elif change == "branch":
+            await conversations.branch(id, at=rng.randrange(len(loaded.messages)), expected_revision=loaded.revision)
+        elif change == "fork":
+            id = (await conversations.fork(id, at=rng.randrange(1, len(loaded.messages)))).conversation_id
+            branch, heads = await conversations.open_branch(id), []
+        elif change:
+            getattr(branch, change)(rng.choice(now).point)
+        for _ in range(rng.choice([1, 2])):
+            history = [message.text for message in branch.messages()]
+            assert await said(warm, id) == await said(TurnstoreConversationStore(memory), id) == history, (step, change)
+            if rng.random() < 0.7:
+                await add(conversations, exchange(f"{step} {rng.random()}"), id)
+        heads.append(branch.head)
+
+
+async def test_an_excluded_result_loads_as_a_placeholder_beside_the_others(memory):
+    calls = m.ModelResponse([m.ToolCallPart("find", {}, id) for id in "ab"])
+    results = m.ModelRequest(
+        [m.ToolReturnPart("find", text, id) for id, text in zip("ab", ["refused", "fine"], strict=True)]
+    )
+    await add(TurnstoreConversationStore(memory), [calls, results])
+    memory.branch("chat").exclude(memory.branch("chat").messages()[1].point)
+    await add(TurnstoreConversationStore(memory), exchange("one"))
+    parts = (await TurnstoreConversationStore(memory).load("chat")).messages[1].parts
+    assert [(part.tool_call_id, part.content) for part in parts] == [("a", REMOVED), ("b", "fine")]
+
+
+def test_a_pydantic_ai_without_the_private_name_is_refused_with_the_tested_versions(memory, monkeypatch):
+    monkeypatch.delattr("pydantic_ai._conversation_marks.mark_stored")
+    with pytest.raises(turnstore.MissingExtra, match=r"mark_stored.*pydantic-ai-slim>="):
+        TurnstoreConversationStore(memory)

@@ -1,4 +1,4 @@
-"""What every framework's backend must do, with the real framework, on each database."""
+"""What the backends do beyond their contract: on the wire, with the recording client, and when a run goes wrong."""
 
 import multiprocessing
 import os
@@ -38,41 +38,6 @@ def process(work):
 def extends(server, earlier, later):
     received = server.provider.received
     return turnstore.compare(received[earlier].body, received[later].body).extends
-
-
-def test_after_a_restart_the_next_request_extends_the_last(new, server):
-    assert new().say("one") == "It is found one"
-    restarted = new()
-    restarted.say("two \0 é")
-    assert extends(server, 1, 2)
-    assert shown(restarted.branch) == turn_of("one") + turn_of("two \0 é")
-    assert restarted.branch.status == "idle"
-    assert restarted.store.verify().ok
-
-
-def test_a_fork_extends_its_parent_and_neither_sees_the_other(new, server):
-    parent = new()
-    parent.say("one")
-    parent.say("two")
-    fork = parent.fork(parent.branch.transcript()[3].point)
-    assert not [event for event in fork.branch.events() if event.topic == "message"]
-    new(id=fork.id).say("aside")
-    new().say("three")
-    assert extends(server, 1, 4) and b"two" not in server.provider.received[5].body
-    assert extends(server, 3, 6) and b"aside" not in server.provider.received[7].body
-    assert shown(fork.branch) == turn_of("one") + turn_of("aside")
-    assert shown(parent.branch) == turn_of("one") + turn_of("two") + turn_of("three")
-
-
-def test_two_live_agents_share_one_history_and_keep_their_own_prompts(new, server):
-    a, b = new(agent_name="sales"), new(agent_name="billing")
-    for agent, question in [(a, "one"), (b, "two"), (a, "three")]:
-        agent.say(question)
-    firsts = server.provider.received[::2]
-    assert [len(history(request)) for request in firsts] == [1, 5, 9]
-    assert [b"billing agent" in request.body for request in firsts] == [False, True, False]
-    assert extends(server, 1, 4)
-    assert shown(a.branch) == turn_of("one") + turn_of("two") + turn_of("three")
 
 
 @pytest.mark.parametrize("new", [d for d in DRIVERS if not d.holds_branch], indirect=True, ids=lambda d: d.__name__)
@@ -146,27 +111,27 @@ def test_a_failed_model_call_frees_the_branch_and_keeps_the_question(new, databa
     assert kept.value and shown(failing.branch) == [("user", "one")] * failing.stores_during_run + turn_of("two")
 
 
-def test_the_frameworks_compaction_lasts_and_keeps_the_originals(new, server):
+def test_each_agent_keeps_its_own_prompt_and_a_fork_extends_its_parent(new, server):
+    sales, billing = new(agent_name="sales"), new(agent_name="billing")
+    for agent, question in [(sales, "one"), (billing, "two"), (sales, "three")]:
+        agent.say(question)
+    sales.fork(sales.branch.transcript()[3].point).say("aside")
+    assert [b"billing agent" in request.body for request in server.provider.received[::2]] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+    assert extends(server, 1, 4) and extends(server, 1, 6) and b"two" not in server.provider.received[7].body
+
+
+def test_the_ledger_calls_the_frameworks_summary_a_deliberate_compaction(new):
     agent = new(record=True)
     agent.say("one")
     agent.say("two")
     agent.compact()
     new(record=True).say("three")
     assert [(e.broke.cause, e.broke.deliberate) for e in agent.branch.ledger() if e.broke] == [("compaction", True)]
-    body = server.provider.received[-1].body
-    assert b"SUMMARY" in body and b"found one" not in body
-    assert [(m.role, m.text) for m in agent.branch.transcript() if not m.notice and "SUMMARY" not in m.text] == [
-        said for question in ("one", "two", "three") for said in turn_of(question)
-    ]
-
-
-def test_a_live_agent_sees_the_stores_own_compaction(new, server):
-    agent = new()
-    agent.say("one")
-    agent.branch.compact("They asked about an order.")
-    agent.say("two")
-    body = server.provider.received[-1].body
-    assert b"They asked about an order." in body and b"found one" not in body
 
 
 def test_what_was_sent_replays_and_each_message_shows_once(new, server):
@@ -211,18 +176,3 @@ def test_a_redaction_reaches_a_live_agent_and_every_copy(new, database, server):
     assert b"secret" not in server.provider.received[-1].body
     assert b"secret" not in stored_bytes(database)
     assert agent.store.verify().ok
-
-
-def test_erasing_a_user_reaches_their_forks_and_live_agents_and_nobody_else(new, database):
-    agent, bystander = new(owner="ada", record=True), new(id="other", owner="bob")
-    agent.say("my secret")
-    agent.fork(agent.branch.transcript()[-1].point).say("another secret")
-    bystander.say("one")
-    with pytest.raises(turnstore.NotFound):
-        new(owner="bob").say("let me in")
-    database.open().erase(owner="ada")
-    assert b"secret" not in stored_bytes(database)
-    with pytest.raises(turnstore.Erased):
-        agent.say("two")
-    assert shown(bystander.branch) == turn_of("one")
-    assert bystander.store.verify().ok

@@ -145,11 +145,19 @@ def test_a_redaction_destroys_a_frameworks_summary_and_the_originals_come_back(c
     head = chat.head
     replace(chat, said[:4], [user("of the secret"), reply("noted the secret")])
     chat.redact(said[5].point)
-    assert sent(chat)[0] == user("of the secret")
+    assert sent(chat)[:2] == [user("of the secret"), reply("noted the secret")]
     assert chat.redact(said[2].point) == [] and "secret" not in repr(chat.events())
     assert [message.point for message in chat.messages()] == [message.point for message in said]
     with pytest.raises(turnstore.Conflict, match="redaction"):
         replace(chat, said[:4], [user("of the secret")], as_of=head)
+
+
+def test_what_an_excluded_summary_stood_for_does_not_come_back(chat):
+    said = chat.append(*STORY)
+    (summary,) = replace(chat, said[:4], [user("S")])
+    chat.exclude(summary.point)
+    chat.redact(said[2].point)
+    assert sent(chat) == STORY[4:]
 
 
 @pytest.mark.parametrize("seed", range(12))

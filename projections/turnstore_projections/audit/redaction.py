@@ -88,6 +88,7 @@ class _Trace:
         self.summaries: list[MessageAdded] = []
         self.copies: set[int] = set()  # the targets and their renditions
         self.held: dict[int, list[int]] = {}  # for each request that held one, the positions among its items
+        self.places: dict[int, int] = {}  # the earlier point that each summary and edit stands at
         self.unseen: set[int] = set()  # the points at which the model could not see it
 
     def holds(self, event: LogEvent) -> bool:
@@ -95,6 +96,10 @@ class _Trace:
         point = event.point
         self.copies.discard(point)
         self.held.pop(point, None)
+        self.places.pop(point, None)
+        if isinstance(event, MessageAdded) and event.through:
+            summary = event.kind == "summary"
+            self.places[point] = event.through if summary else self.places.get(event.through, event.through)
         self._watch(event)
         if (event.branch, point) in self.targets or (isinstance(event, ev.RenditionStored) and self._is_copy(event)):
             self.copies.add(point)
@@ -115,7 +120,7 @@ class _Trace:
         return bool(covers) or _replaced_by(later) in self.copies
 
     def _reaches(self, later: MessageAdded) -> bool:
-        return later.through >= (self.message.through or self.message.point)
+        return self.places.get(later.point, 0) >= self.places.get(self.message.point, self.message.point)
 
     def _is_copy(self, rendition: ev.RenditionStored) -> bool:
         return rendition.source in self.copies and "blank" not in rendition.variant.split("+")

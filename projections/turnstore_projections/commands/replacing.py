@@ -90,7 +90,7 @@ class Replacement:
             through = self.draft.next_point - 1
         traits, added = ev.QUOTES if old else 0, []
         if new and old and (covered := self._summarisable(old, new[0], through)):
-            keeps_opening = ev.KEEPS_FIRST if covered.start > self.history.covered_by(0)[0] else 0
+            keeps_opening = ev.KEEPS_OPENING if covered.start > self.history.covered_by(0)[0] else 0
             summary = new.pop(0)
             summary = summary._replace(traits=summary.traits | traits | keeps_opening)
             added.append(self.draft.say(summary, self.profile, self.turn, "summary", through=through))

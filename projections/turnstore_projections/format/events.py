@@ -31,8 +31,8 @@ BUILT = 32  # a result that the store built, and so may move into call order
 FINAL = 64  # the reply that finishes a turn
 REPAIRED = 128  # a lone surrogate became U+FFFD
 QUOTES = 256  # a framework wrote it in place of earlier messages, so a redaction of any of those destroys it
-INSERTED = 512  # an edit that goes after the place `through`, where any other takes the place of that message
-KEEPS_FIRST = 1024  # a summary that leaves the first message after any system messages
+INSERTED = 512  # an edit that goes after the message at `through`, where any other takes that message's place
+KEEPS_OPENING = 1024  # a summary that leaves the earlier summaries, or if there are none the first message
 
 
 class ConversationCreated(NamedTuple):

@@ -289,7 +289,7 @@ class History:
             self.turn.request, self.turn.sent_under = request.point, request.profile
 
     def _compacted(self, summary: MessageAdded) -> None:
-        start, stop = self.covered_by(summary.through, bool(summary.traits & ev.KEEPS_FIRST))
+        start, stop = self.covered_by(summary.through, bool(summary.traits & ev.KEEPS_OPENING))
         self._drop(self.entries[start:stop])
         self.entries[start:stop] = [summary.point]
         self.places[summary.point] = summary.through
@@ -338,7 +338,8 @@ class History:
 
     def _excluded(self, event: ev.MessageExcluded) -> None:
         if self.holds_erased and event.message not in self.entries:
-            return  # It was a framework's summary, which a redaction has since destroyed.
+            self._exclude_destroyed(event.message)
+            return
         start, place = self.entries.index(event.message), self.place(event.message)
         target, stop = self.message(event.message), start + 1
         while target.calls and stop < len(self.entries) and self.message(self.entries[stop]).answers:
@@ -351,6 +352,16 @@ class History:
             del self.entries[start:stop]
         self.revision = event.point
         self.edits.append(Edit(event.point, 0 if target.kind == "summary" else place, "exclusion"))
+
+    def _exclude_destroyed(self, point: int) -> None:
+        """What a framework's summary stood for must not come back with its destruction, once it has been excluded."""
+        target = self.message(point)
+        while target.kind == "orphan" and not target.traits & ev.INSERTED:
+            target = self.message(target.through)
+        if target.kind == "summary":
+            start, stop = self.covered_by(target.through, bool(target.traits & ev.KEEPS_OPENING))
+            self._drop(self.entries[start:stop])
+            del self.entries[start:stop]
 
     def _drop(self, points: list[int]) -> None:
         """Forgets messages that no later request can hold, with their renditions."""

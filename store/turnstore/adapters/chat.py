@@ -4,9 +4,8 @@ import base64
 import json
 from collections.abc import Iterable
 
-from turnstore_projections.format.events import MessageAdded
-from turnstore_projections.jsonio import Json, Object, loads
-from turnstore_projections.wires.neutral import Document, Image
+from .. import Document, Image
+from ..extend import Json, MessageAdded, Object, loads
 
 WIRE = "openai-chat"
 

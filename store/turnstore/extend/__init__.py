@@ -8,7 +8,7 @@ from turnstore_projections.commands.draft import UNKNOWN_OUTCOME
 from turnstore_projections.commands.edits import FIRST_POINT
 from turnstore_projections.commands.reconcile import Gap, align, reconcile
 from turnstore_projections.commands.transaction import Transaction
-from turnstore_projections.format.events import QUOTING, MessageAdded
+from turnstore_projections.format.events import MIXED, QUOTING, MessageAdded
 from turnstore_projections.history.changes import (
     Added,
     Change,
@@ -42,6 +42,7 @@ WORKERS = Workers()  # Every backend leaves the event loop through these threads
 __all__ = [
     "CACHE_BYTES",
     "FIRST_POINT",
+    "MIXED",
     "QUOTING",
     "REMOVED",
     "UNKNOWN_OUTCOME",

@@ -1,6 +1,6 @@
 """A checkpoint saver for LangGraph."""
 
-from ...extras import require
+from ...extend import require
 
 require("langgraph.checkpoint.base", "langgraph")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress, count, pairwise
 from operator import sub
 
-from turnstore_projections.jsonio import Json
+from ...extend import Json
 
 Runs = list[list[int]]  # each a first number and a length
 

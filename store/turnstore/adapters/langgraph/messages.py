@@ -15,12 +15,8 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
-from turnstore_projections.commands.inputs import Annotated
-from turnstore_projections.format.events import MIXED, MessageAdded
-from turnstore_projections.history.message import REMOVED, parts_of, text_of
-from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.wires.neutral import Document, Image, Part, Text, ToolCall, ToolResult, Usage
-
+from ... import Annotated, Document, Image, ToolCall, ToolResult, Usage
+from ...extend import MIXED, REMOVED, Json, MessageAdded, Object, Part, Text, dumps, loads, parts_of, text_of
 from .. import chat
 from .values import EXACT, Packer, Types, Unpacker, class_name, fields_of, model, tagged
 

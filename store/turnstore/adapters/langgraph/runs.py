@@ -5,7 +5,7 @@ from collections import OrderedDict
 from threading import Lock
 from typing import Literal, NamedTuple
 
-from ...process_fork import ForkAware
+from ...extend import ForkAware
 from .writing import Task
 
 _READS_KEPT = 100_000

@@ -1,9 +1,9 @@
-"""LangGraph's checkpointer interface, over a mirror of each thread's branch."""
+"""LangGraph's checkpointer interface, over a follower of each thread's branch."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, cast
 from uuid import UUID, uuid4
 
@@ -19,18 +19,13 @@ from langgraph.checkpoint.base import (
     empty_checkpoint,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from turnstore_projections.commands.draft import UNKNOWN_OUTCOME
-from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFound
-from turnstore_projections.payloads.profile import Profile
-
-from ...branch import Branch
-from ...engine.reader import not_found
-from ...recording_client import recording_to
-from ...store import Store
-from ..backend import WORKERS
-from ..mirror import CACHE_BYTES, Mirrors
+from ... import Branch, Conflict, InvalidInput, NotFound, Profile, Store, recording_to
+from ...extend import CACHE_BYTES, UNKNOWN_OUTCOME, WORKERS, Branches, Followers
+from ..chat import WIRE
+from ..rewrites import store_record
+from . import private
+from .private import TranscriptContents, TranscriptRef
 from .runs import Read, Runs
 from .thread import MESSAGES, Thread
 from .values import Types
@@ -42,7 +37,7 @@ _BLANK = "00000000-0000-6000-8000-000000000000"  # the checkpoint of a conversat
 ToolMessages = list[ToolMessage]
 
 
-class TurnstoreSaver(BaseCheckpointSaver[int]):
+class TurnstoreSaver(BaseCheckpointSaver[Any]):
     """Keeps each thread as the branch of that id in `store`, created for `owner` or the config's "owner".
 
     `types` are classes that may be rebuilt by calling them. `profile` is only needed for `branch.payload()`.
@@ -57,11 +52,12 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
         profile: Profile | None = None,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
+        private.check()
         known = Types(types)
         super().__init__(serde=known.serde)
         self.store, self._owner, self._runs = store, owner, Runs()
-        new = partial(Thread, types=known)
-        self._threads = Mirrors(store, "langgraph", profile, new, cache_bytes)
+        self._branches = Branches(store, "langgraph", WIRE, profile)
+        self._threads = Followers(self._branches, partial(Thread, types=known), cache_bytes)
 
     def _address(self, config: RunnableConfig) -> tuple[str, str | None, str, str | None]:
         """The thread, its owner, the namespace and the checkpoint."""
@@ -82,8 +78,8 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
             found = _tuple(thread, name, ns, id)
             if ns:
                 return found
-            self._runs.note(name, id, Read(thread.point, "latest" if id == thread.head.id else "chosen"))
-            if id != thread.head.id or not (news := thread.news()):
+            self._runs.note(name, id, Read(thread.point, "latest" if id == thread.position.id else "chosen"))
+            if id != thread.position.id or not (news := thread.news()):
                 return found
             blank = CheckpointTuple(_config(name, "", _BLANK), {**empty_checkpoint(), "id": _BLANK}, {"step": -2})
             writes = found.pending_writes if found else None
@@ -117,12 +113,16 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
             matches = all(metadata.get(key) == value for key, value in (filter or {}).items())
             return _tuple(thread, name, ns, id) if matches else None
 
-        names = self._threads.names(owner) if given.get("thread_id") is None else [str(given["thread_id"])]
+        names = (
+            map(self._branches.name_of, self._branches.live(owner))
+            if given.get("thread_id") is None
+            else [str(given["thread_id"])]
+        )
         every = [at for name in names for at in self._threads.read(name, owner, partial(addresses, name)) or ()]
         tuples = (self._threads.read(at[1], owner, partial(matching, *at)) for at in sorted(every, reverse=True))
         yield from islice((found for found in tuples if found), None if limit is None else max(limit, 0))
 
-    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> TranscriptContents:
         name, owner, ns, _ = self._address(config)
         if found := self._threads.read(name, owner, lambda thread: thread.transcript(ns, ref)):
             return found
@@ -136,6 +136,12 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
         return found or {channel: {"writes": []} for channel in channels}
 
     # Writing
+
+    def get_next_version(self, current: int | str | None, channel: None) -> int | str:
+        """A thread that was copied from one of LangGraph's own savers goes on with versions in their form."""
+        if isinstance(current, str):
+            return f"{int(current.partition('.')[0]) + 1:032}.0"
+        return (current or 0) + 1
 
     def put(
         self,
@@ -185,7 +191,7 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
                 raise _conflict(name)
             if not ns and read and read.way == "chosen":
                 writer.rewind = _way_back(thread, id)
-            writer.aside = not ns and id != thread.head.id and writer.rewind is None
+            writer.aside = not ns and id != thread.position.id and writer.rewind is None
             writer.writes([task])
             if not writer.added:
                 writer.rewind = None
@@ -202,14 +208,7 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
 
     def delete_thread(self, thread_id: str) -> None:
         """Destroys all of the thread that no fork inherits. Its id can be used again, even after `store.erase`."""
-        try:
-            branch = self._threads.read(str(thread_id), self._owner, lambda thread: thread.branch)
-        except Erased:
-            self._threads.free(str(thread_id))
-            return
-        with suppress(NotFound):
-            if branch:
-                branch.delete()
+        self._branches.delete(str(thread_id), self._owner)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         self.fork({"configurable": {"thread_id": source_thread_id}}, str(target_thread_id))
@@ -220,7 +219,7 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
             raise InvalidInput(f"The strategy is {strategy!r:.60}.", 'Pass "keep_latest" or "delete".')
 
         def keep_latest(ns: str, thread: Thread) -> None:
-            thread.append({"ns": ns, "id": thread.latest(ns), "prunes": True})
+            store_record(thread, {"ns": ns, "id": thread.latest(ns), "prunes": True})
 
         for name in map(str, thread_ids):
             if strategy == "delete":
@@ -246,11 +245,23 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
             if id and not thread.find(ns, id):
                 raise NotFound(f"Thread {name!r} has no checkpoint {id!r}.", "Take it from get_state_history().")
             at = saved.point if (saved := thread.find(ns, id)) else None
-            return thread.branch.fork(at, boundary=boundary, id=self._threads.locate(target)[0])
+            return self._branches.fork(thread.branch, target, at, boundary=boundary)
 
         if self._threads.read(name, owner, fork) is None:
-            raise not_found(name)
+            raise NotFound(f"There is no thread {name!r}.", "Check the id, the tenant and the owner.")
         return {"configurable": {"thread_id": target} | ({} if owner is None else {"owner": owner})}
+
+    def copy_from(self, source: BaseCheckpointSaver[Any], config: RunnableConfig) -> None:
+        """Moves a thread in from another saver: every checkpoint, with its writes. Doing it again adds what is new."""
+        name, owner, _, _ = self._address(config)
+        thread: RunnableConfig = {"configurable": {"thread_id": name}}
+        for saved in sorted(source.list(thread), key=lambda saved: saved.checkpoint["id"]):
+            parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
+            address = {**saved.config["configurable"], "checkpoint_id": parent, "owner": owner}
+            self.put({"configurable": address}, saved.checkpoint, saved.metadata, {})
+            for task, writes in groupby(saved.pending_writes or (), key=lambda write: write[0]):
+                written: RunnableConfig = {"configurable": {**address, "checkpoint_id": saved.checkpoint["id"]}}
+                self.put_writes(written, [write[1:] for write in writes], task)
 
     def recording(self, config: RunnableConfig, **options: Any) -> AbstractContextManager[None]:
         """Within the block, any `turnstore.recording()` client records to this thread, as in `recording_to`."""
@@ -278,7 +289,7 @@ class TurnstoreSaver(BaseCheckpointSaver[int]):
         while found := await WORKERS.run(lambda: next(tuples, None)):
             yield found
 
-    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> TranscriptContents:
         return await WORKERS.run(partial(self.get_transcript, config=config, ref=ref))
 
     async def aget_delta_channel_history(
@@ -336,11 +347,11 @@ def _conflict(name: str) -> Conflict:
 
 def _overtaken(thread: Thread, parent: str | None, read: Read) -> bool:
     """Whether the thread has a checkpoint or a message that the run has not seen."""
-    id, number, _ = thread.head
-    return id != parent or (number is not None and thread.messages[number].point > read.point)
+    unheard = thread.unheard()
+    return thread.position.id != parent or (unheard is not None and thread.messages[unheard].point > read.point)
 
 
 def _way_back(thread: Thread, id: str | None) -> int | None:
     """The point to rewind to, so that the history is this checkpoint's. None if it is the latest."""
     saved = thread.find("", id)
-    return saved.point if saved and id != thread.head.id else None
+    return saved.point if saved and id != thread.position.id else None

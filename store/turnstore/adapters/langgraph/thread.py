@@ -12,31 +12,20 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.checkpoint.base import DeltaChannelHistory, PendingWrite, writes_sort_key
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
 from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from turnstore_projections.format import events as ev
-from turnstore_projections.history.message import REMOVED
-from turnstore_projections.jsonio import Json, Object, loads
-
-from ...branch import Branch
-from ..mirror import Mirror
+from ... import Branch
+from ...extend import REMOVED, Json, Object, StateChanged, loads, read_branch
+from ..records import Position, Records, is_aside
 from . import messages
 from .lists import Lists, expand
+from .private import TranscriptContents, TranscriptEntry, TranscriptRef
 from .transcripts import Entry, Transcripts
-from .values import Types, Unpacker
+from .values import Types, Unpacker, tagged
 
 MESSAGES = "messages"  # the channel that gets what others add to the branch
 _LONG = 16
-
-
-class Head(NamedTuple):
-    """The graph's latest checkpoint, and the last of a chain of messages that others have added since."""
-
-    id: str | None
-    number: int | None = None
-    before: "Head | None" = None
 
 
 class Saved(NamedTuple):
@@ -63,19 +52,21 @@ class Namespace:
     transcripts: Transcripts = field(default_factory=Transcripts)
 
 
-class Thread(Mirror[Head]):
+class Thread(Records):
+    """Its `position` is the latest checkpoint of the graph itself, as against those of subgraphs."""
+
     STATE = "langgraph"
     COPIES = 2
 
     def __init__(self, branch: Branch, types: Types) -> None:
-        super().__init__(branch, Head(None))
+        super().__init__(branch)
         self.types, self.lists = types, Lists()
         self.namespaces: dict[str, Namespace] = {}
         self.speaker = ""  # the namespace that last added to the history
         self.by_id: dict[str | None, list[int]] = defaultdict(list)
         self.by_call: dict[str, int] = {}
         self.known: dict[bytes, list[int]] = {}  # the messages decoded so far, by their frozen bytes
-        self._ahead = self.head  # with the messages that are only in an input or in writes so far
+        self.last_overheard: int | None = None
         self._records: list[tuple[bytes, bytes]] = []
         self._stubs: dict[int, list[Any]] = {}
         self._recent: list[int] = []
@@ -83,32 +74,36 @@ class Thread(Mirror[Head]):
 
     # The fold
 
-    def recorded(self, record: Object, event: ev.StateSet, quoted: bytes) -> None:
+    def recorded(self, record: Object, change: StateChanged, quoted: bytes) -> None:
         index, id, added = len(self._records), record["id"], record.get("added", ())
         space = self.namespaces.get(record["ns"]) or self.namespaces.setdefault(record["ns"], Namespace())
-        self._records.append((event.value, quoted))
+        self._records.append((change.data, quoted))
         for number, stub in enumerate(added, len(self.messages) - len(added)):
             self._index(number, stub)
-            if self.messages[number].kind != "orphan":
+            if not is_aside(self.messages[number]):
                 self.speaker = record["ns"]
-                self.passed(self._extend(number), self.messages[number].point)
-        if added:
-            self.passed(self.head, event.point)
         self.lists.take_in(record.get("lists", ()))
         space.transcripts.take_in(record.get("transcripts", ()))
         if record.get("prunes"):
             space.pruned = space.checkpoints.keys() - {id}
         for position, (path, task, idx, channel, _) in enumerate(record.get("writes", ())):
-            space.writes.setdefault(id, {})[task, idx] = Write(path, channel, index, position, event.point)
+            space.writes.setdefault(id, {})[task, idx] = Write(path, channel, index, position, change.point)
         if "checkpoint" in record:
             parent, latest = record["parent"], self.latest(record["ns"])
             holders = {name: space.checkpoints[parent].holders[name] for name in record["kept"]}
-            space.checkpoints[id] = Saved(index, parent, event.point, holders | dict.fromkeys(record["values"], index))
+            space.checkpoints[id] = Saved(index, parent, change.point, holders | dict.fromkeys(record["values"], index))
             if latest is None or parent == latest or id > latest:
                 space.latest = id
                 if not record["ns"]:
-                    self.move(self.head._replace(id=id) if record.get("missed") else Head(id), event.point)
-                    self._ahead = self._ahead._replace(id=id) if START in record["values"] else self.head
+                    self.move(Position(id, self._heard(record, change.point)), change.point)
+
+    def _heard(self, record: Object, point: int) -> int:
+        """A checkpoint's messages lack what its run missed, and an input's lack those of the input."""
+        if record.get("missed"):
+            return self.position.heard
+        if START in record["values"] and record.get("added"):
+            return min(message.point for message in self.messages[-len(record["added"]) :]) - 1
+        return point
 
     def overheard(self, number: int) -> None:
         message, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
@@ -117,15 +112,7 @@ class Thread(Mirror[Head]):
         for nth in range(messages.pieces_in(message)):
             id = own.id if own else f"turnstore-{message.point}-{nth}"
             self._index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
-            self.move(self._extend(number + nth), message.point)
-
-    def rewound(self, event: ev.BranchRewound) -> None:
-        super().rewound(event)
-        self._ahead = self.head
-
-    def _extend(self, number: int) -> Head:
-        self._ahead = Head(self.head.id, number, self._ahead)
-        return self._ahead
+        self.last_overheard = len(self.messages) - 1
 
     def _index(self, number: int, stub: list[Any]) -> None:
         self._stubs[number] = stub
@@ -166,36 +153,55 @@ class Thread(Mirror[Head]):
             if number not in self._frozen:
                 self.message(number)
 
+    def unheard(self) -> int | None:
+        """The last message that somebody else has added since the latest checkpoint."""
+        number = self.last_overheard
+        since = max(self.position.heard, self.rewound_at)
+        return number if number is not None and self.messages[number].point > since else None
+
     def news(self) -> list[BaseMessage]:
         """What others have done to the history since the latest checkpoint, as an update for `add_messages`."""
-        added, head = list[int](), self.head
-        while head.number is not None and head.before:
-            added.append(head.number)
-            head = head.before
-        added.reverse()
-        if not any(self.messages[number].through for number in added):
-            return list(map(self.message, added))
-        numbers = self._latest_messages()
-        for number in added:
-            numbers = self.compacted(numbers, number) if self.messages[number].through else [*numbers, number]
-        return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(self.message, numbers)]
+        id, heard = self.position
+        if max(self.spoken_at, self.edited_at, self.rewound_at) <= heard:
+            return []
+        listed = self.numbers_in(saved) if (saved := self.find("", id)) else []
+        if listed is None:  # A DeltaChannel's messages are not in its checkpoint, so the history stands in for them.
+            edited = self.edited_at > heard
+            entries = read_branch(self.branch, at=self.point).entries if edited else []
+            own = (entry for entry in entries if saved and entry.point < saved.point)
+            numbers, placeholders = self.caught_up([n for entry in own for n in self.numbers_at(entry.point)], heard)
+            numbers = numbers if edited else [number for number in numbers if self.messages[number].point > heard]
+        else:
+            numbers, placeholders = self.caught_up(listed, heard)
+            edited = numbers[: len(listed)] != listed or not placeholders.keys().isdisjoint(listed)
+            numbers = numbers if edited else numbers[len(listed) :]
+        news = [
+            messages.translated(placeholders[number], *self._stubs[number])
+            if number in placeholders
+            else self.message(number)
+            for number in numbers
+        ]
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *news] if edited else news
 
-    def _latest_messages(self) -> list[int]:
-        """The latest checkpoint's messages. A DeltaChannel's are not in it, so there the history stands in."""
-        saved = self.find("", self.head.id) if self.head.id else None
-        value = self.values(saved, [MESSAGES]).get(MESSAGES) if saved else []
-        if isinstance(value, _TranscriptRef):
-            value = [entry.value for entry in self.transcript("", value).entries]
-        if isinstance(value, list):
-            frozen = (messages.freeze(item, self.types) for item in value if isinstance(item, BaseMessage))
-            return [self.known[key][0] for key in frozen if key in self.known]
-        points = {m.point for m in self.branch.messages() if saved and m.point < saved.point}
-        return [number for number, message in enumerate(self.messages) if message.point in points]
+    def numbers_in(self, saved: Saved) -> list[int] | None:
+        """The checkpoint's `messages`, without decoding any. None if they are not in it."""
+        if MESSAGES not in saved.holders:
+            return None
+        reading = RecordReader(self, *self._records[saved.holders[MESSAGES]])
+        match packed := reading.record["values"][MESSAGES]:
+            case {"$": ["messages", runs]}:
+                return expand(runs)
+            case {"$": ["list", index]}:
+                return self.lists.resolve(index)
+            case {"$": ["object", _, name, _]} if name == TranscriptRef.__name__:
+                entries = self.space("").transcripts.entries(reading.unpack(packed))
+                return [entry for entry in entries if isinstance(entry, int)]
+        return [] if packed == tagged("json", []) else None
 
     # Checkpoints
 
     def latest(self, ns: str) -> str | None:
-        return self.space(ns).latest if ns else self.head.id
+        return self.space(ns).latest if ns else self.position.id
 
     def space(self, ns: str) -> Namespace:
         return self.namespaces.get(ns) or Namespace()
@@ -204,12 +210,12 @@ class Thread(Mirror[Head]):
         return self.space(ns).checkpoints.get(id or "")
 
     def field(self, saved: Saved, name: str) -> Any:
-        reading = _Reading(self, *self._records[saved.record])
+        reading = RecordReader(self, *self._records[saved.record])
         return reading.unpack(reading.record[name])
 
     def values(self, saved: Saved, channels: Sequence[str] | None = None) -> Object:
         holders = {name: index for name, index in saved.holders.items() if channels is None or name in channels}
-        readings = {index: _Reading(self, *self._records[index]) for index in set(holders.values())}
+        readings = {index: RecordReader(self, *self._records[index]) for index in set(holders.values())}
         return {name: readings[at].unpack(readings[at].record["values"][name]) for name, at in holders.items()}
 
     def pending(self, ns: str, id: str) -> list[PendingWrite]:
@@ -217,22 +223,22 @@ class Thread(Mirror[Head]):
 
     def _written(self, wanted: list[tuple[tuple[str, int], Write]]) -> list[PendingWrite]:
         wanted.sort(key=lambda pair: writes_sort_key(pair[1].path, *pair[0]))
-        readings = {index: _Reading(self, *self._records[index]) for index in {write.record for _, write in wanted}}
+        readings = {index: RecordReader(self, *self._records[index]) for index in {write.record for _, write in wanted}}
         return [
             (task, channel, readings[index].unpack(readings[index].record["writes"][position][-1]))
             for (task, _), (_, channel, index, position, _) in wanted
         ]
 
-    def transcript(self, ns: str, ref: _TranscriptRef) -> _Transcript:
+    def transcript(self, ns: str, ref: TranscriptRef) -> TranscriptContents:
         transcripts = self.space(ns).transcripts
         entries = [self.entry(seq, entry) for seq, entry in enumerate(transcripts.entries(ref), 1)]
         stored = transcripts[ref.transcript_id]
-        return _Transcript(ref.transcript_id, entries, bool(stored.entries) and stored.head > ref.head)
+        return TranscriptContents(ref.transcript_id, entries, bool(stored.entries) and stored.head > ref.head)
 
-    def entry(self, seq: int, entry: Entry) -> _TranscriptEntry:
+    def entry(self, seq: int, entry: Entry) -> TranscriptEntry:
         if isinstance(entry, int):
-            return _TranscriptEntry(seq, self._stubs[entry][0], self.message(entry))
-        return _TranscriptEntry(seq, entry[0], _Reading(self, b"{}", b"").unpack(loads(entry[1])))
+            return TranscriptEntry(seq, self._stubs[entry][0], self.message(entry))
+        return TranscriptEntry(seq, entry[0], RecordReader(self, b"{}", b"").unpack(loads(entry[1])))
 
     def deltas(self, ns: str, id: str | None, channel: str) -> DeltaChannelHistory:
         """A write that came after a checkpoint's child is some other run's, and no part of that child."""
@@ -249,7 +255,7 @@ class Thread(Mirror[Head]):
         return history
 
 
-class _Reading(Unpacker):
+class RecordReader(Unpacker):
     """One record, parsed anew, so that what it gives shares nothing with the thread."""
 
     def __init__(self, thread: Thread, record: bytes, quoted: bytes) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from langgraph.checkpoint.base import TranscriptConflictError
-from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from turnstore_projections.jsonio import Json, dumps
-
+from ...extend import Json, dumps
 from .lists import expand
+from .private import TranscriptRef, TranscriptWrite
 
 Entry = int | tuple[str, bytes]  # a message's number, or else an id and any packed value
 
@@ -32,7 +31,7 @@ class Transcripts(dict[str, Transcript]):
             entries += expand(runs)
             entries += [(message_id, dumps(packed)) for message_id, packed in others]
 
-    def entries(self, ref: _TranscriptRef) -> list[Entry]:
+    def entries(self, ref: TranscriptRef) -> list[Entry]:
         if ref.transcript_id not in self or not 0 <= ref.head <= self[ref.transcript_id].head:
             raise ValueError(f"Transcript {ref.transcript_id} does not reach entry {ref.head}.")
         pieces, head = [], ref.head
@@ -43,7 +42,7 @@ class Transcripts(dict[str, Transcript]):
             head = min(head, fork_seq)
         return [entry for piece in reversed(pieces) for entry in piece]
 
-    def check(self, write: _TranscriptWrite, changed: bool, parents: Mapping[str, int]) -> None:
+    def check(self, write: TranscriptWrite, changed: bool, parents: Mapping[str, int]) -> None:
         """`parents` has the head of each transcript that the parent checkpoint points at."""
         stored = self.get(write.transcript_id)
         if problem := _misshapen(write) or self._misplaced(write, stored, changed, parents):
@@ -52,7 +51,7 @@ class Transcripts(dict[str, Transcript]):
             raise TranscriptConflictError(f"Transcript {write.transcript_id} already has entry {write.base + 1}.")
 
     def _misplaced(
-        self, write: _TranscriptWrite, stored: Transcript | None, changed: bool, parents: Mapping[str, int]
+        self, write: TranscriptWrite, stored: Transcript | None, changed: bool, parents: Mapping[str, int]
     ) -> str | None:
         parent, fork_seq = write.parent_transcript_id, write.fork_seq or 0
         if stored and parent is not None and (parent, fork_seq) != stored[:2]:
@@ -67,7 +66,7 @@ class Transcripts(dict[str, Transcript]):
         return None if write.base == fork_seq else "does not start at its fork point"
 
 
-def _misshapen(write: _TranscriptWrite) -> str | None:
+def _misshapen(write: TranscriptWrite) -> str | None:
     if (write.parent_transcript_id is None) != (write.fork_seq is None):
         return "names only one of a parent and a fork point"
     if write.head < write.base or [entry.seq for entry in write.entries] != list(range(write.base + 1, write.head + 1)):

@@ -22,8 +22,8 @@ from langgraph.types import Send
 from pydantic import BaseModel, SecretBytes, SecretStr
 from pydantic_core import PydanticUndefined
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object
+from ... import InvalidInput
+from ...extend import Json, Object
 
 logger = logging.getLogger("turnstore")
 

@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, convert_to_messages
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, TranscriptConflictError
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS, _TranscriptRef, _TranscriptWrite
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Overwrite
 
-from turnstore_projections.commands.inputs import Annotated
-from turnstore_projections.errors import Conflict, InvalidInput
-from turnstore_projections.jsonio import Json, Object
-
+from ... import Annotated, Conflict, InvalidInput
+from ...extend import Json, Object
+from ..rewrites import store_record
 from . import messages
+from .effects import Effects
 from .lists import FEW_RUNS, runs_of
-from .thread import Saved, Thread
+from .private import TranscriptRef, TranscriptWrite
+from .thread import MESSAGES, Saved, Thread
 from .values import Packer, tagged
 
 # What passes through these often quotes a message, so any redaction blanks it. The last is an agent's parsed reply.
@@ -41,9 +44,12 @@ class Writer(Packer):
         self._fresh: dict[bytes, list[int]] = {}
         self._fresh_ids: set[str | None] = set()
         self._fresh_calls: dict[str, tuple[int, Object]] = {}
-        self._unheard = thread.head.number  # the last message that somebody else added, until it is met here
+        self._unheard = thread.unheard()  # It becomes None once it is met here.
+        self._effects = Effects(thread)
         self._by_hand = False  # it is `update_state`, from the thread as it now is
         self._texts: list[Json] = []
+        self._listed: list[int] | None = None  # These are the numbers of the checkpoint's `messages`, if they changed.
+        self._parent: Saved | None = None
         self._channel, self._quoting, self._updating = "", False, False
 
     @property
@@ -52,17 +58,30 @@ class Writer(Packer):
 
     def commit(self) -> None:
         if len(self.record) > 2:
-            self.thread.append(self.record, self.added, None if self._missed_a_redaction else self._texts, self.rewind)
+            quoted = None if self._missed_a_redaction else self._texts
+            rewrite = self._effects.apply if self._effects else None
+            store_record(self.thread, self.record, self.added, quoted, self.rewind, rewrite)
+
+    @property
+    def _heard(self) -> int:
+        """The point through which the run knows the history."""
+        heard = max(self.thread.position.heard, self.read_at or 0)
+        return self.rewind or (heard if self.thread.spoken_at > heard else self.thread.point)
+
+    @property
+    def _owns_history(self) -> bool:
+        """Whether the value at hand is the graph's own `messages`, or an input to them."""
+        return not self.ns and not self.aside and self._channel in (MESSAGES, START)
 
     def checkpoint(self, checkpoint: Checkpoint, metadata: Object, parent: str | None, new: ChannelVersions) -> None:
         saved, versions = self.thread.find(self.ns, parent), checkpoint["channel_versions"]
-        self._by_hand = metadata.get("source") == "update" and not self._missed_a_redaction
+        self._parent, self._by_hand = saved, metadata.get("source") == "update" and not self._missed_a_redaction
         values = dict(checkpoint["channel_values"])
         values |= self._transcripts(values, new, saved)
         earlier = self.thread.field(saved, "checkpoint")["channel_versions"] if saved else {}
         same = [name for name, version in earlier.items() if name not in new and versions.get(name) == version]
         kept = [name for name in same if name in values and saved and name in saved.holders]
-        kept = [name for name in kept if not isinstance(values[name], _TranscriptRef)]
+        kept = [name for name in kept if not isinstance(values[name], TranscriptRef)]
         changed = sorted((name for name in values if name not in kept), key=_QUOTING.__contains__)
         plain = Packer(self.types)
         self.record |= {
@@ -72,8 +91,22 @@ class Writer(Packer):
             "values": {name: self._value(name, values[name], updating=name == START) for name in changed},
             "kept": kept,
         }
-        if not self.ns and self._unheard is not None and metadata.get("source") == "loop":
-            self.record["missed"] = True  # so the next run is told again of what others added
+        if not self.ns and not self.rewind and self._misses_news(saved, metadata.get("source") == "loop"):
+            self.record["missed"] = True  # The next run is then told again of what others did.
+
+    def _misses_news(self, parent: Saved | None, running: bool) -> bool:
+        """Whether the checkpoint lacks a message that somebody else added, or still has one that they took away."""
+        thread, heard = self.thread, self.thread.position.heard
+        if running and self._unheard is not None and not self._effects:
+            return True
+        if thread.edited_at <= heard or parent is None:
+            return False
+        listed = thread.numbers_in(parent) if self._listed is None else self._listed
+        if listed is None:
+            return thread.edited_at > (self.read_at or 0)
+        stored = [number for number in listed if number < len(thread.messages)]
+        numbers, placeholders = thread.caught_up(stored, heard)
+        return not set(numbers).difference(placeholders).issuperset(stored)
 
     def check_replay(self, checkpoint: Checkpoint, saved: Saved) -> None:
         """A checkpoint that is put again must point at the transcript entries that it did the first time."""
@@ -111,27 +144,63 @@ class Writer(Packer):
         """Stores the entries, and returns the pointers that stand for them."""
         writes, stored = _transcript_writes(values), self.thread.space(self.ns).transcripts
         earlier = self.thread.values(parent, list(writes)).values() if parent and writes else ()
-        heads = {ref.transcript_id: ref.head for ref in earlier if isinstance(ref, _TranscriptRef)}
+        heads = {ref.transcript_id: ref.head for ref in earlier if isinstance(ref, TranscriptRef)}
         if len({write.transcript_id for write in writes.values()}) < len(writes):
             raise ValueError("One checkpoint writes a transcript twice.")
         for name, write in writes.items():
             stored.check(write, name in new, heads)
             if write.entries or write.transcript_id not in stored:
                 whole = all(_is_message(entry.value) and entry.value.id == entry.message_id for entry in write.entries)
-                runs = runs_of(self._numbers([entry.value for entry in write.entries])) if whole else []
+                self._start(name, updating=False)
+                runs = runs_of(numbers := self._numbers([entry.value for entry in write.entries]) if whole else [])
+                if whole and write.parent_transcript_id is not None and write.transcript_id not in stored:
+                    shared = stored.entries(TranscriptRef(write.parent_transcript_id, write.base))
+                    self._note_list([*(entry for entry in shared if isinstance(entry, int)), *numbers])
                 others = [[e.message_id, self._value("", e.value, False)] for e in ([] if whole else write.entries)]
                 self._note("transcripts", [write.transcript_id, write.parent_transcript_id, write.base, runs, others])
-        return {name: _TranscriptRef(write.transcript_id, write.head) for name, write in writes.items()}
+        return {name: TranscriptRef(write.transcript_id, write.head) for name, write in writes.items()}
 
     # Values
 
     def _value(self, channel: str, value: Any, updating: bool) -> Json:
         """`updating` says that it is yet to pass through a reducer, and so may spell messages as dicts."""
-        self._channel, self._quoting, self._updating = channel, channel in _QUOTING, updating
+        self._start(channel, updating)
         try:
-            return self.pack(value) if self._quoting or (updating and _may_spell(value)) else self.whole(value)
+            packed = self.pack(value) if self._quoting or (updating and _may_spell(value)) else self.whole(value)
         except RecursionError:
             raise InvalidInput(f"The value of {channel!r} contains itself, or nests too deep.", "Flatten it.") from None
+        if updating and self._owns_history:
+            self._note_update(value.get(MESSAGES) if channel == START and isinstance(value, dict) else value)
+        elif type(value) is list and not value:
+            self._note_list([])
+        return packed
+
+    def _start(self, channel: str, updating: bool) -> None:
+        self._channel, self._quoting, self._updating = channel, channel in _QUOTING, updating
+        self._effects.next_value(len(self.thread.messages) + len(self.added))
+
+    def _note_list(self, numbers: list[int]) -> None:
+        """Takes in the whole of the graph's messages. If they have only grown, the new ones are simply appended."""
+        if self._owns_history and not self._updating and self._parent:
+            self._listed, before = numbers, self.thread.numbers_in(self._parent)
+            if before is None:  # This is the first list, or a DeltaChannel's snapshot.
+                before = list(range(len(self.thread.messages)))
+            if numbers[: len(before)] != before:
+                self._effects.match(numbers, self._heard, summarises=True)
+
+    def _note_update(self, update: Any) -> None:
+        """An update is stored ahead of its checkpoint, so its removals are read as `add_messages` will read them."""
+        replaces = isinstance(update, Overwrite)
+        items = update.value if replaces else update
+        items = items if isinstance(items, list) else [items]
+        removed = [item.id for item in items if isinstance(item, RemoveMessage)]
+        if REMOVE_ALL_MESSAGES in removed or replaces:
+            marks = [index for index, item in enumerate(items) if getattr(item, "id", None) == REMOVE_ALL_MESSAGES]
+            kept = (_spelt(item) if isinstance(item, dict) else item for item in items[max(marks, default=0) :])
+            numbers = self._numbers([message for message in kept if _is_message(message)])  # type: ignore[misc]
+            self._effects.match(numbers, self._heard, summarises=self._channel != START)
+        elif removed:
+            self._effects.remove([number for id in removed for number in self.thread.by_id.get(id, ())])
 
     def leaf(self, value: Json) -> Json:
         if not self._quoting:
@@ -146,7 +215,7 @@ class Writer(Packer):
         kinds = set(map(type, values))
         if not kinds or not all(issubclass(kind, BaseMessage) and kind is not RemoveMessage for kind in kinds):
             return super().items(values)
-        numbers = self._numbers(values)
+        self._note_list(numbers := self._numbers(values))
         if len(runs := runs_of(numbers)) <= FEW_RUNS or not self._channel:
             return tagged("messages", runs)
         self._note("lists", self.thread.lists.describe(self._channel, numbers))
@@ -212,9 +281,11 @@ class Writer(Packer):
         if message.id is None and self._missed_a_redaction:
             raise Conflict("A message was redacted while the graph ran.", "Run it again.")
         replaces = any(self.rewind is None or thread.messages[number].point <= self.rewind for number in versions)
-        return self._add(
-            message, frozen, self.aside or replaces or (bool(message.id) and message.id in self._fresh_ids)
-        )
+        again = bool(message.id) and message.id in self._fresh_ids
+        number = self._add(message, frozen, self.aside or replaces or again)
+        if replaces and self._owns_history:
+            self._effects.edit(versions, number)
+        return number
 
     def _add(self, message: BaseMessage, frozen: bytes, aside: bool) -> int:
         number = len(self.thread.messages) + len(self.added)
@@ -231,13 +302,13 @@ class Writer(Packer):
         return self.ns != speaker and self.ns.startswith(speaker) and bool(self.thread.branch.open_calls)
 
 
-def _transcript_writes(values: Object) -> dict[str, _TranscriptWrite]:
+def _transcript_writes(values: Object) -> dict[str, TranscriptWrite]:
     return {
-        name: _TranscriptWrite(value.transcript_id, value.head, value.head)
-        if isinstance(value, _TranscriptRef)
+        name: TranscriptWrite(value.transcript_id, value.head, value.head)
+        if isinstance(value, TranscriptRef)
         else value
         for name, value in values.items()
-        if isinstance(value, _TranscriptRef | _TranscriptWrite)
+        if isinstance(value, TranscriptRef | TranscriptWrite)
     }
 
 

@@ -1,6 +1,6 @@
 """A durable conversation store for pydantic-ai."""
 
-from ...extras import require
+from ...extend import require
 
 require("pydantic_ai.conversation_store", "pydantic-ai")
 

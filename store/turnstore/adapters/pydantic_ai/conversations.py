@@ -1,13 +1,15 @@
-"""pydantic-ai's storage primitives, over a mirror of each conversation's branch."""
+"""pydantic-ai's storage primitives, over a follower of each conversation's branch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from pydantic_ai import Conversation, UserError
-from pydantic_ai._conversation_marks import mark_stored
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationDetails,
@@ -16,17 +18,17 @@ from pydantic_ai.conversation_store import (
     ConversationStore,
 )
 
-from turnstore_projections.errors import Conflict, Erased, NotFound
-from turnstore_projections.payloads.profile import Profile
-
-from ...branch import Branch
-from ...recording_client import recording_to
-from ...store import Store
-from ..backend import WORKERS
-from ..mirror import CACHE_BYTES, Mirrors
+from ... import Branch, Conflict, Erased, NotFound, Profile, Store, recording_to
+from ...extend import CACHE_BYTES, WORKERS, Branches, Followers
+from ..chat import WIRE
+from ..rewrites import store_record
+from . import private
 from .dialogue import DETAILS, Dialogue, json_of
 
 T = TypeVar("T")
+
+# pydantic-ai reads a record, and then asks for its entries without naming the conversation.
+_last_read: ContextVar[str | None] = ContextVar("turnstore_conversation", default=None)
 
 
 class TurnstoreConversationStore(ConversationStore):
@@ -36,8 +38,9 @@ class TurnstoreConversationStore(ConversationStore):
     """
 
     def __init__(self, store: Store, *, profile: Profile | None = None, cache_bytes: int = CACHE_BYTES) -> None:
-        self.store = store
-        self._dialogues = Mirrors(store, "pydantic-ai", profile, Dialogue, cache_bytes)
+        self.store, self._mark_stored = store, private.stored_marker()
+        self._branches = Branches(store, "pydantic-ai", WIRE, profile)
+        self._dialogues = Followers(self._branches, Dialogue, cache_bytes)
 
     async def load(
         self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
@@ -57,18 +60,19 @@ class TurnstoreConversationStore(ConversationStore):
                 deferred_tool_requests=record.deferred_tool_requests,
                 revision=record.revision,
             )
-            mark_stored(conversation, conversation.messages)
+            self._mark_stored(conversation, conversation.messages)
             return conversation
 
         return await WORKERS.run(partial(self._with, conversation_id, read))
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
+        _last_read.set(conversation_id)
         return await WORKERS.run(partial(self._with, conversation_id, Dialogue.record))
 
     async def read_records(self, *, scope: str | None = None, limit: int | None = None) -> Sequence[ConversationRecord]:
         def read() -> list[ConversationRecord]:
             records: list[ConversationRecord] = []
-            for time, name in sorted(self._dialogues.activity(scope), reverse=True):
+            for time, name in sorted(self._activity(scope), reverse=True):
                 if limit is not None and len(records) >= limit and (not limit or records[limit - 1].updated_at >= time):
                     break  # no record is newer than its branch's last event
                 with suppress(Erased):
@@ -78,25 +82,20 @@ class TurnstoreConversationStore(ConversationStore):
 
         return await WORKERS.run(read)
 
-    async def _history_of(
-        self, record: ConversationRecord, *, limit: int | None = None, up_to: str | None = None
-    ) -> list[ConversationEntry] | None:
-        """The base class reads every history through this, which unlike `read_history` is told the conversation."""
-
-        def read(dialogue: Dialogue) -> list[ConversationEntry] | None:
-            current = dialogue.revision == record.revision
-            return dialogue.history(record.head_id if up_to is None else up_to, limit) if current else None
-
-        return await WORKERS.run(partial(self._with, record.conversation_id, read))
+    def _activity(self, scope: str | None) -> Iterator[tuple[datetime, str]]:
+        for branch in self._branches.live(scope):
+            with suppress(NotFound, Erased):
+                yield branch.events(limit=1, reverse=True)[0].time, self._branches.name_of(branch)
 
     async def read_history(self, head_id: str | None, *, limit: int | None = None) -> list[ConversationEntry]:
-        """An entry's id does not say where it is, so this looks through the conversations, the latest first."""
+        """An entry's id does not say where it is, so this tries the caller's last conversation, and then every one."""
 
         def read(dialogue: Dialogue) -> list[ConversationEntry] | None:
-            return dialogue.history(head_id, limit) if head_id in dialogue.entries else None
+            return dialogue.history(head_id, limit) if dialogue.has(head_id) else None
 
         def search() -> Iterator[list[ConversationEntry] | None]:
-            for name in self._dialogues.names(None):
+            everywhere = map(self._branches.name_of, self._branches.live())
+            for name in chain(filter(None, [_last_read.get()]), everywhere):
                 with suppress(Erased):
                     yield self._with(name, read)
 
@@ -125,7 +124,7 @@ class TurnstoreConversationStore(ConversationStore):
 
         def save(dialogue: Dialogue) -> bool:
             needed = {record.head_id, *(entry.parent_id for entry in new)} - {None, *(entry.id for entry in new)}
-            if dialogue.revision != expected or not all(entry in dialogue.entries for entry in needed):
+            if dialogue.revision != expected or not all(map(dialogue.has, needed)):
                 return False
             dialogue.save(record, new)
             return True
@@ -140,15 +139,14 @@ class TurnstoreConversationStore(ConversationStore):
     def _fork(self, record: ConversationRecord) -> None:
         """Within a scope a fork shares its parent's rows. Across scopes it is a copy, so that each is erased alone."""
         id, parent, head = record.conversation_id, record.forked_from or "", record.head_id or ""
-        branch_id, status = self._dialogues.locate(id)
 
         def start(source: Dialogue) -> Dialogue | list[ConversationEntry] | None:
-            if head not in source.entries:
+            if not source.has(head):
                 return None
-            if status or source.owner != record.scope:
+            if source.owner != record.scope or self._branches.find(id):
                 return source.history(head)
             with suppress(Conflict):
-                source.branch.fork(source.entries[head].point, id=branch_id)
+                self._branches.fork(source.branch, id, source.entries[head].point)
                 return source
             return None
 
@@ -176,7 +174,7 @@ class TurnstoreConversationStore(ConversationStore):
             if record is None or any(getattr(record, name) != value for name, value in wanted.items()):
                 return None
             fields = json_of(replace(record, **details))
-            dialogue.append({"fields": {name: fields[name] for name in details}})
+            store_record(dialogue, {"fields": {name: fields[name] for name in details}})
             return replace(record, **{name: fields[name] for name in details})
 
         if written := await WORKERS.finish(partial(self._with, conversation_id, write)):
@@ -188,7 +186,7 @@ class TurnstoreConversationStore(ConversationStore):
         try:
             await super().delete(conversation_id, scope=scope)
         except Erased:
-            await WORKERS.finish(partial(self._dialogues.free, conversation_id))
+            await WORKERS.finish(partial(self._branches.delete, conversation_id))
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         def delete(dialogue: Dialogue) -> object:

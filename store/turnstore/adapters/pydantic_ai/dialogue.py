@@ -2,11 +2,12 @@
 
 What is stored with each save has the fields of the record that changed, and for each new entry its id, its parent,
 its envelope and its messages: a count of those that the save adds, or the points of ones already stored.
+The latter may be followed by the point at which the history ends with the entry.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -14,16 +15,10 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage
 from pydantic_core import PydanticSerializationError
 
-from turnstore_projections.commands.edits import FIRST_POINT
-from turnstore_projections.commands.inputs import Annotated
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.format import events as ev
-from turnstore_projections.history.message import parts_of, to_datetime
-from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.wires.neutral import ToolCall
-
-from ...branch import Branch
-from ..mirror import Mirror, name_of
+from ... import Annotated, Branch, InvalidInput, ToolCall
+from ...extend import FIRST_POINT, Json, MessageAdded, Object, StateChanged, dumps, loads, parts_of, to_datetime
+from ..records import Position, Records
+from ..rewrites import Placement, store_record, summary_length
 from . import messages
 from .copying import copier
 
@@ -31,94 +26,128 @@ _RECORD = TypeAdapter(ConversationRecord)
 _DERIVED = ("conversation_id", "scope", "head_id")
 DETAILS = ("title", "metadata")
 _WAITING, _LEFT_WAITING = "deferred_tool_requests", "branch_deferred_tool_requests"
+_REQUEST: Object = {"kind": "request", "parts": []}
 
 
-class Entry(NamedTuple):
+class StoredEntry(NamedTuple):
     parent: str | None
     envelope: Object | None
     numbers: Sequence[int]
     point: int  # at which the branch's history ends with it
 
 
-class Dialogue(Mirror[str | None]):
+class Dialogue(Records):
+    """Its `position` is the head entry. What others do to the branch becomes entries too, with ids made of points."""
+
     STATE = "pydantic-ai"
     COPIES = 5
 
     def __init__(self, branch: Branch) -> None:
-        super().__init__(branch, None)
-        self.entries: dict[str, Entry] = {}
+        super().__init__(branch)
+        self.entries: dict[str, StoredEntry] = {}
         self._fields: Object = {}
         self._instructions: list[str] = []  # each request repeats them
         self._calls: dict[int, list[str]] = {}
         self._quoted = b""
         self._saved_at, self._saved_head = 0, None
-        self._changed: tuple[int, int] = (0, 0)  # the point and time at which somebody else last moved the head
+        self._derived: dict[str, StoredEntry] = {}  # These follow from an edit by others, and no record has them yet.
+        self._head: tuple[int, str | None] = (0, None)  # This is the head, as it was worked out at a point.
         self._read_before = False
         self._copiers: dict[str, Callable[[], ModelMessage]] = {}
 
     # The fold
 
-    def recorded(self, record: Object, event: ev.StateSet, quoted: bytes) -> None:
+    def recorded(self, record: Object, change: StateChanged, quoted: bytes) -> None:
         added = record.get("added", ())
         number = len(self.messages) - len(added)
         self._calls.update((at, call) for at, call in enumerate(added, number) if call)
         self._instructions += record.get("instructions", ())
-        for id, parent, envelope, own in record.get("entries", ()):
+        rewritten = "points" in record  # Then the history is an entry's only once the whole write is in it.
+        for id, parent, envelope, own, *ends in record.get("entries", ()):
+            self._recall(parent, change.point)
             if isinstance(own, int):
                 numbers: Sequence[int] = range(number, number := number + own)
             else:
-                numbers = [bisect_left(self.messages, point, key=lambda message: message.point) for point in own]
+                numbers = [self.number_at[point] for point in own]
             if envelope and isinstance(envelope.get("instructions"), int):
                 envelope["instructions"] = self._instructions[envelope["instructions"]]
-            point = self.messages[numbers[-1]].point if numbers else event.point
-            point = max(point, self.entries[parent].point if parent else 0)
-            self.entries[id] = Entry(parent, envelope, numbers, point)
+            point = self.messages[numbers[-1]].point if numbers and not rewritten else change.point
+            point = ends[0] if ends else max(point, self.entries[parent].point if parent else 0)
+            self.entries[id] = StoredEntry(parent, envelope, numbers, point)
             if numbers and isinstance(own, int):
-                self.move(id, point)
+                self.move(Position(id, point), point)
         self._fields |= record["fields"]
         if "head" in record:
-            self.move(record["head"], event.point)
-            self._saved_at, self._saved_head, self._quoted = event.point, record["head"], quoted
+            self._recall(record["head"], change.point)
+            self.move(Position(record["head"], change.point), change.point)
+            self._saved_at, self._saved_head, self._quoted = change.point, record["head"], quoted
+
+    def _recall(self, id: str | None, point: int) -> None:
+        """Release 0.1.0 built on the entries that follow from a compaction without storing them."""
+        if id is not None and id not in self.entries:
+            head = self._caught_up(max(self.spoken_at, self.edited_at) or point)
+            self.entries.setdefault(id, self.entries[head] if head else StoredEntry(None, _REQUEST, (), point))
 
     def overheard(self, number: int) -> None:
-        message = self.messages[number]
-        id = f"{message.branch}@{message.point}"
-        if message.through:
-            self._summarise(id, number)
-        else:
-            self._follow(id, self._entry_of([number], message.point))
-        self._changed = (message.point, message.time)
+        if self.edited_at <= self.position.heard:  # After an edit, `head` works out all that has followed.
+            message = self.messages[number]
+            self.entries[id := _id_at(message)] = self._entry_of(self.position.id, [number], message.point)
+            self.move(Position(id, message.point), message.point)
 
-    def _summarise(self, id: str, summary: int) -> None:
-        """Starts another chain of entries: opening system prompts and the summary, then what it does not cover."""
-        line, point = [self.entries[id] for id in self.line(self.head)], self.messages[summary].point
-        numbers = self.compacted([number for entry in line for number in entry.numbers], summary)
-        opening, later = numbers[: numbers.index(summary) + 1], set(numbers[numbers.index(summary) + 1 :])
-        self.head = None
-        self._follow(id, self._entry_of(opening, point))
-        for entry in line:
-            if kept := [number for number in entry.numbers if number in later]:
-                whole = len(kept) == len(entry.numbers)
-                self._follow(f"{id}+{kept[0]}", entry._replace(point=point) if whole else self._entry_of(kept, point))
-
-    def _entry_of(self, numbers: list[int], point: int) -> Entry:
+    def _entry_of(self, parent: str | None, numbers: list[int], point: int) -> StoredEntry:
         request = self.messages[numbers[0]].role != "assistant"
-        return Entry(None, {"kind": "request", "parts": [None] * len(numbers)} if request else None, numbers, point)
+        return StoredEntry(parent, {**_REQUEST, "parts": [None] * len(numbers)} if request else None, numbers, point)
 
-    def _follow(self, id: str, entry: Entry) -> None:
-        self.entries[id] = entry._replace(parent=self.head)
-        self.move(id, entry.point)
+    @property
+    def head(self) -> str | None:
+        if self.edited_at <= self.position.heard:
+            self._derived = {}
+            return self.position.id
+        if self._head[0] != self.point:
+            self._head = self.point, self._caught_up(self.point)
+        return self._head[1]
 
-    def rewound(self, event: ev.BranchRewound) -> None:
-        super().rewound(event)
-        self._changed = (event.point, event.time)
+    def _caught_up(self, at: int) -> str | None:
+        """Starts another chain of entries where the history has come to differ, and returns its last."""
+        line = self.line(self.position.id)
+        holders = {number: id for id in line for number in self.entries[id].numbers}
+        numbers, placeholders = self.caught_up(list(holders), self.position.heard, at)
+        groups = [(id, list(own)) for id, own in groupby(numbers, lambda number: holders.get(number, number))]
+        head, self._derived = None, {}
+        for holder, own in groups:
+            entry = self.entries.get(holder) if isinstance(holder, str) else None
+            whole = entry and list(entry.numbers) == own
+            if entry and whole and entry.parent == head and placeholders.keys().isdisjoint(own):
+                head = str(holder)
+                continue
+            first = self.messages[own[0]]
+            made = entry._replace(parent=head) if entry and whole else self._entry_of(head, own, at)
+            made = self._blanked(made, placeholders)._replace(point=max(self.edited_at, first.point))
+            head = _id_at(first) if first.point >= self.edited_at else f"{self._edit_id()}+{own[0]}"
+            self.entries[head] = self._derived[head] = made
+        return head
+
+    def _edit_id(self) -> str:
+        number = self.number_at.get(self.edited_at)
+        return f"@{self.edited_at}" if number is None else _id_at(self.messages[number])
+
+    def _blanked(self, entry: StoredEntry, placeholders: dict[int, MessageAdded]) -> StoredEntry:
+        """The placeholder of an excluded message goes in the envelope, since no stored message holds it."""
+        if placeholders.keys().isdisjoint(entry.numbers):
+            return entry
+        blanks = [(placeholders[n], self.answered_by(n)) if n in placeholders else None for n in entry.numbers]
+        numbers = [number for number in entry.numbers if number not in placeholders]
+        return entry._replace(envelope=messages.with_placeholders(entry.envelope, blanks), numbers=numbers)
 
     # Reading
 
     @property
     def revision(self) -> str | None:
         """None until there is a conversation. Any change by others makes a new one, and so does a redaction."""
-        saved, changed = self._fields.get("revision"), max(self._changed[0], self.redacted_at)
+        saved, changed = (
+            self._fields.get("revision"),
+            max(self.spoken_at, self.edited_at, self.rewound_at, self.redacted_at),
+        )
         if saved is None and self.head is None:
             return None
         return saved if changed < self._saved_at else f"{saved or ''}@{changed}"
@@ -127,9 +156,9 @@ class Dialogue(Mirror[str | None]):
         if self.revision is None:
             return None
         fields = self._fields | (loads(self._quoted) if self._quoted else self._unquoted())
-        fields |= {"conversation_id": name_of(self.branch.id), "scope": self.owner, "head_id": self.head}
+        fields |= {"conversation_id": self.name, "scope": self.owner, "head_id": self.head}
         if self.head != self._saved_head:
-            fields |= {_WAITING: None, "updated_at": to_datetime(self._changed[1]).isoformat()}
+            fields |= {_WAITING: None, "updated_at": to_datetime(self.changed_time).isoformat()}
         return _RECORD.validate_json(dumps({**fields, "revision": self.revision}))
 
     def _unquoted(self) -> Object:
@@ -139,6 +168,10 @@ class Dialogue(Mirror[str | None]):
         parts = (part for message in self.messages if message.calls for part in parts_of(message))
         arguments = {part.id: part.arguments for part in parts if isinstance(part, ToolCall)}
         return _with_arguments(self._fields, lambda call: arguments.get(call["tool_call_id"]))
+
+    def has(self, id: str | None) -> bool:
+        """The head is asked for first, since working it out makes the entries that follow from others' edits."""
+        return id == self.head or id in self.entries
 
     def line(self, head: str | None, limit: int | None = None) -> list[str]:
         """The ids of the entries up to one. It is a `KeyError` if there is no such entry."""
@@ -155,7 +188,7 @@ class Dialogue(Mirror[str | None]):
         return [ConversationEntry(id=id, parent_id=self.entries[id].parent, message=message) for id, message in found]
 
     def copies(self, ids: list[str]) -> list[ModelMessage]:
-        """The entries' messages, which share nothing that can change with the mirror or with each other."""
+        """The entries' messages, which share nothing that can change with this object or with each other."""
         copiers = self._copiers
         if not self._read_before:  # many processes read only once, and a copier costs more than parsing does
             self._read_before = True
@@ -187,20 +220,38 @@ class Dialogue(Mirror[str | None]):
         changed = {name: value for name, value in fields.items() if self._fields.get(name, ...) != value}
         stored: Object = {"head": record.head_id, "entries": [*inherited], "added": [], "instructions": []}
         stored["fields"] = {name: value for name, value in changed.items() if name not in skipped}
-        base = new[0].parent_id if new else record.head_id
-        kept = self._kept(new, base) if new and base != self.head else {}
+        base, head = new[0].parent_id if new else record.head_id, self.head
+        stored["entries"] += [self._placed(id) for id in self._derived]
+        kept = self._kept(new, base) if new and base != head else {}
         added: list[Annotated] = []
+        numbers: list[int] = []
         for entry in new:
             if entry.id in kept:
-                added = [replace(message, aside=True) for message in added]
+                numbers += kept[entry.id].numbers
                 stored["entries"].append(self._again(entry.id, entry.parent_id, kept[entry.id]))
             else:
+                first = len(self.messages) + len(added)
                 added += self._describe(entry, stored)
-        stays = base == self.head or inherited or kept
-        rewind = None if stays else self.entries[base].point if base else FIRST_POINT
-        self.append(stored, added, quoted if any(quoted.values()) else None, rewind)
+                numbers += range(first, len(self.messages) + len(added))
+        rewind, rewrite = None, None
+        if base != head or inherited:
+            shared = self._numbers_through(inherited[0][1] if inherited else base)
+            shared += [self.number_at[point] for _, _, _, points, _ in inherited for point in points]
+            if not (kept or inherited or self._summarises(shared, added)):
+                rewind = self.entries[base].point if base else FIRST_POINT
+            # A rewind or a fork to an entry that was kept by a rewrite also leaves those that were kept after it.
+            if not rewind or (shared and rewind > self.messages[shared[-1]].point):
+                rewrite = partial(Placement.match, numbers=shared + numbers, heard=self.point, summarises=not rewind)
+        store_record(self, stored, added, quoted if any(quoted.values()) else None, rewind, rewrite)
 
-    def _kept(self, new: Sequence[ConversationEntry], base: str | None) -> dict[str, Entry]:
+    def _summarises(self, shared: list[int], added: list[Annotated]) -> bool:
+        """Whether the new messages sum up the whole history, and do not just start it again."""
+        return all(self.messages[number].role == "system" for number in shared) and summary_length(added) > 0
+
+    def _numbers_through(self, head: str | None) -> list[int]:
+        return [number for id in self.line(head) for number in self.entries[id].numbers]
+
+    def _kept(self, new: Sequence[ConversationEntry], base: str | None) -> dict[str, StoredEntry]:
         """The stored entries whose messages a rewritten history still has, by their new ids. None is stored twice."""
         shared = set(self.line(base))
         left = [id for id in self.line(self.head) if id not in shared]
@@ -208,8 +259,12 @@ class Dialogue(Mirror[str | None]):
         found = {entry.id: stored.pop(dumps(messages.as_json(entry.message)), None) for entry in new}
         return {id: entry for id, entry in found.items() if entry}
 
-    def _again(self, id: str, parent: str | None, entry: Entry) -> Json:
+    def _again(self, id: str, parent: str | None, entry: StoredEntry) -> Json:
         return [id, parent, entry.envelope, [self.messages[number].point for number in entry.numbers]]
+
+    def _placed(self, id: str) -> Json:
+        entry = self.entries[id]
+        return [*self._again(id, entry.parent, entry), entry.point]
 
     def _describe(self, entry: ConversationEntry, stored: Object) -> list[Annotated]:
         envelope, added, calls = messages.split(entry.message)
@@ -226,7 +281,11 @@ class Dialogue(Mirror[str | None]):
     def bequest(self, head: str, heir: "Dialogue") -> list[Json]:
         """The entries that a fork at `head` lacks, since it left ahead of the record that names them."""
         ids = [id for id in self.line(head) if id not in heir.entries] or [head]
-        return [self._again(id, self.entries[id].parent, self.entries[id]) for id in ids]
+        return list(map(self._placed, ids))
+
+
+def _id_at(message: MessageAdded) -> str:
+    return f"{message.branch}@{message.point}"
 
 
 def json_of(record: ConversationRecord) -> Object:

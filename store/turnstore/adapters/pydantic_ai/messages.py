@@ -8,13 +8,8 @@ from typing import Any, NamedTuple
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 from pydantic_core import PydanticSerializationError, to_json
 
-from turnstore_projections.commands.inputs import Annotated
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.format.events import MessageAdded
-from turnstore_projections.history.message import REMOVED, parts_of, text_of, to_datetime
-from turnstore_projections.jsonio import Json, Object, dumps, loads
-from turnstore_projections.wires.neutral import Document, Image, Part, Text, ToolCall, ToolResult, Usage
-
+from ... import Annotated, Document, Image, InvalidInput, ToolCall, ToolResult, Usage
+from ...extend import REMOVED, Json, MessageAdded, Object, Part, Text, dumps, loads, parts_of, text_of, to_datetime
 from .. import chat
 
 _KEY = "pydantic-ai"
@@ -109,6 +104,17 @@ def joined(envelope: Object | None, stored: Sequence[tuple[MessageAdded, list[li
         return _as_response(stored[0][0])
     spoken = iter(stored)
     parts = [part for own in envelope["parts"] for part in ([own] if own else _as_parts(*next(spoken)))]
+    return {**envelope, "parts": parts}
+
+
+def with_placeholders(envelope: Object | None, blanks: Sequence[tuple[MessageAdded, list[list[str]]] | None]) -> Object:
+    """An envelope that has these placeholders in it. There is a None for each of its messages that stays."""
+    if envelope is None:
+        return joined(None, list(filter(None, blanks)))
+    spoken, parts = iter(blanks), list[Object]()
+    for own in envelope["parts"]:
+        blank = None if own else next(spoken)
+        parts += _as_parts(*blank) if blank else [own]
     return {**envelope, "parts": parts}
 
 

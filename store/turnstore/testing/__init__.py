@@ -1,6 +1,22 @@
 """Guards for users' own test suites."""
 
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from turnstore_projections.payloads.compare import Comparison, compare
+
+if TYPE_CHECKING:
+    from .contract import BackendContract as BackendContract, ContractAgent as ContractAgent
+
+
+def __getattr__(name: str) -> Any:
+    """The contract needs pytest, which `assert_extends` does not, so it is loaded on first use."""
+    if name not in ("BackendContract", "ContractAgent"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if (module := f"{__name__}.contract") not in sys.modules:
+        import_module("pytest").register_assert_rewrite(module)
+    return getattr(import_module(module), name)
 
 
 def assert_extends(earlier: object, later: object, *, wire: str | None = None) -> Comparison:

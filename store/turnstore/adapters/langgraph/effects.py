@@ -1,0 +1,36 @@
+"""What one record does to the branch's history besides adding to it, gathered while its values are packed."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..rewrites import Placement
+from .thread import Thread
+
+
+class Effects:
+    """Steps for a `Placement`, in order. The messages of earlier values are appended ahead of each value's steps."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._steps: list[tuple[int, Callable[[Placement], None]]] = []
+        self._first = len(thread.messages)
+
+    def __bool__(self) -> bool:
+        return bool(self._steps)
+
+    def next_value(self, first: int) -> None:
+        """`first` is the number that the value's first new message will get."""
+        self._first = first
+
+    def edit(self, versions: list[int], number: int) -> None:
+        self._steps.append((self._first, partial(Placement.edit, versions=versions, number=number)))
+
+    def remove(self, numbers: list[int]) -> None:
+        self._steps.append((self._first, partial(Placement.remove, numbers=numbers)))
+
+    def match(self, numbers: list[int], heard: int, *, summarises: bool) -> None:
+        self._steps.append((self._first, partial(Placement.match, numbers=numbers, heard=heard, summarises=summarises)))
+
+    def apply(self, rewrite: Placement) -> None:
+        for first, step in self._steps:
+            rewrite.append(before=first)
+            step(rewrite)

@@ -1,0 +1,31 @@
+"""LangGraph's private names. They are the types of `get_transcript`, which `TranscriptChannel` needs of a saver."""
+
+from typing import TYPE_CHECKING
+
+from langgraph.checkpoint.serde import types
+
+from ...extend import Tested, check_private, check_version
+
+__all__ = ["TranscriptContents", "TranscriptEntry", "TranscriptRef", "TranscriptWrite", "check"]
+
+LANGGRAPH = Tested("langgraph", "1.3.1", "1.3.6")
+CHECKPOINT = Tested("langgraph-checkpoint", "4.4.0", "4.4.2")
+
+_NAMES = ("_Transcript", "_TranscriptEntry", "_TranscriptRef", "_TranscriptWrite")
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.serde.types import (
+        _Transcript as TranscriptContents,
+        _TranscriptEntry as TranscriptEntry,
+        _TranscriptRef as TranscriptRef,
+        _TranscriptWrite as TranscriptWrite,
+    )
+else:  # One that is missing must not fail the import, so that `check` can say which versions have it.
+    TranscriptContents, TranscriptEntry, TranscriptRef, TranscriptWrite = (getattr(types, n, object) for n in _NAMES)
+
+
+def check() -> None:
+    check_version(LANGGRAPH)
+    check_version(CHECKPOINT)
+    for name in _NAMES:
+        check_private(CHECKPOINT, f"{types.__name__}:{name}")
