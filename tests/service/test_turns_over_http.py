@@ -70,6 +70,15 @@ def test_a_tool_loop_runs_on_every_wire(memory, wire):
     run_a_tool_loop([memory], wire)
 
 
+def test_a_profile_names_its_provider(memory):
+    caller, given = Caller(memory), {"wire": "openai-chat", "model": "prod-chat", "provider": "openai"}
+    caller.post("conversations", {"id": "b", "profile": {**given, "provider": "nobody"}}, status=422)
+    caller.post("conversations", {"id": "a", "profile": given}, status=None)
+    caller.start(input=["Hello."])
+    assert "prompt_cache_key" in caller.post("turn/request").json()
+    assert next(caller.workers).get("/v1/branch/profile", params={"branch": "a"}).json()["provider"] == "openai"
+
+
 def test_a_failed_request_can_be_sent_again_and_answered_by_a_stream(memory):
     chat, caller = memory.conversation("a", profile()), Caller(memory)
     caller.start(input=["Hello"])

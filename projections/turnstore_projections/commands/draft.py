@@ -10,10 +10,10 @@ from ..format import events as ev
 from ..format.events import LogEvent, MessageAdded, ProfileStored
 from ..history.background import RunningCall, running_call
 from ..history.fold import History, OpenCalls
-from ..history.message import items_in
 from ..history.views import HistoryViews
 from ..jsonio import Json
 from ..wires import wire_named
+from ..wires.base import items_in
 from ..wires.call_fields import repeat_call_field
 from ..wires.fitting import PORTABLE_ID
 from ..wires.neutral import ToolCallRef

@@ -7,8 +7,9 @@ from ..errors import Conflict, Interrupted
 from ..format import events as ev
 from ..format.events import MessageAdded, ProfileStored
 from ..history.fold import TurnState
-from ..history.message import items_in, text_of
+from ..history.message import text_of
 from ..wires import wire_named
+from ..wires.base import items_in
 from ..wires.neutral import Text
 from .continuations import token_in, with_earlier_pieces
 from .draft import Draft

@@ -7,8 +7,8 @@ from ..errors import BranchBusy, Conflict, Interrupted, InvalidInput
 from ..format import events as ev
 from ..format.events import MessageAdded, ProfileStored
 from ..history.fold import History, TurnState
-from ..history.message import items_in
 from ..wires import wire_named
+from ..wires.base import items_in
 from ..wires.neutral import Text
 from . import keys
 from .draft import Draft, is_paused

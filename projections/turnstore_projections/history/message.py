@@ -9,7 +9,7 @@ from ..format import events as ev
 from ..format.events import MessageAdded
 from ..jsonio import Json, Object, loads
 from ..wires import wire_named
-from ..wires.base import Items
+from ..wires.base import Items, items_in as items_in
 from ..wires.neutral import Part, Role, Text, ToolCall, ToolCallRef, ToolResult, Usage
 from .background import STILL_RUNNING, leaves_running
 
@@ -23,11 +23,6 @@ def to_datetime(microseconds: int) -> datetime:
 
 def to_microseconds(time: datetime) -> int:
     return (time.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
-
-
-def items_in(data: bytes) -> Items:
-    items: Items = loads(b"[" + data + b"]")
-    return items
 
 
 def parts_of(message: MessageAdded) -> list[Part]:

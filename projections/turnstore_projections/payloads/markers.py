@@ -39,10 +39,15 @@ def place_markers(
         return PlacedMarkers(profile, marks, tail)
     if own and _end_lasts_an_hour(tail) and not _lasts_an_hour(own[-1]):
         tail = replace_in_tail(tail, {MARKER: without(fields_in_tail(tail)[MARKER], ("ttl",))})
-    added, options = _wire_marks(view, profile, previous, tail, marks, profile.marker_room - len(own))
+    # Where the user has more markers than fit, the oldest that is left gives way to one that finds the last request.
+    spare = bool(marks)
+    added, options = _wire_marks(view, profile, previous, tail, marks, profile.marker_room - len(own) + spare)
     tail = replace_in_tail(tail, options or {})
+    used = len(own) + sum("cache" in text for _, text in added) + bool(fields_in_tail(tail).get(MARKER))
+    if spare and used > profile.marker_room:
+        own = marks = marks[1:]
+        used -= 1
     if (own or _end_lasts_an_hour(tail)) and has_head_marker(profile):
-        used = len(own) + sum("cache" in text for _, text in added) + bool(fields_in_tail(tail).get(MARKER))
         hour = _end_lasts_an_hour(tail) or any(map(_lasts_an_hour, own))
         profile = with_head_marker(profile, marked=used < MARKER_LIMIT, hour=hour)
     return PlacedMarkers(profile, sorted(marks + added, key=lambda mark: mark[0]) if marks else added, tail)

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from ..errors import InvalidInput
 from ..format.events import Item
-from ..history.message import items_in
 from ..jsonio import Json
-from ..wires.base import Wire
+from ..wires.base import Wire, items_in
 from ..wires.openai_common import SYSTEM_ROLES
 
 MARKERS_LIFTED = 8  # a program that leaves more than these in place is not moving them

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ..commands.inputs import IncomingMessage, built, incoming
 from ..errors import InvalidInput
-from ..history.message import items_in, text_of
+from ..history.message import text_of
 from ..jsonio import Json, dumps
 from ..wires import wire_named
-from ..wires.base import Wire
+from ..wires.base import Wire, items_in
 from ..wires.json_access import objects
 from ..wires.neutral import Document, Image, Part, Role, Text, ToolCall, ToolResult
 

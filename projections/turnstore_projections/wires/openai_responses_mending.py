@@ -37,6 +37,8 @@ def mend(item: Object, mender: Mender) -> None:
     for part in objects(item.get("content") or item.get("output")):
         if type_of(part) in PART_FIELDS:
             mender.keep_fields(part, PART_FIELDS[part["type"]])
+    if kind == "message":
+        mender.fit_role(item)
     if is_call(item) or is_result(item):
         mender.fit_id(item, "call_id", _IDS if kind in _FUNCTIONS else None)
     if kind in _FUNCTIONS:

@@ -7,11 +7,11 @@ from itertools import groupby
 
 from turnstore_projections.commands.edits import FIRST_POINT
 from turnstore_projections.commands.inputs import admit
-from turnstore_projections.history.message import items_in
 from turnstore_projections.jsonio import dumps, loads
 from turnstore_projections.payloads.profile import cache_key_for, stored_profile_for
 from turnstore_projections.validation import MAX_NAME, check_name
 from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.base import items_in
 
 from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
 from .earlier import EMPTY, MARKER, Earlier
