@@ -377,3 +377,19 @@ async def test_an_async_result_is_given_as_text_once_its_call_is_compacted(sessi
     await session.add_items([result("job")])
     session.branch.compact("A job was started.", through)
     assert [item["role"] for item in await session.get_items()] == ["user", "user"]
+
+
+async def test_a_turn_of_the_stores_own_is_sent_the_sdks_summary(driver):
+    await driver.run("one")
+    await driver.compacting().run_compaction({"force": True})
+    body = agents.talk(driver.branch, "two", profile=agents.profile(driver.wire)).body
+    assert b"SUMMARY" in body and b"found one" not in body
+    elsewhere = driver.branch.payload(profile=agents.profile(driver.wire, account="another"))
+    assert b"SUMMARY" not in elsewhere.body and elsewhere.omitted
+
+
+async def test_a_live_session_starts_afresh_once_its_branch_is_deleted(driver, server):
+    await driver.run("one")
+    driver.branch.delete()
+    await driver.run("two")
+    assert shown(driver.session.branch) == turn_of("two")

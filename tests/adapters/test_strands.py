@@ -443,3 +443,12 @@ def test_an_agent_made_during_anothers_tool_call_does_not_answer_it(new):
     new(tool=lambda order: made.append(new().agent) or f"found {order}").say("one")
     made[0]("two")
     assert shown(new().branch) == turn_of("one") + turn_of("two")
+
+
+def test_a_live_agent_starts_afresh_once_its_branch_is_deleted(new):
+    driver = new()
+    driver.agent.state.set("plan", "refund")
+    driver.say("one")
+    driver.branch.delete()
+    driver.say("two")
+    assert (shown(driver.manager.branch), driver.agent.state.get()) == (turn_of("two"), {})

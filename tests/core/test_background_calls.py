@@ -4,7 +4,7 @@ import pytest
 
 import turnstore
 from support import agents
-from support.provider import Say
+from support.provider import MODELS, Say, Server, clients
 
 WIRE = "openai-responses"
 JOB = {"type": "function_call", "call_id": "job", "name": "lookup", "arguments": "{}", "async": True}
@@ -88,3 +88,13 @@ def test_the_result_follows_a_providers_compaction_as_text(finished):
     finished.append(RESULT)
     request = agents.talk(finished, "Well?")
     assert outputs(request) == [] and b"export.csv" in request.body
+
+
+def test_a_recorded_program_may_leave_a_call_running(memory):
+    items = [{"role": "user", "content": "Export."}, JOB]
+    with Server() as server, clients.openai(server, http_client=turnstore.recording(memory, "chat")) as client:
+        for new in ({"role": "user", "content": "Ready?"}, RESULT, {"role": "user", "content": "Thanks."}):
+            response = client.responses.create(model=MODELS[WIRE], input=[*items, new])
+            items += [new, *(item.to_dict() for item in response.output)]
+    chat = memory.branch("chat")
+    assert agents.history(chat.payload()) == items and not [entry for entry in chat.ledger() if entry.broke]

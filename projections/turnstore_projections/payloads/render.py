@@ -71,9 +71,19 @@ def repointed(item: Item, point: int) -> Item:
 
 def reasoning_readable(message: MessageAdded, history: History, profile: ProfileStored) -> bool:
     if message.origin != f"{profile.signer}/{profile.binding}":
-        return False
+        return _is_summary_for_account(message, history, profile)
     depends_on_prefix = profile.binding or message.traits & ev.COMPACTION
     return not (depends_on_prefix and history.prefix_changed(message))
+
+
+def _is_summary_for_account(message: MessageAdded, history: History, profile: ProfileStored) -> bool:
+    """A framework has one model write an encrypted summary for any other of the account, and no originals stay."""
+    if not (message.through and message.origin and message.data) or profile.binding:
+        return False
+    writers = map(history.profile, history.profiles.values())
+    connections = {(own.wire, own.account, own.provider) for own in writers if message.origin.startswith(own.signer)}
+    same_account = (profile.wire, profile.account, profile.provider) in connections
+    return same_account and wire_named(message.wire).inspect(items_in(message.data)).compaction
 
 
 def starts_history(message: MessageAdded, history: History, profile: ProfileStored) -> bool:
