@@ -71,8 +71,8 @@ class ProfileStored(NamedTuple):
     model: str = ""
     account: str = ""
     cache_key: str | None = None  # None where caching is off
-    prefix: str = ""  # equal for setups that share a provider's cache
-    signer: str = ""  # equal for setups that can read each other's reasoning
+    prefix: str = ""  # equal for profiles that share a provider's cache
+    signer: str = ""  # equal for profiles that can read each other's reasoning
     binding: str = ""  # what a signature covers of the head; "" where it covers nothing
     marker_room: int = 0  # cache markers that the head leaves for the history
     toolless: bool = False  # the wire needs declared tools to carry tool calls, and there are none

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar, assert_never, cast
 
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored
-from ..format.recipes import expand, source_of
+from ..format.recipes import expand, opening_run, source_of
 
 PREFIXES_TRACKED = 16
 
@@ -272,9 +272,10 @@ class History:
         previous = self.sent.get(profile.prefix)
         base = next((sent for sent in reversed(self.sent.values()) if sent.point == request.base), None)
         earlier: Sequence[int] = ()
-        if base and request.parts[:1] == [[0, base.length]]:
+        kept, rest = opening_run(request.parts)
+        if base and kept == base.length > 0:
             items = base.items if len(base.items) == base.length else base.items[: base.length]
-            items += expand(request.parts[1:], items)
+            items += expand(rest, items)
             if base is previous:
                 earlier = base.earlier if base.size == request.size else (base.last, base.size)
         else:

@@ -33,7 +33,9 @@ def build_ledger(
     for request in walk:
         if not (request.event.erased and request.event.branch in deleted):
             request.broke = break_of(request, walk.line) if shown(request.event.branch) else None
-            requests.append(request)
+        requests.append(request)
+    # A deleted branch's request stays on the bill if its token counts were kept.
+    requests = [r for r in requests if r.usage or not (r.event.erased and r.event.branch in deleted)]
     cache, entries = _ProviderCache(), []
     for request in sorted(requests, key=lambda request: request.order):
         if shown(request.event.branch):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..errors import InvalidInput
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
-from ..format.recipes import request_id, source_of
+from ..format.recipes import bytes_of, opening_run, request_id, source_of, walk
 from ..jsonio import Object, dumps
 from ..recording.profiles import SERVER_STATE
 from ..recording.similarity import plainly
@@ -159,14 +159,15 @@ class Walk:
     def _seen(self, request: RequestIssued, previous: Seen | None, standing: int) -> Seen:
         head = self._head(request.profile)
         base = self._states[request.base][0] if request.base else None
-        start, parts = (previous if head.continues else None), request.parts
+        start = previous if head.continues else None
+        parts: Sequence[Item] = request.parts
         own = kept = start.length if start else 0
-        if base and not start and not base.own and parts and isinstance(run := parts[0], list) and run[0] == 0:
-            start, kept, parts = base, run[1], parts[1:]
+        if base and not start and not base.own and (opening := opening_run(parts))[0]:
+            start, (kept, parts) = base, opening
         added: list[Piece] = []
-        for part in parts:
-            if base and isinstance(part, list) and len(part) == 2:
-                added += base.pieces[base.own + part[0] : base.own + part[1]]
+        for part in walk(parts):
+            if isinstance(part, slice):
+                added += base.pieces[base.own + part.start : base.own + part.stop] if base else ()
             else:
                 added.append(self._piece(part, head.profile.wire))
         pieces, hashes = _grown(start, kept, added)
@@ -178,19 +179,19 @@ class Walk:
     def _head(self, point: int) -> CacheScope:
         profile = self.line[point]
         assert isinstance(profile, ProfileStored)
-        if profile.digest not in self._heads:
-            self._heads[profile.digest] = _head_of(profile)
-        return self._heads[profile.digest]
+        key = profile.digest or f"{profile.wire} {profile.model}"  # An erased profile may keep only these two.
+        if key not in self._heads:
+            self._heads[key] = _head_of(profile)
+        return self._heads[key]
 
     def _piece(self, item: Item, wire: str) -> Piece:
         if isinstance(item, str):
             return Piece(hash(item), 0, item.encode())
         event = self.line[source_of(item)]
         assert isinstance(event, MessageAdded | RenditionStored)
-        front, back = (0, 0) if isinstance(item, int) else item[1:]
-        key = (event.branch, event.point, front, back)
+        key = (event.branch, item) if isinstance(item, int) else (event.branch, *item)
         if key not in self._pieces:
-            data = event.data[front : len(event.data) - back]
+            data = bytes_of(item, lambda _: event.data)
             data = plainly(wire, data) if self._respelt else data
             point = event.source if isinstance(event, RenditionStored) else event.point
             self._pieces[key] = Piece(hash(key if event.erased else data), point, data)

@@ -49,7 +49,7 @@ class _Sought:
     def __init__(self, message: MessageAdded) -> None:
         parts = parts_of(message)
         self._role, self._wanted, self._ends = message.role, list(_contents(parts)), _ends(parts)
-        self._quoted = [bare for text in (*self._wanted, *_arguments(parts)) if (bare := _bare(text))]
+        self._quoted = [quoted for text in (*self._wanted, *_arguments(parts)) if (quoted := bare(text))]
         self._with_ends: list[tuple[MessageAdded | RenditionStored, set[str]]] = []
 
     def is_in(self, event: MessageAdded | RenditionStored) -> bool:
@@ -69,10 +69,10 @@ class _Sought:
             return kind == "observed" and reading.role == self._role and not contents
         if _overlap(self._wanted, [*contents, text, *_leaves(_json_in(text))]):
             return True
-        bare = _bare(text)
-        if any(_contains(bare, one) for one in self._quoted):
+        held = bare(text)
+        if any(_contains(held, one) for one in self._quoted):
             return True
-        if found := {end for end in self._ends if end in bare}:
+        if found := {end for end in self._ends if end in held}:
             self._with_ends.append((event, found))
         return False
 
@@ -85,7 +85,7 @@ class _Sought:
         return [event for event, found in self._with_ends if found & self._ends.keys()]
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """The same for a text and its quotation in XML, JSON or Python, as in a request for a summary."""
     if "&" in text:
         text = html.unescape(re.sub("&(?:amp;)+", "&", text))
@@ -103,7 +103,7 @@ def _ends(parts: Sequence[Part]) -> dict[str, bytes]:
     """Each end of a long text, bare and as a message stores it."""
     texts = [part.text.strip() for part in flattened(parts) if isinstance(part, Text) and len(part.text) > 2 * _END]
     ends = [end for text in texts for end in (text[:_END], text[-_END:])]
-    return {_bare(end): dumps(end)[1:-1] for end in ends if len(_bare(end)) >= _TELLING}
+    return {bare(end): dumps(end)[1:-1] for end in ends if len(bare(end)) >= _TELLING}
 
 
 def _overlap(wanted: list[str], held: list[str]) -> bool:
