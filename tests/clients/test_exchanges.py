@@ -33,6 +33,7 @@ EXCEPTIONS = {
     "the client changed the call's id": r"(variant_c|test_openai_responses_stream\.).*lacks \.(toolcalls\.id|callid)",
     "the client rewrote or added a tool search": r"tool_search.*lacks .*\.(queries|paths)",
     "the stream has two ciphertexts of one reasoning item; we keep the last": r"stream.*lacks \.encryptedcontent",
+    "the client answered a call that Gemini called invalid": r"return_matrix.*vertex.*lacks \.parts\.functioncall$",
     "the client moved a signature to another part": r"ruby_llm.*gemini.*lacks \.parts\.(thought|functioncall\.name)",
 }
 TO_ASCII = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "–": "-", "—": "--", "…": "..."})

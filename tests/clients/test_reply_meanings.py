@@ -23,6 +23,34 @@ def test_calls_that_were_cut_short_or_refused_are_not_offered(memory, server, wa
     assert b"order 0" not in talk(chat, "Try again.").body
 
 
+@pytest.mark.parametrize("text", ["Looking.", ""])
+def test_a_recorded_program_that_answers_such_a_call_has_it_in_its_history(memory, server, text):
+    server.provider.script(calling(text=text, stop="length"), "Done.")
+    client = clients.anthropic(server, http_client=turnstore.recording(memory, "chat"))
+    asked = {"model": "claude-opus-5-5", "max_tokens": 9, "messages": [{"role": "user", "content": "Go."}]}
+    blocks = [block.to_dict() for block in client.messages.create(**asked).content]
+    result = {"type": "tool_result", "tool_use_id": blocks[-1]["id"], "content": "Cut short."}
+    asked["messages"] += [{"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}]
+    client.messages.create(**asked)
+    chat = memory.conversation("chat")
+    assert texts(chat.messages()) == ["Go.", text, "Cut short.", "Done."]
+    assert [request.body for request in chat.requests()] == [sent.body for sent in server.provider.received]
+    talk(chat, "More.")
+
+
+@pytest.mark.parametrize("text", ["Looking.", ""])
+def test_a_recorded_program_that_echoes_items_of_settings_has_them_once(memory, server, text):
+    server.provider.script(calling(text=text, quirks=["settings"]), "Done.")
+    client = clients.openai(server, http_client=turnstore.recording(memory, "chat"))
+    items = [{"role": "user", "content": "Go."}]
+    items += [item.to_dict() for item in client.responses.create(model="gpt-5.6", input=items).output]
+    items.append({"type": "function_call_output", "call_id": items[-1]["call_id"], "output": "Found."})
+    client.responses.create(model="gpt-5.6", input=items)
+    chat = memory.conversation("chat")
+    assert texts(chat.transcript()) == ["Go.", text, "Found.", "Done."]
+    assert history(talk(chat, "More."))[: len(items)] == items
+
+
 @pytest.mark.parametrize("wire", WIRES)
 def test_a_reply_of_nothing_but_a_cut_call_ends_the_turn_and_stays_sendable(memory, wire):
     chat = memory.conversation("chat", profile(wire))
@@ -47,10 +75,10 @@ def test_a_call_with_no_name_costs_the_reply_nothing_else(memory, wire):
 def test_two_calls_under_one_id_are_each_answered(memory, wire):
     with memory.conversation("chat", profile(wire)).turn("Go.") as turn:
         _, reply = exchange(turn, Say(calls=[("lookup", {"a": n}, "call_0") for n in (1, 2)]))
-        for call in reply.tool_calls:
+        for call in reversed(reply.tool_calls):
             turn.tool_result(call.id, f"Found {call.arguments['a']}.")
         request, _ = exchange(turn)
-    assert b"Found 1." in request.body and b"Found 2." in request.body
+    assert request.body.index(b"Found 1.") < request.body.index(b"Found 2.")
 
 
 @pytest.mark.parametrize("way", ["stream", "record a stream"])
@@ -161,7 +189,7 @@ def test_redacting_a_continued_reply_destroys_each_of_its_pieces(memory):
 # Anthropic's summaries
 
 
-@pytest.mark.parametrize("inputs", [("Wrap up.",)])
+@pytest.mark.parametrize("inputs", [(), ("Wrap up.",)])
 def test_a_summary_that_was_asked_for_ends_its_turn_and_stands_for_the_history(memory, inputs):
     chat = memory.conversation("chat", profile())
     first = talk(chat, "The old question.")

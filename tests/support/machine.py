@@ -25,6 +25,9 @@ from .provider import OTHER_MODELS, WIRES, Provider, Say
 
 COMPACTING_WIRES = ("anthropic", "openai-responses")
 ENDINGS = ["reply"] * 3 + ["block"] * 2 + ["empty", "crash", "unsent", "compact", "suspend", "redacted in flight"]
+ENDINGS += ["cut call", "refused call", "unusable response", "continued"]
+# What a model or a compatible server gets wrong in a call that must still be answered, and what else a call may bring.
+ODDITIES = [None] * 4 + ["nameless", "made-up name", "one id", "odd id", "broken arguments", "from code", "toolset"]
 
 picks = st.integers(0, 1000)
 
@@ -131,7 +134,9 @@ class Conversations(RuleBasedStateMachine):
         for earlier in (model.last_sent.get(agent), model.must_extend):
             assert earlier is None or compare(earlier, request).extends
         model.last_sent[agent], model.must_extend, self.sent[request.id] = request, None, request.body
-        model.states[request.point], model.bodies[request.point] = model.now, request.body
+        model.states[request.point] = model.now
+        if b"continuationToken" not in request.body:  # No payload has that token.
+            model.bodies[request.point] = request.body
         model.requests.add((request.id, request.point))
         return reply
 
@@ -142,8 +147,9 @@ class Conversations(RuleBasedStateMachine):
         rounds=st.lists(st.integers(1, 3), max_size=2),
         thinking=st.sampled_from([None, "Let me think."]),
         ending=st.sampled_from(ENDINGS),
+        oddity=st.sampled_from(ODDITIES),
     )
-    def take_a_turn(self, which, agent, once, rounds, thinking, ending):
+    def take_a_turn(self, which, agent, once, rounds, thinking, ending, oddity=None):
         model, branch = self.pick(which)
         if model.suspended:
             with pytest.raises(turnstore.BranchBusy):
@@ -159,7 +165,7 @@ class Conversations(RuleBasedStateMachine):
             self.note(model, branch.head, Said(branch.head, mark), agent=agent, standing=standing)
             for number, width in enumerate(rounds, 1):
                 unfinished = ending in ("crash", "suspend") and number == len(rounds)
-                self.use_tools(model, turn, agent, width, thinking, unfinished)
+                self.use_tools(model, turn, agent, width, thinking, unfinished, oddity)
             if ending == "suspend" and rounds:
                 turn.suspend()
                 model.suspended = model.now.seen[-1].call
@@ -168,20 +174,36 @@ class Conversations(RuleBasedStateMachine):
                 self.compact_through(model, turn, branch.head)
             if ending == "redacted in flight":
                 self.redact_in_flight(model, turn, mark, cut=bool(thinking))
-            if ending in ("reply", "block", "empty", "compact"):
+            if ending == "unusable response":
+                self.refuse_response(model, turn, mark)
+            if ending in ("reply", "block", "empty", "compact", "cut call", "refused call", "continued"):
                 self.finish(model, turn, agent, thinking, ending)
         return self.note(model, branch.head, agent=standing, calls_open=False)
 
     def finish(self, model, turn, agent, thinking, ending="reply"):
         mark = "" if ending == "empty" else next(self.marks)
         block = "So far." if ending == "block" and self.agents[agent].wire in COMPACTING_WIRES else None
-        reply = self.call_model(model, turn, agent, Say(mark, thinking=thinking, compaction=block))
+        say = Say(mark, thinking=thinking, compaction=block)
+        if stop := {"cut call": "length", "refused call": "refusal"}.get(ending):
+            say = replace(say, calls=[("lookup", {"a": 1})], stop=stop)
+        if ending == "continued" and self.agents[agent].wire == "gemini":
+            self.call_model(model, turn, agent, Say(mark, stop="CONTINUATION"))
+            say = replace(say, text=" and so on")
+        reply = self.call_model(model, turn, agent, say)
+        assert turn.done and not reply.tool_calls
         said = Said(reply.point, mark)
         if block:
             said = said._replace(signer=self.signer(agent), covers=frozenset(model.now.marks))
             model.last_sent.clear()
             model.blocks[agent] = reply.point
         self.note(model, reply.point, said)
+
+    def refuse_response(self, model, turn, mark):
+        """The response that is kept quotes the input, so it must go when that is redacted."""
+        request = turn.request()
+        model.states[request.point], model.must_extend = model.now, None
+        with pytest.raises(turnstore.InvalidInput):
+            turn.record({"answer": mark})
 
     def redact_in_flight(self, model, turn, mark, cut):
         """The provider's answer quotes an input that was redacted after the request left."""
@@ -211,9 +233,9 @@ class Conversations(RuleBasedStateMachine):
             assert branch.interrupt()
         self.note(model, branch.head, agent=model.now.standing, calls_open=False)
 
-    def use_tools(self, model, turn, agent, width, thinking, unfinished):
+    def use_tools(self, model, turn, agent, width, thinking, unfinished, oddity):
         marks = [next(self.marks) for _ in range(width)]
-        reply = self.call_model(model, turn, agent, Say(calls=[("lookup", {"a": m}) for m in marks], thinking=thinking))
+        reply = self.call_model(model, turn, agent, calls_with(oddity, marks, thinking, self.agents[agent].wire))
         self.note(model, reply.point, *(Said(reply.point, mark, reply.point) for mark in marks), calls_open=True)
         before, results = model.now.seen, ()
         for call in reply.tool_calls[::-1][: width - unfinished]:  # they arrive backwards, and render in call order
@@ -381,6 +403,17 @@ class Conversations(RuleBasedStateMachine):
                 self.check_erased()
         for store in self.stores:
             store.close()
+
+
+def calls_with(oddity, marks, thinking, wire):
+    name = "look up<|channel|>" if oddity == "made-up name" else "lookup"
+    given = {"one id": ["call_0"], "odd id": ["functions.lookup:0 " + "x" * 70]}.get(oddity, [])
+    as_text = oddity == "broken arguments" and wire.startswith("openai")
+    calls = [(name, f'{{"a": {mark}' if as_text else {"a": mark}, *given) for mark in marks]
+    if oddity == "nameless":
+        calls.insert(0, ("", {}))
+    toolset = "browser" if oddity == "toolset" else None
+    return Say(calls=calls, thinking=thinking, from_code=oddity == "from code", toolset=toolset)
 
 
 def marks_in(content):

@@ -137,6 +137,8 @@ class Alignment:
         for at in islice(range(cursor, len(dropped)), _EDITS_TRIED):
             message, reading = self.history.message(dropped[at]), self.reading(index)
             candidate = message.role == reading.role and not message.erased and not message.through
-            if candidate and is_edit(parts_of(message), reading.parts):
+            # A program may answer a call that the store left out of the reply. Then its own copy must take that place.
+            gains_calls = reading.message.facts.calls and not message.calls
+            if candidate and not gains_calls and is_edit(parts_of(message), reading.parts):
                 return at
         return None

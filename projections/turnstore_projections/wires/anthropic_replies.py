@@ -7,6 +7,7 @@ from .base import Items, Reply
 from .deltas import STREAM_ERROR, Joiner, in_order, overlay
 from .fitting import parse_arguments
 from .json_access import count, is_objects, obj, objects, require, require_response, string, type_of, without
+from .reply_ids import make_ids_distinct
 from .usage import anthropic_usage
 
 NAME = "anthropic"
@@ -23,10 +24,12 @@ def reply(response: Object) -> Reply:
     require(is_objects(response["content"]), NAME, "a response's content must be a list of blocks")
     stop_reason = string(response.get("stop_reason")) or None
     runs_calls = stop_reason in _STOPS_WITH_CALLS
-    blocks = [echo(block) for block in _without_declined(response["content"]) if _is_usable(block, runs_calls)]
+    blocks = [_echo(block) for block in _without_declined(response["content"]) if _is_usable(block, runs_calls)]
     # Only a summary that was asked for is signed, and no answer follows it.
     paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and not any(map(_is_signed_summary, blocks)))
-    goes_on = paused or any(block.get("type") == "tool_use" for block in blocks)
+    calls = [block for block in blocks if block.get("type") == "tool_use"]
+    make_ids_distinct(calls, "id", response.get("id"))
+    goes_on = paused or bool(calls)
     container = string(obj(response.get("container")).get("id"))
     return Reply(
         [{"role": "assistant", "content": blocks if goes_on else _without_unanswered(blocks)}],
@@ -37,12 +40,10 @@ def reply(response: Object) -> Reply:
     )
 
 
-def echo(block: Object) -> Object:
-    """A block of a reply, without the fields that are refused when it comes back."""
-    if type_of(block) not in _NOT_ECHOED:
-        return block
-    block = without(block, _NOT_ECHOED[block["type"]])
-    if block.get("citations"):
+def _echo(block: Object) -> Object:
+    """A copy of a reply's block, without the fields that are refused when it comes back."""
+    block = without(block, _NOT_ECHOED.get(type_of(block), ()))
+    if block.get("type") == "text" and block.get("citations"):
         block["citations"] = [without(citation, ("file_id",)) for citation in objects(block["citations"])]
     return block
 
@@ -100,7 +101,7 @@ def _with_input(block: Object) -> Object:
 def _is_usable(block: Object, runs_calls: bool) -> bool:
     if block.get("type") != "tool_use":
         return _FRAGMENTS not in block
-    well_formed = string(block.get("id")) and string(block.get("name")) and isinstance(block.get("input"), dict)
+    well_formed = string(block.get("name")) and isinstance(block.get("input"), dict)
     return runs_calls and bool(well_formed) and _FRAGMENTS not in block
 
 
@@ -108,7 +109,7 @@ def _is_signed_summary(block: Object) -> bool:
     return block.get("type") == "compaction" and bool(block.get("signature"))
 
 
-def unanswered(blocks: Items) -> Items:
+def _unanswered(blocks: Items) -> Items:
     """The calls of the provider's own tools that have no result among these blocks."""
     answered = {string(block.get("tool_use_id")) for block in blocks}
     return [b for b in blocks if type_of(b).endswith("_tool_use") and string(b.get("id")) not in answered]
@@ -116,7 +117,7 @@ def unanswered(blocks: Items) -> Items:
 
 def _without_unanswered(blocks: Items) -> Items:
     """The provider refuses a call of its own tools that no result ever follows."""
-    dropped = set(map(id, unanswered(blocks)))
+    dropped = set(map(id, _unanswered(blocks)))
     return [block for block in blocks if id(block) not in dropped]
 
 
@@ -125,5 +126,5 @@ def _without_declined(blocks: Items) -> Items:
     last = max((index for index, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
     if not last:
         return blocks
-    dropped = set(map(id, unanswered(blocks)))
+    dropped = set(map(id, _unanswered(blocks)))
     return [b for b in blocks[:last] if type_of(b) not in _DECLINED and id(b) not in dropped] + blocks[last:]

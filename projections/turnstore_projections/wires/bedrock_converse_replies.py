@@ -7,6 +7,7 @@ from .base import Reply
 from .deltas import STREAM_ERROR, Joiner, in_order
 from .fitting import parse_arguments
 from .json_access import count, is_blank, is_objects, obj, objects, require, require_response, string, without
+from .reply_ids import make_ids_distinct
 from .usage import converse_usage
 
 NAME = "bedrock-converse"
@@ -22,6 +23,7 @@ def reply(response: Object) -> Reply:
     stop_reason = string(response.get("stopReason")) or None
     answered = {string(obj(block.get("toolResult")).get("toolUseId")) for block in objects(blocks)}
     echoed = [_echo(block) for block in objects(blocks) if _is_usable(block, stop_reason, answered)]
+    make_ids_distinct([block["toolUse"] for block in echoed if "toolUse" in block], "toolUseId", None)
     return Reply([{"role": "assistant", "content": echoed}], converse_usage(response.get("usage")), stop_reason)
 
 

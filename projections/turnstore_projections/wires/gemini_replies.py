@@ -8,6 +8,7 @@ from .deltas import STREAM_ERROR, Joiner, in_order, overlay
 from .gemini_arguments import is_in_pieces, joined_calls
 from .gemini_fields import NAME, camel, field
 from .json_access import count, is_objects, obj, objects, present, require, require_response, string, without
+from .reply_ids import make_ids_distinct
 from .usage import gemini_usage
 
 CONTINUATION_TOKEN = "continuationToken"
@@ -25,7 +26,9 @@ def reply(response: Object) -> Reply:
     require(is_objects(content.get("parts") or []), NAME, "a candidate's parts must be a list of objects")
     blocked = field(obj(response.get("promptFeedback")), "blockReason")
     stop_reason = string(candidate.get("finishReason") or blocked) or None
-    parts = [part for part in content.get("parts") or () if _is_usable(part, stop_reason in _STOPS_WITH_CALLS)]
+    parts = [_echo(part) for part in content.get("parts") or () if _is_usable(part, stop_reason in _STOPS_WITH_CALLS)]
+    calls = (obj(field(part, "functionCall")) for part in parts)
+    make_ids_distinct([call for call in calls if call.get("id")], "id", response.get("responseId"))  # Ids are optional.
     unfinished, token = stop_reason == "CONTINUATION", string(candidate.get(CONTINUATION_TOKEN))
     return Reply(
         [{**content, "role": "model", "parts": parts}],
@@ -63,10 +66,15 @@ def stream_text(event: Object) -> str:
     return "".join(string(part.get("text")) for part in objects(content.get("parts")) if not part.get("thought"))
 
 
+def _echo(part: Object) -> Object:
+    """A copy that is deep enough for its call to be given another id."""
+    return {key: dict(value) if isinstance(value, dict) else value for key, value in part.items()}
+
+
 def _is_usable(part: Object, runs_calls: bool) -> bool:
     call = field(part, "functionCall")
     if call is None:
-        return not _is_media_step(part)
+        return field(part, "functionResponse") is None and not _is_media_step(part)  # Only the caller gives results.
     well_formed = string(obj(call).get("name")) and isinstance(call.get("args"), dict | None)
     return runs_calls and bool(well_formed) and not is_in_pieces(call)
 

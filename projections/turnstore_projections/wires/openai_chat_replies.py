@@ -8,7 +8,7 @@ from .base import Reply
 from .deltas import END_MARKER, STREAM_ERROR, Joiner, in_order, overlay
 from .fitting import parse_arguments
 from .json_access import count, is_objects, obj, objects, present, require, require_response, string, type_of, without
-from .reply_ids import with_distinct_ids
+from .reply_ids import make_ids_distinct
 from .usage import openai_usage
 
 NAME = "openai-chat"
@@ -31,7 +31,8 @@ def reply(response: Object) -> Reply:
     stop_reason = string(choice.get("finish_reason")) or None
     if stop_reason == "error" and STREAM_ERROR not in response:  # OpenRouter reports a failure so, with status 200.
         require_response({"error": choice.get("error") or "its finish reason is error"}, NAME)
-    message = echo(_without_unusable_calls(choice["message"], stop_reason), string(response.get("id")))
+    message = echo(_without_unusable_calls(choice["message"], stop_reason))
+    make_ids_distinct(objects(message.get("tool_calls")), "id", response.get("id"))
     return Reply([message], openai_usage(response, "prompt_tokens", "completion_tokens"), stop_reason)
 
 
@@ -68,14 +69,13 @@ def has_output_fields(message: Object) -> bool:
     )
 
 
-def echo(message: Object, response_id: str = "") -> Object:
+def echo(message: Object) -> Object:
     item = {
         key: value for key, value in message.items() if key == "content" or not (value is None or key in _NOT_ECHOED)
     }
     item["role"] = "assistant"
     if is_objects(item.get("tool_calls")):
-        entries = [_echo_call(entry) for entry in item["tool_calls"]]
-        item["tool_calls"] = with_distinct_ids(entries, "id", response_id)
+        item["tool_calls"] = [_echo_call(entry) for entry in item["tool_calls"]]
         if not item["tool_calls"]:
             del item["tool_calls"]
     if obj(item.get("audio")):  # the id expires, and the words must outlast it

@@ -93,10 +93,11 @@ class OpenAIResponses(OpenAIWire):
         return Evidence.NONE
 
     def group(self, items: Items) -> list[Items]:
+        """A run of the model's items is one message. Settings with an id came in a response, and so belong to it."""
         messages: list[Items] = []
-        for role, run in groupby(zip(_roles(items), items, strict=True), key=lambda pair: pair[0]):
-            members = [item for _, item in run]
-            messages += [members] if role == "assistant" else ([item] for item in members)
+        for _, grouped in groupby(zip(_roles(items), items, strict=True), key=lambda pair: _is_output(*pair)):
+            roles, run = zip(*grouped, strict=True)
+            messages += [list(run)] if "assistant" in roles else ([item] for item in run)
         return messages
 
     def inspect(self, items: Items) -> MessageFacts:
@@ -242,6 +243,10 @@ def _roles(items: Items) -> Iterator[Role]:
             yield "system" if _kind_of(item) in replies.SETTINGS else "assistant"
 
 
+def _is_output(role: Role, item: Object) -> bool:
+    return role == "assistant" or (type_of(item) in replies.SETTINGS and bool(item.get("id")))
+
+
 def _roles_in_message(items: Items) -> tuple[list[Role], set[str]]:
     """Who made each of one message's items, and the ids of the calls that it answers itself.
 
@@ -313,7 +318,7 @@ def _without_reasoning(items: Items) -> Items:
 def _untied(item: Object) -> Object | None:
     """The item in a form that does not send the provider looking for its reasoning."""
     kind = _kind_of(item)
-    if "id" not in item or kind in ("compaction", "mcp_list_tools", calls.APPROVAL):
+    if "id" not in item or kind in ("compaction", "mcp_list_tools", calls.APPROVAL, *replies.SETTINGS):
         return item
     if _is_message(item):
         text = "".join(part.text for part in _read_content(item["content"]) if isinstance(part, Text))

@@ -9,7 +9,7 @@ from .base import Items, Reply, ResponsePending
 from .deltas import STREAM_ERROR, Joiner, in_order
 from .json_access import count, is_objects, obj, objects, require, require_response, string, type_of, without
 from .openai_responses_calls import NAME
-from .reply_ids import with_distinct_ids
+from .reply_ids import make_ids_distinct
 from .usage import openai_usage
 
 SETTINGS = ("configuration_update", "additional_tools", "compaction_trigger", "current_time_reminder")
@@ -33,8 +33,7 @@ def reply(response: Object) -> Reply:
     # A response that was steered stopped between two items, so its calls are whole.
     runs_calls = status not in _STOPS_WITHOUT_CALLS or stop_reason == "steered"
     items = _usable([echo(item) for item in response["output"]], runs_calls)
-    named = iter(with_distinct_ids([i for i in items if _has_free_id(i)], "call_id", string(response.get("id"))))
-    items = [next(named) if _has_free_id(item) else item for item in items]
+    make_ids_distinct([item for item in items if _has_free_id(item)], "call_id", response.get("id"))
     if all(type_of(item) in SETTINGS for item in items):
         items.append(dict(_NOTHING_SAID))
     return Reply(items, openai_usage(response, "input_tokens", "output_tokens"), stop_reason)
@@ -117,6 +116,8 @@ def has_output_fields(item: Object) -> bool:
 
 def echo(item: Object) -> Object:
     item = without(item, ("status",) if item.get("type") == "reasoning" else ("created_by", "parsed_arguments"))
+    if item.get("type") == "additional_tools":  # It comes under many roles, and is taken back under one.
+        item["role"] = "developer"
     for key in ("content", "output"):
         if is_objects(item.get(key)):
             item[key] = [without(part, ("created_by", "parsed")) for part in item[key]]

@@ -1,19 +1,16 @@
-"""Ids for the calls of a reply, where a compatible server gave none or gave one twice."""
+"""Ids for the calls of a reply, where a server gave none or gave one twice."""
 
 from hashlib import sha256
 
-from ..jsonio import dumps
+from ..jsonio import Json, dumps
 from .base import Items
 from .json_access import string
 
 
-def with_distinct_ids(calls: Items, key: str, response_id: str) -> Items:
-    """Results pair with calls by id, and providers refuse a message in which two calls share one."""
+def make_ids_distinct(calls: Items, key: str, response_id: Json) -> None:
+    """Changes the calls in place. A result names its call by id, so with a shared one it could reach the wrong call."""
     seen = {""}
-    distinct = []
     for index, call in enumerate(calls):
         if string(call.get(key)) in seen:
-            call = {**call, key: f"call_{sha256(dumps([response_id, index, call])).hexdigest()[:24]}"}
+            call[key] = f"call_{sha256(dumps([string(response_id), index, call])).hexdigest()[:24]}"
         seen.add(call[key])
-        distinct.append(call)
-    return distinct

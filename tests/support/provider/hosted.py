@@ -25,7 +25,9 @@ def pending(turns):
         is_input = role == "user" and any(block["type"] != "tool_result" for block in blocks)
         need(not (is_input and waiting), f"messages.{index}: {list(waiting)} were found without their result blocks")
         for block in blocks:
-            if _is_call(block):
+            if block["type"] == "compaction":  # The server ignores all that precedes it.
+                waiting.clear()
+            elif _is_call(block):
                 waiting[block["id"]] = block
             elif block["type"].endswith("_tool_result"):
                 found = waiting.pop(block["tool_use_id"], None)

@@ -25,7 +25,7 @@ def check(request):
     for index, message in enumerate(messages):
         _check_message(message, f"messages.{index}")
     turns = _turns(messages)
-    _check_roles(turns, request.model)
+    _check_roles(turns, request.model, summarises=bool(body.get("compaction")))
     _check_pairing(turns)
     _check_toolsets(turns)
     hosted.check(body, turns)
@@ -144,7 +144,7 @@ def _is_server_tool(block):
     return block["type"].endswith(("_tool_use", "_tool_result"))
 
 
-def _check_roles(turns, model):
+def _check_roles(turns, model, summarises):
     for at, (index, role, blocks) in enumerate(turns):
         if role == "system":
             where = f"messages.{index}: a system message"
@@ -156,7 +156,7 @@ def _check_roles(turns, model):
         elif role == "assistant":
             need(blocks[-1]["type"] not in _THINKING, f"messages.{index}: the final block cannot be thinking")
     _, role, blocks = turns[-1]
-    if role == "assistant":
+    if role == "assistant" and not summarises:  # The SDK's tool runner asks for a summary after a final reply.
         resumes = _is_server_tool(blocks[-1]) or blocks[-1]["type"] == "compaction"
         need(resumes or TAKES_PREFILL.search(model), "no prefill: the conversation must end with a user message")
 
@@ -291,7 +291,9 @@ def response(request, reply, strict):
     if on_demand:
         content[0]["signature"] = signatures.sign(request, say.compaction)
     else:
-        content += map(hosted.result, hosted.pending(_turns(request.json["messages"])) if strict else ())
+        content += map(
+            hosted.result, hosted.pending(_turns(request.json["messages"])) if strict and not content else ()
+        )
         content += _said(request, reply, content, strict)
     stop = reply.stop(end="end_turn", calls="tool_use", length="max_tokens", refusal="refusal")
     return {
