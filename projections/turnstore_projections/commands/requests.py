@@ -30,7 +30,7 @@ def issue(
     if draft.open:
         raise draft.calls_open()
     profile, tail, changed, own_path = _with(fitted(own), options)
-    _refuse_server_state(profile)
+    _refuse_server_state(profile, history)
     profile = with_accepted_head(profile, history)
     view = current_view(draft.views, history, profile)
     if not view.buffer:
@@ -44,7 +44,7 @@ def issue(
         _guard_fork(history, view, own, profile, previous)
     payload, marks, profile, tail = assemble_body(view, profile, previous, tail, path or own_path)
     stored = draft.store(profile)
-    base, parts = _recipe(draft, view, profile)
+    base, parts = _recipe(draft, view, profile, previous)
     extra = None
     if marks or changed or payload.path != profile.path:
         given = {"marks": marks, "options": changed, "path": payload.path != profile.path and payload.path}
@@ -78,8 +78,11 @@ def _with(profile: ProfileStored, options: Mapping[str, Any]) -> tuple[ProfileSt
     return profile, tail, changed, wire.path(profile.model, True) if stream else profile.path
 
 
-def _refuse_server_state(profile: ProfileStored) -> None:
+def _refuse_server_state(profile: ProfileStored, history: History) -> None:
     """A request holds the whole history, so a provider that added its own copy would show the model all of it twice."""
+    sent = history.sent.get(profile.prefix)
+    if sent and not (sent.observed or sent.unmended):  # These fields count in a prefix, so it has passed already.
+        return
     for name in wire_named(profile.wire).server_state:
         value = head_of(profile).params.get(name) if f'"{name}":'.encode() in profile.head else None
         if value and value != {"type": "create"}:  # a thread that is only being created holds nothing yet
@@ -117,11 +120,14 @@ def _change(parent: ProfileStored, own: ProfileStored) -> str:
     return compare(earlier, later).cause or "cache"
 
 
-def _recipe(draft: Draft, view: HistoryView, profile: ProfileStored) -> tuple[int, list[Item]]:
+def _recipe(
+    draft: Draft, view: HistoryView, profile: ProfileStored, previous: LastRequest | None
+) -> tuple[int, list[Item]]:
     """The base request and the parts, after storing the renditions that they are the first to use."""
-    latest = next(reversed(draft.history.sent.values()), None)
-    likeliest = draft.history.sent.get(profile.prefix, latest)
-    base = next((sent for sent in (likeliest, latest) if sent and view.extends(sent)), None)
+    base = likeliest = draft.history.sent.get(profile.prefix)
+    if base is None or base is not previous:  # then the view does not start with its very bytes
+        latest = next(reversed(draft.history.sent.values()), None)
+        base, likeliest = latest if latest and view.extends(latest) else None, likeliest or latest
     # Equal bytes may come from other events, and erasure finds a message's requests by their items.
     if base and view.items[base.length - 1 : base.length] != base.items[base.length - 1 : base.length]:
         base = None

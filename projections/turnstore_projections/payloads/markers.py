@@ -11,7 +11,7 @@ from ..history.fold import LastRequest
 from ..history.views import HistoryView
 from ..jsonio import Object
 from ..wires import wire_named
-from ..wires.anthropic_cache import MARKER
+from ..wires.anthropic_cache import LOOKBACK, MARKER
 from ..wires.json_access import obj, without
 from ..wires.providers import provider_of
 from .layout import MARKER_LIMIT, fields_in_tail, has_head_marker, replace_in_tail, with_head_marker
@@ -36,6 +36,8 @@ def place_markers(
     own = _newest(view.markers, view.lane.markers) if view.floating else view.markers
     marks = own if view.floating else []
     if profile.cache_key is None or not view.buffer:
+        return PlacedMarkers(profile, marks, tail)
+    if not own and _has_nothing_to_add(view, profile, previous, tail):
         return PlacedMarkers(profile, marks, tail)
     if own and _end_lasts_an_hour(tail) and not _lasts_an_hour(own[-1]):
         tail = replace_in_tail(tail, {MARKER: without(fields_in_tail(tail)[MARKER], ("ttl",))})
@@ -62,6 +64,17 @@ def without_markers(sent: LastRequest, view: HistoryView) -> LastRequest | None:
         if sha256(assemble(b"", view.buffer[:size], view.markers[:count], b"")).hexdigest() == sent.digest:
             return sent._replace(size=size, last=last, earlier=())
     return None
+
+
+def _has_nothing_to_add(view: HistoryView, profile: ProfileStored, previous: LastRequest | None, tail: bytes) -> bool:
+    """A quick answer for most requests: the profile has marked the end, or no marker is taken, and little is new."""
+    if MARKER in fields_in_tail(tail):
+        is_near = not previous or (
+            previous.size < len(view.buffer) and view.buffer.count(b"{", previous.size) < LOOKBACK
+        )
+        return is_near and profile.marker_room > 0 and b'"1h"' not in tail
+    provider = provider_of(profile)
+    return not (provider.markers or provider.breakpoints)
 
 
 def _newest(own: Sequence[Mark], room: int) -> list[Mark]:

@@ -14,7 +14,7 @@ from ..wires import wire_named
 from ..wires.base import Items, Wire, items_in
 from ..wires.call_fields import repeat_call_field
 from ..wires.markers import Insert, cut_markers
-from ..wires.mending import Mender, is_plain_text
+from ..wires.mending import Mender, is_plain_result, is_plain_text
 from ..wires.neutral import Role, ToolCallRef
 from ..wires.providers import provider_for
 from .layout import ANY_TOOL, MARKER_LIMIT, declared_tools, digest_of
@@ -131,7 +131,9 @@ class _Renderer:
         index = self.view.taken
         while index < len(entries):
             message, stop = stored(entries[index]), index + 1
-            if message.answers:
+            if self._is_plain(message):
+                self._add_plain(message)
+            elif message.answers:
                 while stop < len(entries) and stored(entries[stop]).answers:
                     stop += 1
                 self._add_results(index, stop)
@@ -147,6 +149,19 @@ class _Renderer:
         if self.omitted:
             self.view.omitted += tuple(self.omitted)
         return self.view
+
+    def _is_plain(self, message: MessageAdded) -> bool:
+        """Whether it is text that goes as it was stored. Most messages are, and they skip every other step."""
+        history = self.history
+        if message.traits & ~ev.FINAL or message.wire != self.profile.wire or history.renditions or history.blanked:
+            return False
+        return self.provider.markers != "nova" and is_plain_text(message.data)
+
+    def _add_plain(self, message: MessageAdded) -> None:
+        view = self.view
+        self._bridge(message, message.data, message.role, False)
+        view.role, view.last = message.role, len(view.buffer) + bool(view.buffer)
+        self._append(message.point, message.data)
 
     def _start_again(self, floating: bool, compaction: int = 0) -> None:
         self.view = HistoryView(self.view.lane, self.view.revision, floating=floating, restarted_at=compaction)
@@ -270,6 +285,8 @@ class _Renderer:
         return self._stored(message, variant) or changed
 
     def _mended(self, message: MessageAdded, piece: _Rendition, index: int) -> _Rendition:
+        if message.traits & ev.BUILT and self._needs_no_mending(message, piece, index):
+            return piece
         signer, items = self.profile.signer, items_in(piece.data)
         echoed = bool(message.request and message.origin and message.origin.startswith(signer))
         mender = Mender(self.provider, self.view.lane.model, self._calls(message, index), message.answers, echoed)
@@ -281,10 +298,20 @@ class _Renderer:
             return piece
         return self._changed(message, piece, f"mended-{signer}", _joined(items), mender.omitted)
 
+    def _needs_no_mending(self, result: MessageAdded, piece: _Rendition, index: int) -> bool:
+        """A plain result needs mending only to match its call: one with another id, or with a field to repeat."""
+        if self.provider.short_call_ids or not result.answers or not is_plain_result(piece.data):
+            return False
+        call = (self.history.message(self.history.entries[index - 1]).calls or [])[result.answers[0]]
+        return len(call) == 2 and not self._has_call_field(piece)
+
+    def _has_call_field(self, piece: _Rendition) -> bool:
+        hint = self.wire.call_field_hint
+        return bool(hint) and (hint in piece.data or self.view.buffer.find(hint, *self.calls_at) >= 0)
+
     def _repeat_call_field(self, results: Items, answers: list[int], piece: _Rendition, mender: Mender) -> None:
-        hint, buffer = self.wire.call_field_hint, self.view.buffer
-        if hint and (hint in piece.data or buffer.find(hint, *self.calls_at) >= 0):
-            calls = bytes(buffer[slice(*self.calls_at)])
+        if self._has_call_field(piece):
+            calls = bytes(self.view.buffer[slice(*self.calls_at)])
             mender.omitted += repeat_call_field(self.wire, results, calls, answers)
 
     def _with_declared_tools(self, message: MessageAdded, piece: _Rendition) -> _Rendition:

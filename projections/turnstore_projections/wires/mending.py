@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
-from ..jsonio import Object
+from ..jsonio import Object, loads
 from .fitting import PORTABLE_ID, arguments_text, fit_name, parse_arguments
-from .json_access import is_blank, string
+from .json_access import string
 from .neutral import ToolCall, ToolCallRef
 from .providers import Provider
 
@@ -17,12 +17,22 @@ _ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _PLAIN_OPENING = re.compile(
     rb'\{"role":"(?:user|assistant|model)","(?:content":(?:\[\{(?:"type":"text",)?"text":)?|parts":\[\{"text":)"'
 )
+_PLAIN_RESULT = re.compile(
+    rb'\{(?:"role":"tool","tool_call_id|"type":"function_call_output","call_id'
+    rb'|"role":"user","content":\[\{"type":"tool_result","tool_use_id)":"[\w-]{1,40}","(?:content|output)":"'
+)
 
 
 def is_plain_text(data: bytes) -> bool:
     """Whether a message is a role and one text, which nobody refuses. This spares most messages a parse."""
     opening = _PLAIN_OPENING.match(data)
     return opening is not None and data.find(b'":', opening.end()) < 0
+
+
+def is_plain_result(data: bytes) -> bool:
+    """Whether a result that the store built holds only text, under an id that every wire takes."""
+    opening = _PLAIN_RESULT.match(data)
+    return opening is not None and data.find(b'","', opening.end()) < 0
 
 
 class Mender:
@@ -90,14 +100,20 @@ class Mender:
     def fit_arguments(self, holder: Object) -> None:
         """Most servers parse a call's arguments, so they must be the text of a JSON object."""
         given = holder.get("arguments")
-        parsed = parse_arguments(given)
-        if is_blank(given) or not isinstance(parsed, dict):
-            holder["arguments"] = arguments_text(ToolCall("", "", parsed))
+        if not _is_object_text(given):
+            holder["arguments"] = arguments_text(ToolCall("", "", parse_arguments(given)))
             self.note("arguments that are not a JSON object's text, written as one")
 
 
 def fields(names: str, *more: Collection[str]) -> frozenset[str]:
     return frozenset(names.split()).union(*more)
+
+
+def _is_object_text(value: object) -> bool:
+    try:
+        return isinstance(value, str) and isinstance(loads(value.encode()), dict)
+    except ValueError:
+        return False
 
 
 def _short_id(call_id: str) -> str:
