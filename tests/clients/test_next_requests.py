@@ -5,7 +5,7 @@ import pytest
 from support.agents import calling, exchange, history, profile, talk
 from support.provider import Provider, Say, clients, hosted, schema_problems
 from support.ways import WAYS_IN_A_TURN, body
-from turnstore import Image, compare
+from turnstore import Image, InvalidInput, compare
 
 SCREENSHOT = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 TABS = {"type": "browser_state", "tabs": []}
@@ -115,6 +115,36 @@ def test_browser_state_that_the_provider_would_refuse_goes_as_text(memory, tools
     assert "tabs" in result.text
 
 
+# Anthropic's calls that take several results
+
+WAITING = profile(tools=[*profile().tools, {"type": "wait_20261101", "name": "wait"}])
+
+
+def progress(call, text, status):
+    return {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": call.id, "content": text, "status": status}],
+    }
+
+
+def test_a_call_that_is_still_running_takes_later_results(memory):
+    chat = memory.conversation("chat", WAITING)
+    with chat.turn("Build it.") as turn:
+        [call] = exchange(turn, calling())[1].tool_calls
+        turn.append(progress(call, "Started.", "running"))
+        exchange(turn, Say("It is under way."))
+    chat.append("Any news?")
+    talk(chat, progress(call, "Half way.", "running"), Say("Nearly."))
+    last = talk(chat, progress(call, "Built.", "completed"), Say("It is built."))
+    assert history(last)[-1] == progress(call, "Built.", "completed")
+    with pytest.raises(InvalidInput, match="No tool call"):
+        chat.append(progress(call, "Again.", "completed"))
+    assert b"Built." in talk(chat, "And elsewhere?", profile=profile("openai-chat")).body
+    assert b"Built." in talk(chat, "And with no tool to wait with?", profile=profile()).body
+    chat.exclude(chat.messages()[1].point)
+    assert b"Built." in talk(chat, "And without the call?").body
+
+
 # Responses
 
 
@@ -139,6 +169,13 @@ def test_azure_is_asked_for_the_reasoning_that_openai_sends_unasked(memory, serv
     last = chat.requests()[-1]
     assert body(last)["include"] == ["web_search_call.results", "reasoning.encrypted_content"]
     assert b'encrypted_content":' in last.body and last.omitted == ()
+
+
+def test_a_profile_that_names_azure_asks_for_reasoning_with_no_client(memory):
+    agent = profile(
+        "openai-responses", model="my-deployment", provider="azure", params={"reasoning": {"effort": "low"}}
+    )
+    assert body(talk(memory.conversation("chat", agent), "Go."))["include"] == ["reasoning.encrypted_content"]
 
 
 def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning(memory, server):

@@ -3,9 +3,12 @@
 Such a call is open like any other, until something else must come first. It is then left running by a notice with no
 data. Its own wire sends nothing for that notice, and other wires send a result that says so. The true result comes
 late: it stands where it arrives, and answers no open call.
+
+On Anthropic's wire it is a result that leaves a call running, by its status. Late results follow until one does not.
 """
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import NamedTuple
 
 from ..format.events import MessageAdded
@@ -36,11 +39,13 @@ def call_answered_by(late: MessageAdded) -> str:
 
 
 def running_call(earlier: Iterable[MessageAdded], call_id: str) -> RunningCall | None:
-    """The call with this id, if these messages, latest first, leave it running and hold no result for it."""
+    """The call with this id, if these messages, latest first, leave it running and hold no last result for it."""
     running: set[int] = set()
     for message in earlier:
         if leaves_running(message):
             running.update(message.answers or ())
+        elif message.role == "tool" and any(statuses := wire_named(message.wire).says_running(message.data)):
+            running.update(compress(message.answers or (), statuses))
         elif is_late_result(message) and call_answered_by(message) == call_id:
             return None
         elif message.calls:

@@ -6,12 +6,15 @@ from ..history.fold import History
 from ..history.message import response_of
 from ..jsonio import Object
 from ..wires import wire_named
-from .layout import fields_in_tail
+from ..wires.openai_responses_replies import asking_for_reasoning
+from .layout import fields_in_tail, head_of
 
 
 def carried_fields(history: History, profile: ProfileStored, tail: bytes) -> Object:
     """The cache-neutral fields to set in this tail."""
     wire = wire_named(profile.wire)
+    if profile.provider == "azure" and wire.name == "openai-responses":
+        return asking_for_reasoning(profile.model, {**head_of(profile).params, **fields_in_tail(tail)})
     reply = _reply_under_way(history) if wire.carry_hint else None
     # Older releases noted who made a reply only where it held reasoning.
     is_own = reply and reply.wire == wire.name and (reply.origin or profile.signer).startswith(profile.signer)

@@ -180,6 +180,8 @@ class _Renderer:
         view, variant = self.view, self._variant(message, spliced=bool(front or back))
         if message.role == "tool" and (not message.answers or leaves_running(message)):
             variant, self.late_answers = for_background(message, variant, self._earlier(index))
+            if self.wire.wait_tool and not message.answers and not self._declares(self.wire.wait_tool):
+                variant = variant._replace(calls_as_text=True)
         piece = _Rendition(message.point, message.data)
         if variant is not self.own_form or message.traits & ev.FLAWED or self.history.renditions:
             piece = self._rendition(message, variant, index) or piece
@@ -314,12 +316,15 @@ class _Renderer:
             calls = bytes(self.view.buffer[slice(*self.calls_at)])
             mender.omitted += repeat_call_field(self.wire, results, calls, answers)
 
+    def _declares(self, tool: str) -> bool:
+        """Once it has asked this, the view serves only the profiles that have the same tools."""
+        self.view.tools = self.tools()
+        return any(name in (tool, ANY_TOOL) for name in (*self.view.tools, *self.view.defined))
+
     def _with_declared_tools(self, message: MessageAdded, piece: _Rendition) -> _Rendition:
         view, items = self.view, items_in(piece.data)
-        view.tools = self.tools()
         view.defined += self.wire.tools_defined(items)
-        declared = {*view.tools, *view.defined}
-        lacking = self.wire.drop_references(items, lambda name: name in declared or ANY_TOOL in declared)
+        lacking = self.wire.drop_references(items, self._declares)
         if not lacking:
             return piece
         omitted = [f"reference to the tool {name[:80]!r}, which the profile lacks" for name in dict.fromkeys(lacking)]

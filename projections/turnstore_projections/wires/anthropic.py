@@ -11,7 +11,7 @@ from . import (
 )
 from .anthropic_cache import MARKER, UNMARKABLE, blocks_of
 from .anthropic_mending import NAMES
-from .base import Evidence, Items, Layout, Marks, MessageFacts, Path, Reply, RequestHead
+from .base import Evidence, Items, Layout, Marks, MessageFacts, Path, Reply, RequestHead, items_in
 from .fitting import (
     FILLERS,
     NO_OUTPUT,
@@ -63,6 +63,7 @@ class Anthropic(ItemwiseWire):
         {"max_tokens", "stream", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier"}
         | {"diagnostics", "container", "compaction", MARKER}
     )
+    wait_tool = mending.WAIT_TOOL
     carry_hint = b'"container":{'
     call_field, call_field_hint = "toolset_name", b'"toolset_name":"'
 
@@ -182,7 +183,7 @@ class Anthropic(ItemwiseWire):
         mending.mend(item, mender)
 
     def refers_to_tools(self, message: bytes) -> bool:
-        return b'"tool_reference"' in message or b'"tool_definition"' in message
+        return b'"tool_reference"' in message or b'"tool_definition"' in message or any(self.says_running(message))
 
     def tools_defined(self, items: Items) -> list[str]:
         return mending.tools_defined(items)
@@ -208,9 +209,13 @@ class Anthropic(ItemwiseWire):
     def bridge(self, before: Role | None, after: Role, calls: bool) -> Items:
         if after == "system" and before in (None, "assistant"):
             return self.write("user", [Text(FILLERS["user"])])[0]
-        if before == "system" and after == "user":
+        if (before, after) in (("system", "user"), ("user", "tool")):  # A late result must open the user's turn.
             return self.write("assistant", [Text(FILLERS["assistant"])])[0]
         return []
+
+    def says_running(self, message: bytes) -> list[bool]:
+        results = self.results_in(items_in(message)) if b'"running"' in message else ()
+        return [result.get("status") == "running" for result in results]
 
     def calls_in(self, items: Items) -> Items:
         return _blocks_of_type("tool_use", items)

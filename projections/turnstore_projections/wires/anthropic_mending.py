@@ -10,6 +10,7 @@ from .json_access import obj, objects, string, type_of, without
 from .mending import Mender, fields
 
 NAMES = re.compile(r"[A-Za-z0-9_-]{1,128}")
+WAIT_TOOL = "wait"
 _IDS = re.compile(r"[A-Za-z0-9_-]+")
 
 MESSAGE_FIELDS = fields("role content")
@@ -109,6 +110,9 @@ def drop_references(items: Items, is_declared: Callable[[str], bool]) -> list[st
     for item in items:
         blocks = objects(item.get("content"))
         for block in blocks:
+            if block["type"] == "tool_result" and block.get("status") == "running" and not is_declared(WAIT_TOOL):
+                lacking.append(WAIT_TOOL)
+                del block["status"]
             for inner in objects(block.get("content")):
                 if dangles(inner, "tool_name"):
                     _make_text(inner, f"[The tool {lacking[-1]} is not available.]")

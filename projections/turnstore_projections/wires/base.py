@@ -93,6 +93,7 @@ class Wire(ABC):
     needs_tools_for_calls: ClassVar[bool] = False  # a history with tool calls is refused unless tools are declared
     carry_hint: ClassVar[bytes] = b""  # Only a response with these bytes has `next_fields` beside a whole reply.
     resumption_field: ClassVar[str] = ""  # the field with which a request resumes a reply that is unfinished
+    wait_tool: ClassVar[str] = ""  # A request must declare this tool for a result to say that more will follow.
     call_field: ClassVar[str] = ""  # a field of a call that its result must repeat
     call_field_hint: ClassVar[bytes] = b""  # A message without these bytes has no such field that matters.
 
@@ -218,6 +219,10 @@ class Wire(ABC):
 
     def background_calls(self, items: Items) -> list[str]:
         """The ids of a message's calls that the provider lets go unanswered while the conversation goes on."""
+        return []
+
+    def says_running(self, message: bytes) -> list[bool]:
+        """Whether each of a message's results says that more will follow for its call. It may be empty if none does."""
         return []
 
     def calls_in(self, items: Items) -> Items:
