@@ -62,14 +62,19 @@ class Branches:
         """Destroys all of the branch that no fork inherits. The name is then free, even if it had been erased."""
         try:
             branch = self.find(name, owner)
-        except Erased:  # A later use that is deleted at once marks the name as free.
-            *_, free = self._uses(name)
-            if free.ref:
-                return
-            branch = self.store.conversation(free.id, self.profile, metadata=_naming(name, free.id, None))
+        except Erased:
+            self.free(name)
+            return
         with suppress(NotFound):
             if branch:
                 branch.delete()
+
+    def free(self, name: str) -> None:
+        """Lets an erased name be used again. Unlike `delete`, it leaves alone a branch that has the name by now."""
+        *earlier, last = self._uses(name)
+        if not last.ref and earlier and earlier[-1].status == "erased":
+            with suppress(NotFound):  # A later use that is deleted at once marks the name as free.
+                self.store.conversation(last.id, self.profile, metadata=_naming(name, last.id, None)).delete()
 
     def name_of(self, branch: Branch) -> str:
         _, ref = address_of(branch)
