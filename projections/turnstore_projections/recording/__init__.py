@@ -1,7 +1,8 @@
 """Requests that another program built, turned into events that hold only what is new in each.
 
-`bodies` cuts a body into pieces, `setups` describes the bytes around them, `alignment` finds the pieces among the
-branch's messages, and `writing` drafts the events.
+`bodies` cuts a body into pieces, `profiles` describes the bytes around them, `alignment` finds the pieces among the
+branch's messages, and `record` drafts the events. `similarity` says when two messages are the same, and `copies` finds
+what an erasure must also destroy.
 """
 
 from .copies import copies_of

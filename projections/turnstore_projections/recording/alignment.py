@@ -14,23 +14,29 @@ from ..wires.base import Wire
 from .bodies import SplitBody
 from .similarity import Likeness, ParsedMessage, is_edit, likeness, read
 
-_EDITS_TRIED = 4  # messages that each piece is held against, which keeps a rewritten history linear
+_EDITS_TRIED = 4  # Each piece is held against only so many messages, which keeps a rewritten history linear.
 
 
 class Divergence(NamedTuple):
-    """What lies between two messages that the body and the history share."""
+    """Between two shared messages, the body has the pieces at the positions `added`, and lacks the points `dropped`."""
 
-    added: list[int]  # positions among the pieces
-    dropped: list[int]  # points
+    added: list[int]
+    dropped: list[int]
 
 
 class Alignment:
-    """`pieces` has each piece with its source where it has one. The last of `gaps` follows all that is shared."""
+    """How a body's pieces line up with a history's messages.
+
+    Each of `pieces` names the message that it spells, if any. The last of `gaps` follows all that the two share.
+    """
 
     def __init__(
         self, wire: Wire, body: SplitBody, history: History, have: list[int], known: dict[int, Likeness]
     ) -> None:
-        """`have` is the messages to look among. `known` keeps their likenesses from one request to the next."""
+        """`have` lists the points of the messages to look among.
+
+        `known` keeps their likenesses from one request to the next.
+        """
         self.wire, self.history, self.have, self.known = wire, history, have, known
         self.pieces, self.listed = body.pieces[:], body.listed
         self.edited: set[int] = set()
@@ -52,7 +58,7 @@ class Alignment:
 
     @property
     def fork_point(self) -> int | None:
-        """Where the body leaves the history, if it does so ahead of something that a user or a tool said."""
+        """The point at which the body leaves the history. It is None unless a user or a tool spoke after that."""
         dropped = self.gaps[-1].dropped
         messages = map(self.history.message, dropped)
         if not any(m.role != "assistant" and m.kind == "message" and not m.erased for m in messages):
@@ -72,7 +78,8 @@ class Alignment:
             if at is None or at < cursor:
                 at = self._find(index, cursor)
                 pieces[index] = pieces[index]._replace(item=None, source=0 if at is None else have[at])
-            if at is not None and index == len(pieces) - 1 and 0 < cursor < at:  # another "yes" than that one
+            # A last piece that matches only a later message is a new message in the same words, such as "yes".
+            if at is not None and index == len(pieces) - 1 and 0 < cursor < at:
                 at, pieces[index] = None, pieces[index]._replace(item=None, source=0)
             return at
 
@@ -82,7 +89,7 @@ class Alignment:
         ]
 
     def _find(self, index: int, cursor: int) -> int | None:
-        """The first message from `cursor` on that says what the piece says."""
+        """Returns the position of the first message from `cursor` on that says what the piece says."""
         if cursor == len(self.have):
             return None
         if self.history.message(self.have[cursor]).data == self.pieces[index].data:
@@ -112,13 +119,14 @@ class Alignment:
 
     def _likeness(self, point: int) -> Likeness:
         if point not in self.known:
-            message = self.history.message(point)  # read without its calls, to get the wire's ids and not ours
+            message = self.history.message(point)  # It is read without its calls, to get the wire's own ids.
             self.known[point] = (
                 Likeness(b"", ()) if message.erased else likeness(message.role, parts_of(message._replace(calls=None)))
             )
         return self.known[point]
 
     def _pair_edits(self, gap: Divergence) -> list[Divergence]:
+        """Splits a gap at each piece that is an edit of one of the messages that it drops."""
         gaps: list[Divergence] = []
         added: list[int] = []
         cursor = 0

@@ -13,7 +13,7 @@ from ..jsonio import Json
 from ..wires.base import Wire, items_in
 from ..wires.openai_common import SYSTEM_ROLES
 
-MARKERS_LIFTED = 8  # a program that leaves more than these in place is not moving them
+MARKERS_LIFTED = 8  # A program that has more cache markers than this is not moving them.
 
 _BLANK = re.compile(r"[ \t\r\n]*")
 _OPENING = re.compile(r"(?:\xef\xbb\xbf)?[ \t\r\n]*\{")
@@ -27,23 +27,28 @@ _scan = json.JSONDecoder().raw_decode
 class BodyPiece(NamedTuple):
     """One message of a body: all that lies between two of the history's commas."""
 
-    size: int  # in the body, with the comma that follows
-    data: bytes  # without its cache markers, which move from one request to the next
-    marks: tuple[tuple[int, str], ...] = ()  # those markers, each with its offset in `data`
-    item: Item | None = None  # where `data` is stored, once that is known
-    source: int = 0  # the message that it is a spelling of
+    size: int  # This is its length in the body, with the comma that follows.
+    data: bytes  # Its cache markers are taken out, since they move from one request to the next.
+    marks: tuple[tuple[int, str], ...] = ()  # These are the markers, each with its offset in `data`.
+    item: Item | None = None  # This says where `data` is stored, once that is known.
+    source: int = 0  # The piece is a spelling of the message at this point.
 
 
 class SplitBody(NamedTuple):
+    """A request's `raw` bytes, cut into its history's pieces and the bytes before and after them."""
+
     raw: bytes
     head: bytes
     pieces: list[BodyPiece]
     tail: bytes
-    listed: bool = True  # the pieces are the elements of an array
+    listed: bool = True  # This is False unless the pieces are the elements of an array.
 
 
 def split(wire: Wire, raw: bytes, previous: SplitBody | None) -> SplitBody:
-    """A piece that `previous` also has, in the same order, keeps its item. What is not JSON becomes a single piece."""
+    """Cuts a body into pieces. One that is not JSON becomes a single piece.
+
+    A piece that `previous` also has, in the same order, keeps the note of where it is stored.
+    """
     try:
         return _Splitter(wire, raw, previous).body()
     except (ValueError, IndexError, RecursionError):
@@ -51,9 +56,11 @@ def split(wire: Wire, raw: bytes, previous: SplitBody | None) -> SplitBody:
 
 
 class _Splitter:
+    """Finds the offsets of a body's messages, which no JSON library gives."""
+
     def __init__(self, wire: Wire, raw: bytes, previous: SplitBody | None) -> None:
         self.wire, self.raw = wire, raw
-        self.text = raw.decode("latin-1")  # so that the JSON scanner's offsets count bytes
+        self.text = raw.decode("latin-1")  # Then the JSON scanner's offsets count bytes.
         self.previous = previous if previous and previous.listed else SplitBody(b"", b"", [], b"")
         self.starts = list(accumulate([piece.size for piece in self.previous.pieces], initial=len(self.previous.head)))
         self.room = MARKERS_LIFTED
@@ -78,7 +85,7 @@ class _Splitter:
         return body
 
     def _history_start(self) -> int:
-        """Where the value of the history's key starts, or 0 if there is none."""
+        """Returns where the value of the history's key starts, or 0 if there is none."""
         if not (opening := _OPENING.match(self.text)):
             raise ValueError("not an object")
         at = opening.end()
@@ -89,7 +96,7 @@ class _Splitter:
         return 0
 
     def _single(self, start: int) -> SplitBody:
-        """A history that is one string or one object. Its quotes or braces stay, so that the rest is still JSON."""
+        """Cuts out a history that is one string or object. Its quotes or braces stay, so the rest is still JSON."""
         value, end = _scan(self.text, start)
         if not isinstance(value, str | dict):
             return SplitBody(self.raw, self.raw, [], b"", listed=False)
@@ -108,7 +115,7 @@ class _Splitter:
         return start
 
     def _pieces(self, at: int) -> tuple[list[BodyPiece], int]:
-        """The pieces from here on, and where the last one ends."""
+        """Returns the pieces from here on, and where the last one ends."""
         known, following = self.previous.pieces, 0
         pieces: list[BodyPiece] = []
         fresh: list[tuple[Json, bytes]] = []
@@ -137,7 +144,7 @@ class _Splitter:
         return {piece.data: index for index, piece in reversed(list(enumerate(self.previous.pieces)))}
 
     def _run(self, at: int, first: int) -> int:
-        """How many of the previous body's pieces, from `first` on, stand here unchanged."""
+        """Counts the previous body's pieces, from `first` on, that stand here unchanged."""
         starts, before = self.starts, memoryview(self.previous.raw)
         low, high = first, len(starts) - 1
         middle = high
@@ -153,7 +160,7 @@ class _Splitter:
         return low - first if ends_there else max(low - first - 1, 0)
 
     def _element(self, at: int) -> tuple[Json, int]:
-        """An element and its end, which takes in any blanks before a comma."""
+        """Returns an element and its end, which takes in any blanks before a comma."""
         value, end = _scan(self.text, self._skip(at))
         after = self._skip(end)
         if self.text[after] not in ",]":
@@ -181,7 +188,7 @@ class _Splitter:
 
 
 def _message_sizes(wire: Wire, values: list[Json]) -> list[int]:
-    """How many elements each message takes."""
+    """Returns how many elements each message takes."""
     if all(isinstance(value, dict) for value in values):
         # google-genai's chats send a streamed reply back as one element a chunk.
         runs = [(model, list(run)) for model, run in groupby(values, lambda value: value.get("role") == "model")]
@@ -191,7 +198,7 @@ def _message_sizes(wire: Wire, values: list[Json]) -> list[int]:
 
 
 def _only_markers(wire: Wire, raw: bytes, bare: bytes) -> bool:
-    """A tool's arguments may use a marker's name too."""
+    """Whether only cache markers were taken out. A tool's arguments may use a marker's name too."""
     try:
         return [wire.unmarked(item) if isinstance(item, dict) else item for item in items_in(raw)] == items_in(bare)
     except ValueError:

@@ -1,7 +1,7 @@
 """Finds the recorder's copies of a message, for erasure.
 
 A framework may merge, split, wrap, escape or shorten messages as it sends them, so a copy is known by what it contains.
-In doubt it counts as one: that costs the replay of some requests, where the other mistake would be a leak.
+A doubtful row counts as a copy. That costs the replay of some requests, where the other mistake would be a leak.
 """
 
 import html
@@ -18,16 +18,16 @@ from ..wires import wire_named
 from ..wires.neutral import Document, Image, Part, Text, ToolCall
 from .similarity import RESPELT, flattened, media_of, read, spelt_call
 
-_TELLING = 24  # characters that are unlikely to recur by chance
-_NOTE = 64  # characters that may follow a shortened text, to say that it was cut
-_END = 64  # characters at either end of a long text, by which an excerpt of it is known
+_TELLING = 24  # A run of this many characters is unlikely to recur by chance.
+_NOTE = 64  # This many characters may follow a shortened text, to say that it was cut.
+_END = 64  # An excerpt of a long text is known by this many characters at either end of it.
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt]))")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def copies_of(message: MessageAdded, events: Iterable[LogEvent]) -> list[MessageAdded | RenditionStored]:
-    """The recorder's own rows that hold any of this message's content, with no link to say so."""
+    """Returns the recorder's own rows that hold any of this message's content. No link leads to them."""
     sought = None if message.erased else _Sought(message)
     copies: list[MessageAdded | RenditionStored] = []
     for event in events:
@@ -46,6 +46,8 @@ def copies_of(message: MessageAdded, events: Iterable[LogEvent]) -> list[Message
 
 
 class _Sought:
+    """The forms in which a message's content may show in another row."""
+
     def __init__(self, message: MessageAdded) -> None:
         parts = parts_of(message)
         self._role, self._wanted, self._ends = message.role, list(_contents(parts)), _ends(parts)
@@ -65,7 +67,7 @@ class _Sought:
         # A transcript shows an orphan, so it can be redacted by itself, and goes only if it says the same.
         if kind == "orphan":
             return not {*contents, text}.isdisjoint(self._wanted)
-        if not self._wanted:  # only reasoning or audio, say, which cannot be compared across wires
+        if not self._wanted:  # It holds only what cannot be compared across wires, such as reasoning or audio.
             return kind == "observed" and reading.role == self._role and not contents
         if _overlap(self._wanted, [*contents, text, *_leaves(_json_in(text))]):
             return True
@@ -77,16 +79,16 @@ class _Sought:
         return False
 
     def discount(self, other: MessageAdded) -> None:
-        """An end that another message has too is boilerplate."""
+        """Stops seeking a start or an end that another message has too, since that is boilerplate."""
         self._ends = {end: stored for end, stored in self._ends.items() if stored not in other.data}
 
     def excerpts(self) -> list[MessageAdded | RenditionStored]:
-        """The rows that hold only a start or an end, which is known once every message has been seen."""
+        """Returns the rows that hold only a start or an end. Call it once every message has been discounted."""
         return [event for event, found in self._with_ends if found & self._ends.keys()]
 
 
 def bare(text: str) -> str:
-    """The same for a text and its quotation in XML, JSON or Python, as in a request for a summary."""
+    """Strips escapes and quotes, so that a text equals its quotation in XML, JSON or Python."""
     if "&" in text:
         text = html.unescape(re.sub("&(?:amp;)+", "&", text))
     if "\\" in text:
@@ -100,7 +102,7 @@ def _arguments(parts: Sequence[Part]) -> list[str]:
 
 
 def _ends(parts: Sequence[Part]) -> dict[str, bytes]:
-    """Each end of a long text, bare and as a message stores it."""
+    """Maps the start and the end of each long text, made bare, to the bytes in which a message stores them."""
     texts = [part.text.strip() for part in flattened(parts) if isinstance(part, Text) and len(part.text) > 2 * _END]
     ends = [end for text in texts for end in (text[:_END], text[-_END:])]
     return {bare(end): dumps(end)[1:-1] for end in ends if len(bare(end)) >= _TELLING}
@@ -136,7 +138,7 @@ def _json_in(text: str) -> Json:
 
 
 def _unwrapped(value: Json) -> Iterator[str]:
-    """A tool's JSON in one spelling, then the same for a lone field, which may be only a wire's wrapping."""
+    """Yields a tool's JSON in one spelling. A lone field may be a wire's wrapping, so its value is yielded too."""
     while value:
         yield value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         value = next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else None

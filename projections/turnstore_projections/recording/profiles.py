@@ -1,4 +1,4 @@
-"""The bytes around an observed history, as a setup."""
+"""Makes a profile of the bytes around a recorded history, and takes any credentials out of them."""
 
 import json
 import re
@@ -30,7 +30,7 @@ class Endpoint(NamedTuple):
     """All that is known of a request beside its body. It holds no credential."""
 
     wire: str
-    model: str  # where the URL names it
+    model: str  # This is empty unless the URL names the model.
     path: str
     headers: dict[str, str]
     agent: str
@@ -38,16 +38,18 @@ class Endpoint(NamedTuple):
 
 
 class ObservedProfile(NamedTuple):
-    profile: ProfileStored  # the request's own bytes
+    """`profile` has the request's own bytes, less the credentials that are `withheld`."""
+
+    profile: ProfileStored
     head: RequestHead
-    withheld: list[str]  # the credentials that were taken out of them
+    withheld: list[str]
 
     @property
     def continues(self) -> bool:
         return any(self.head.params.get(name) for name in SERVER_STATE)
 
     def standing(self, body: SplitBody) -> ProfileStored:
-        """The same profile as turnstore lays it out, for whoever carries the conversation on with `turn()`."""
+        """Returns the profile as turnstore lays it out, for whoever carries the conversation on with `turn()`."""
         profile, params = self.profile, without(self.head.params, _OF_ONE_REQUEST)
         betas = ",".join((profile.headers or {}).values())
         head = self.head._replace(params={**params, "betas": betas} if betas else params)
@@ -74,7 +76,7 @@ def described(endpoint: Endpoint, body: SplitBody) -> ObservedProfile:
 
     with suppress(InvalidInput):
         return with_head(wire.split(fields)[0]._replace(model=model))
-    return with_head(RequestHead(model, None, (), {}))  # the provider is the judge of a head that we cannot read
+    return with_head(RequestHead(model, None, (), {}))  # Only the provider can judge a head that we cannot read.
 
 
 def _fields(opening: bytes, tail: bytes) -> Object:

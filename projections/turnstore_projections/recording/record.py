@@ -1,4 +1,4 @@
-"""The events that record an observed request, and what came of it."""
+"""Drafts the events that record another program's request, and its reply."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,9 +33,9 @@ class LastRecording:
     body: SplitBody
     described: ObservedProfile
     owns_messages: bool
-    hasher: Any  # has taken in the history
+    hasher: Any  # This SHA-256 has taken in the request's history.
     likenesses: dict[int, Likeness]
-    pool: dict[bytes, int]  # the points of stored bytes, through `pooled`
+    pool: dict[bytes, int]  # This gives the point at which some bytes are stored, as far as the point `pooled`.
     pooled: int
 
     @property
@@ -50,10 +50,10 @@ class RecordedRequest(NamedTuple):
 
 
 class RecordingPlan:
-    """How a body fits a history. Making one writes nothing.
+    """Works out how a body fits a history. Nothing is drafted until `write`.
 
-    Where it `mirrors`, the branch's messages follow the body's. Otherwise somebody else appends them, and the bytes
-    that they do not provide are kept apart, as messages of the kind "observed".
+    If the recorder `owns_messages`, the branch's messages follow the body's. Otherwise somebody else appends them, and
+    the bytes that they do not provide are kept apart, as messages of the kind "observed".
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class RecordingPlan:
         have = history.visible() if self._aligned else []
         if history.blanked:
             have = [point for point in have if point not in history.blanked]
-        if self.described.continues and not same:  # "yes" twice running is two messages
+        if self.described.continues and not same:  # The body has only new messages, even if they repeat.
             body = body._replace(pieces=[piece._replace(item=None, source=0) for piece in body.pieces])
         self.alignment = Alignment(self.wire, body, history, have, memo.likenesses if memo else {})
 
@@ -90,7 +90,7 @@ class RecordingPlan:
 
     @property
     def surely_extends(self) -> bool:
-        """Whether it is the first request, or plainly extends the last with its prefix. If not, it may still."""
+        """Whether this is the first request, or plainly extends the last one with its prefix. False means unknown."""
         sent, memo, pieces = self.history.sent.get(self.described.profile.prefix), self.memo, self.body.pieces
         if sent is None or memo is None or memo.request != sent.point:
             return not self.history.sent
@@ -104,11 +104,13 @@ class RecordingPlan:
 
 
 class _RequestWriter:
+    """Brings the history in line with the body, stores the bytes that are new, and then drafts the request."""
+
     def __init__(self, plan: RecordingPlan, draft: Draft) -> None:
         self.plan, self.draft, self.history = plan, draft, plan.history
         self.alignment, self.pieces = plan.alignment, plan.alignment.pieces
         self.first_point = draft.next_point
-        self.renamed: set[int] = set()  # replies whose results have come under the program's own ids
+        self.renamed: set[int] = set()  # These replies' results came under the program's own ids.
         self.pool, self.pooled = (plan.memo.pool, plan.memo.pooled) if plan.memo else ({}, 0)
         self.profile = draft.store(plan.described.profile)
 
@@ -151,7 +153,7 @@ class _RequestWriter:
         for message in map(self.history.message, points):
             if draft.open and draft.open.point == message.point:
                 draft.close_calls(self.profile)
-            if not message.answers:  # a result leaves with its call, or stays to keep that call paired
+            if not message.answers:  # A result leaves with its call, or stays to keep that call paired.
                 draft.add(ev.MessageExcluded, message=message.point)
 
     def _append(self, index: int) -> None:
@@ -161,7 +163,7 @@ class _RequestWriter:
             self._stored(index, edits.append(self.draft, self.profile, [message], repair=True)[-1])
 
     def _with_own_ids(self, message: IncomingMessage, index: int) -> IncomingMessage:
-        """A program may give a reply's calls other ids, or their first. Its results then pair by position."""
+        """A program may rename a reply's calls, or give them ids that they lacked. Results then pair by position."""
         calls = self.draft.open
         if not calls or not message.facts.results or self.draft.match(message) is not None:
             return message
@@ -209,7 +211,7 @@ class _RequestWriter:
         return echo.data == self.pieces[index].data and (same_ids or message.point in self.renamed)
 
     def _pooled(self, data: bytes) -> MessageAdded | RenditionStored | None:
-        """Any event that the history still has with these bytes, blanks aside."""
+        """Returns any event of the history that has these bytes, apart from white space at their ends."""
         history = self.history
         if self.pooled < history.point:
             sent = {source_of(item) for s in history.sent.values() for item in s.items} if not self.pooled else ()
@@ -277,7 +279,7 @@ def _within(event: ev.LogEvent, data: bytes) -> Item | None:
 
 
 def _recipe(history: History, profile: ProfileStored, items: list[Item]) -> tuple[int, list[Item]]:
-    """The base request, and the parts."""
+    """Returns the point of the earlier request that the recipe builds on, and the recipe's parts."""
     recent = list(history.sent.values())
     if not recent or not items:
         return 0, items
@@ -286,7 +288,7 @@ def _recipe(history: History, profile: ProfileStored, items: list[Item]) -> tupl
     if 0 < shared == likeliest.length:
         return likeliest.point, [[0, shared], *items[shared:]]
     parts, base = condense(items, likeliest.items[: likeliest.length]), likeliest
-    for other in reversed(recent):  # a call for a title or a summary may have come between
+    for other in reversed(recent):  # A call for a title or a summary may have come between.
         if len(parts) <= 16:
             break
         if len(fewer := condense(items, other.items[: other.length])) < len(parts):
@@ -295,7 +297,7 @@ def _recipe(history: History, profile: ProfileStored, items: list[Item]) -> tupl
 
 
 def write_reply(draft: Draft, recorded: RecordedRequest, response: AdmittedResponse) -> None:
-    """It enters the history if that is still what the request held."""
+    """The reply enters the history only if nothing has changed that history since the request."""
     request, profile = recorded.request.point, recorded.profile
     reply = with_earlier_pieces(draft, request, profile, response)
     if _is_next(draft.history, recorded):

@@ -1,4 +1,4 @@
-"""Whether two messages say the same, however they are spelt and on whichever wire."""
+"""Decides whether two messages say the same, however they are spelt and on whichever wire."""
 
 import json
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from ..wires.base import Wire, items_in
 from ..wires.json_access import objects
 from ..wires.neutral import Document, Image, Part, Role, Text, ToolCall, ToolResult
 
-RESPELT = "+observed"  # ends the variant of a rendition that only a recorded program uses
+RESPELT = "+observed"  # A rendition's variant ends with this if only a recorded program uses it.
 
-_PROBE = 60  # characters of a text's start or end that show it to be an edit of another
+_PROBE = 60  # A text is an edit of another if they share this many characters of its start or end.
 _LEAST_PROBE = 12
-_SHOWN = 100_000  # characters of a message that cannot be read, kept as its text
+_SHOWN = 100_000  # A message that cannot be read keeps this many of its bytes as its text.
 
 
 class ParsedMessage(NamedTuple):
-    """A piece of a body as a message. Its `data` is not the piece's where that could not be stored as it is."""
+    """A piece of a body, read as a message. Its bytes differ from the piece's if those had to be mended."""
 
     message: IncomingMessage
     understood: bool = True
@@ -39,7 +39,7 @@ class ParsedMessage(NamedTuple):
 
 
 def read(wire: Wire, data: bytes, listed: bool = True) -> ParsedMessage:
-    """Never refuses: what is no message of this wire becomes a user's text that shows its bytes."""
+    """Reads any bytes. Those that are not a message of this wire become a user's text that shows them."""
     with suppress(InvalidInput, ValueError, RecursionError):
         if listed:
             with suppress(InvalidInput, ValueError):
@@ -60,8 +60,10 @@ def _mended(wire: Wire, items: list[Json]) -> IncomingMessage:
 
 
 class Likeness(NamedTuple):
-    content: bytes  # equal for messages with the same text, calls and media; reasoning and spelling do not count
-    ids: tuple[str, ...]  # of its calls or results
+    """Messages with the same text, calls and media have the same `content`, whatever their reasoning and spelling."""
+
+    content: bytes
+    ids: tuple[str, ...]  # These are the ids of the message's calls or results.
 
 
 def likeness(role: Role, parts: Sequence[Part]) -> Likeness:
@@ -88,7 +90,7 @@ def is_edit(one: Sequence[Part], other: Sequence[Part]) -> bool:
 
 
 def plainly(wire: str, data: bytes) -> bytes:
-    """A message in one spelling, whatever its blanks, escapes and markers."""
+    """Returns a message in one spelling, whatever its blanks, escapes and markers."""
     with suppress(InvalidInput, ValueError):
         if items := objects(items_in(data)):
             bare = map(wire_named(wire).unmarked, items)
