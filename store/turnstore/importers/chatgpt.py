@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable
 from hashlib import sha256
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object, dumps
-from turnstore_projections.wires.fitting import parse_arguments
-from turnstore_projections.wires.json_access import is_blank, obj, present, string
-
-from .outline import Entry, Outline, Reading, first_profile, time_of
-from .records import Record, at
+from .. import InvalidInput
+from ..extend import Json, Object, dumps
+from ..extend.importing import is_blank, obj, parse_arguments, present, string
+from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
+from .records import FileRecord, at
 
 NAME = "chatgpt"
 
@@ -22,36 +20,38 @@ def recognises(value: Json) -> bool:
     return "mapping" in obj(value[0] if isinstance(value, list) and value else value)
 
 
-def read(records: Iterable[Record], reading: Reading) -> list[Outline]:
+def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     found = [each for _, value in records for each in (value if isinstance(value, list) else [value])]
-    if reading.id and len(found) > 1:
+    if source.id and len(found) > 1:
         raise InvalidInput(f"The file holds {len(found):,} conversations, each with its own id.", "Leave the id out.")
-    return [_Conversation(reading, f"conversation {n:,}").outline(each) for n, each in enumerate(found, 1)]
+    return [_ChatGPTReader(source, f"conversation {n:,}").outline(each) for n, each in enumerate(found, 1)]
 
 
-class _Conversation:
-    def __init__(self, reading: Reading, where: str) -> None:
-        self.reading, self.where, self.profile = reading, where, reading.profiles("openai-chat")
+class _ChatGPTReader:
+    """Makes the outline of one conversation in the export."""
+
+    def __init__(self, source: ImportSource, where: str) -> None:
+        self.source, self.where, self.profile = source, where, source.profiles("openai-chat")
         self.mapping: Object = {}
-        self.callers: dict[str, str] = {}  # for each tool's node, the node that its run of outputs follows
+        self.callers: dict[str, str] = {}  # This maps each tool's node to the node that its run of outputs follows.
 
     def outline(self, given: Json) -> Outline:
         conversation = obj(given)
-        id = self.reading.id or string(conversation.get("conversation_id") or conversation.get("id"))
+        id = self.source.id or string(conversation.get("conversation_id") or conversation.get("id"))
         if not id or not isinstance(conversation.get("mapping"), dict):
             raise InvalidInput(f"At {self.where}: a conversation needs an id and a mapping.", "Export it again.")
         self.mapping = conversation["mapping"]
         entries = [self._entry(key, obj(node)) for key, node in self.mapping.items()]
         with at(self.where):
             begun = time_of(conversation.get("create_time"))
-            for entry in entries:  # custom instructions have no time of their own
+            for entry in entries:  # Custom instructions have no time of their own.
                 entry.time = entry.time or begun
             profile = first_profile(entries, self.profile(NAME, string(conversation.get("default_model_slug"))))
         metadata = present({"title": string(conversation.get("title"))})
         return Outline(id, profile, entries, metadata, string(conversation.get("current_node")))
 
-    def _entry(self, key: str, node: Object) -> Entry:
-        entry = Entry(key, string(node.get("parent")) or None, f"{self.where}, node {key:.80}")
+    def _entry(self, key: str, node: Object) -> SourceEntry:
+        entry = SourceEntry(key, string(node.get("parent")) or None, f"{self.where}, node {key:.80}")
         with at(entry.where):
             if not key:
                 raise InvalidInput("A node's id is empty.", "Export the conversation again.")
@@ -59,13 +59,13 @@ class _Conversation:
                 self._fill(entry, obj(node["message"]))
         return entry
 
-    def _fill(self, entry: Entry, message: Object) -> None:
+    def _fill(self, entry: SourceEntry, message: Object) -> None:
         role, content, metadata = _role(message), obj(message.get("content")), obj(message.get("metadata"))
         if role not in ("system", "user", "assistant", "tool") or not content:
             raise InvalidInput("A message needs an author's role, and content.", "Export the conversation again.")
         text, recipient = self._text(content), string(message.get("recipient"))
         if content.get("content_type") in _THOUGHTS:
-            self.reading.leave_out("summaries of the model's reasoning")
+            self.source.leave_out("summaries of the model's reasoning")
         elif role == "tool":
             entry.group = _call_id(self._caller(entry.key))
             entry.message = {
@@ -76,12 +76,13 @@ class _Conversation:
         elif role == "assistant" and recipient not in ("", "all"):
             entry.message = {"role": role, "content": None, "tool_calls": [_call(entry.key, recipient, text)]}
         elif is_blank(text):
-            self.reading.leave_out("empty messages")
+            self.source.leave_out("empty messages")
         else:
-            standing = string(content.get("content_type")).endswith("_editable_context")  # custom instructions, memory
+            # Custom instructions and memory have such a type.
+            standing = string(content.get("content_type")).endswith("_editable_context")
             entry.message = {"role": "system" if standing else role, "content": text}
         if attachments := metadata.get("attachments"):
-            self.reading.leave_out("attached files", len(attachments) if isinstance(attachments, list) else 1)
+            self.source.leave_out("attached files", len(attachments) if isinstance(attachments, list) else 1)
         entry.time = time_of(message.get("create_time"))
         entry.stop_reason = string(obj(metadata.get("finish_details")).get("type")) or None
         if role == "assistant" and string(metadata.get("model_slug")):
@@ -108,7 +109,7 @@ class _Conversation:
     def _part(self, part: Json) -> str:
         if not isinstance(part, dict) or string(part.get("text")):
             return string(obj(part).get("text", part))
-        self.reading.leave_out("images and recordings, which the file only points to: kept as placeholders")
+        self.source.leave_out("images and recordings, which the file only points to: kept as placeholders")
         kind = string(part.get("content_type")).removesuffix("_asset_pointer") or "attachment"
         return f"[{kind}: {string(part.get('asset_pointer')) or 'not in the export'}]"
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.wires.json_access import count, is_blank, is_objects, obj, objects, present, string, type_of
-from turnstore_projections.wires.neutral import Usage
-
-from .outline import Entry, Outline, Reading, first_profile, time_of
-from .records import Record, at
+from .. import InvalidInput, Usage
+from ..extend import Json, Object
+from ..extend.importing import count, is_blank, is_objects, obj, objects, present, string, type_of
+from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
+from .records import FileRecord, at
 
 NAME = "claude-code"
 
@@ -21,22 +19,24 @@ def recognises(value: Json) -> bool:
     return "type" in record and any(key in record for key in ("parentUuid", "sessionId", "leafUuid", "snapshot"))
 
 
-def read(records: Iterable[Record], reading: Reading) -> list[Outline]:
-    session = _Session(reading)
+def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
+    session = _ClaudeCodeReader(source)
     for where, value in records:
         with at(where):
             session.add(where, value)
     entries = session.linked()
     profile = first_profile(entries, session.profile(NAME, ""))
-    return [Outline(reading.id or session.id or reading.path.stem, profile, entries, session.metadata)]
+    return [Outline(source.id or session.id or source.path.stem, profile, entries, session.metadata)]
 
 
-class _Session:
-    def __init__(self, reading: Reading) -> None:
-        self.reading, self.profile = reading, reading.profiles("anthropic")
+class _ClaudeCodeReader:
+    """Gathers a session's entries and metadata, one record at a time."""
+
+    def __init__(self, source: ImportSource) -> None:
+        self.source, self.profile = source, source.profiles("anthropic")
         self.id = ""
         self.metadata: Object = {}
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, SourceEntry] = {}
 
     def add(self, where: str, record: Json) -> None:
         kind, key = type_of(obj(record)), string(obj(record).get("uuid"))
@@ -47,31 +47,31 @@ class _Session:
         if kind in _TITLES:
             self.metadata |= present({"title": string(record.get(_TITLES[kind]))})
         elif not key:
-            self.reading.leave_out(f"{kind} records, which are not messages")
+            self.source.leave_out(f"{kind} records, which are not messages")
         elif key in self.entries:
-            self.reading.leave_out("records that repeat an earlier one")
+            self.source.leave_out("records that repeat an earlier one")
         else:
             parent = string(record.get("parentUuid") or record.get("logicalParentUuid")) or None
-            entry = Entry(key, parent, where, aside=bool(record.get("isSidechain")))
+            entry = SourceEntry(key, parent, where, aside=bool(record.get("isSidechain")))
             self.entries[key] = entry
             self._fill(entry, kind, record)
 
-    def _fill(self, entry: Entry, kind: str, record: Object) -> None:
+    def _fill(self, entry: SourceEntry, kind: str, record: Object) -> None:
         attachment = obj(record.get("attachment"))
         if record.get("isApiErrorMessage"):
-            self.reading.leave_out("notices of API errors, which no model saw")
+            self.source.leave_out("notices of API errors, which no model saw")
         elif kind == "assistant":
             self._reply(entry, obj(record.get("message")))
         elif kind == "user":
             self._input(entry, obj(record.get("message")).get("content"), record)
-        elif type_of(attachment) == "queued_command":  # typed while the model was at work
+        elif type_of(attachment) == "queued_command":  # The user typed it while the model was at work.
             self._input(entry, attachment.get("prompt"), {"isMeta": True})
-        elif record.get("subtype") != "compact_boundary":  # the summary that follows it says all
-            self.reading.leave_out(f"{kind} records, which are not messages")
+        elif record.get("subtype") != "compact_boundary":  # The summary that follows a boundary says all.
+            self.source.leave_out(f"{kind} records, which are not messages")
         if entry.message is not None:
             entry.time = time_of(record.get("timestamp"))
 
-    def _reply(self, entry: Entry, message: Object) -> None:
+    def _reply(self, entry: SourceEntry, message: Object) -> None:
         blocks = _blocks(message.get("content"))
         entry.message = {"role": "assistant", "content": blocks}
         entry.group, entry.stop_reason = string(message.get("id")), string(message.get("stop_reason")) or None
@@ -81,15 +81,17 @@ class _Session:
             usage = obj(message.get("usage"))
             entry.usage = Usage(*(count(usage.get(name)) for name in _TOKENS)) if usage else None
 
-    def _input(self, entry: Entry, content: Json, record: Object) -> None:
+    def _input(self, entry: SourceEntry, content: Json, record: Object) -> None:
         blocks = _blocks(content)
         results = [self._sendable(block) for block in blocks if type_of(block) == "tool_result"]
         others = [block for block in blocks if type_of(block) != "tool_result"]
         summary = "\n\n".join(string(block.get("text")) for block in blocks) if record.get("isCompactSummary") else ""
         if not is_blank(summary):
             entry.message = summary
-        elif results and others:  # the rest becomes a message of its own, which waits for the other calls' results
-            first = Entry(f"{entry.key} results", entry.parent, entry.where, time=time_of(record.get("timestamp")))
+        elif results and others:  # The rest becomes a message of its own, which follows the other calls' results.
+            first = SourceEntry(
+                f"{entry.key} results", entry.parent, entry.where, time=time_of(record.get("timestamp"))
+            )
             self._input(first, results, {})
             self.entries[first.key] = first
             entry.parent, entry.message, entry.context = first.key, {"role": "user", "content": others}, True
@@ -104,21 +106,21 @@ class _Session:
         references = sum(type_of(block) == "tool_reference" for block in blocks)
         if not references:
             return result
-        self.reading.leave_out("references to tools that the file does not define: kept as their names", references)
+        self.source.leave_out("references to tools that the file does not define: kept as their names", references)
         named = [
             {"type": "text", "text": f"[Tool: {b.get('tool_name')}]"} if type_of(b) == "tool_reference" else b
             for b in blocks
         ]
         return {**result, "content": named}
 
-    def linked(self) -> list[Entry]:
+    def linked(self) -> list[SourceEntry]:
         """Claude Code at times names a parent that it never wrote. The record before stands in for that one."""
         latest: dict[bool, str] = {}
         for entry in self.entries.values():
             if entry.parent is not None and entry.parent not in self.entries:
                 entry.parent = latest.get(entry.aside)
                 instead = "it follows the record before it" if entry.parent else "the history starts there"
-                self.reading.report.notes.append(f"The parent of {entry.where} is not in the file, so {instead}.")
+                self.source.report.notes.append(f"The parent of {entry.where} is not in the file, so {instead}.")
             latest[entry.aside] = entry.key
         return list(self.entries.values())
 

@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.wires import openai_responses_calls as calls
-from turnstore_projections.wires.json_access import count, is_blank, obj, present, string, type_of
-from turnstore_projections.wires.neutral import Usage
-
-from .outline import Entry, Outline, Reading, first_profile, time_of
-from .records import Record, at
+from .. import InvalidInput, Usage
+from ..extend import Json, Object
+from ..extend.importing import count, is_blank, is_responses_call, is_responses_result, obj, present, string, type_of
+from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
+from .records import FileRecord, at
 
 NAME = "codex"
 
@@ -21,31 +18,33 @@ def recognises(value: Json) -> bool:
     return type_of(obj(value)) in ("session_meta", "response_item", "turn_context") and "payload" in value
 
 
-def read(records: Iterable[Record], reading: Reading) -> list[Outline]:
+def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     rest = iter(records)
     first = next(rest)
     meta = obj(first.value.get("payload")) if type_of(obj(first.value)) == "session_meta" else {}
     with at(first.where):
-        rollout = _Rollout(reading, string(obj(meta.get("base_instructions")).get("text")))
+        rollout = _CodexReader(source, string(obj(meta.get("base_instructions")).get("text")))
     for number, (where, value) in enumerate(chain([first], rest)):
         with at(where):
-            rollout.add(Entry(str(number), rollout.last, where), value)
-    id = reading.id or string(meta.get("id")) or reading.path.stem
+            rollout.add(SourceEntry(str(number), rollout.last, where), value)
+    id = source.id or string(meta.get("id")) or source.path.stem
     profile = first_profile(rollout.entries, rollout.profile(NAME, rollout.model))
     return [Outline(id, profile, rollout.entries, present({"cwd": string(meta.get("cwd"))}))]
 
 
-class _Rollout:
-    def __init__(self, reading: Reading, instructions: str) -> None:
-        self.reading, self.profile = reading, reading.profiles("openai-responses", instructions or None)
-        self.entries: list[Entry] = []
-        self.last: str | None = None  # the entry that the next one follows
-        self.turns: list[str | None] = []  # the entry that each turn follows
-        self.model = ""
-        self.reply: Entry | None = None  # the model's latest item
-        self.total: Json = None  # the tokens counted so far
+class _CodexReader:
+    """Gathers a rollout's entries, one record at a time."""
 
-    def add(self, entry: Entry, record: Json) -> None:
+    def __init__(self, source: ImportSource, instructions: str) -> None:
+        self.source, self.profile = source, source.profiles("openai-responses", instructions or None)
+        self.entries: list[SourceEntry] = []
+        self.last: str | None = None  # The next entry follows this one.
+        self.turns: list[str | None] = []  # A rollback returns to one of these entries, which each precede a turn.
+        self.model = ""
+        self.reply: SourceEntry | None = None  # This is the model's latest item.
+        self.total: Json = None  # These tokens have been counted so far.
+
+    def add(self, entry: SourceEntry, record: Json) -> None:
         kind, payload = type_of(obj(record)), obj(record).get("payload")
         if not kind or not isinstance(payload, dict):
             raise InvalidInput("A record needs a type and a payload.", "Mend it, or remove that record.")
@@ -54,25 +53,25 @@ class _Rollout:
         elif kind == "compacted" and not is_blank(payload.get("message")):
             entry.message = payload["message"]
         elif kind == "compacted":
-            self.reading.leave_out("encrypted compactions: the messages that they replaced are sent instead")
+            self.source.leave_out("encrypted compactions: the messages that they replaced are sent instead")
         elif kind == "turn_context":
             self.model = string(payload.get("model")) or self.model
         elif kind == "event_msg":
             self._event(payload)
         elif kind != "session_meta":
-            self.reading.leave_out(f"{type_of(payload) or kind} records, which are not messages")
+            self.source.leave_out(f"{type_of(payload) or kind} records, which are not messages")
         if entry.message is not None:
             entry.time, self.last = time_of(record.get("timestamp")), entry.key
             self.entries.append(entry)
 
-    def _item(self, entry: Entry, item: Object) -> None:
+    def _item(self, entry: SourceEntry, item: Object) -> None:
         entry.message = [item]
-        if calls.is_result(item):
+        if is_responses_result(item):
             entry.answers = string(item.get("call_id"))
         elif item.get("role", "assistant") == "assistant":
             same = self.reply and self.reply.key == self.last
             entry.group = self.reply.group if self.reply and same else entry.key
-            entry.calls = (string(item.get("call_id")),) if calls.is_call(item) else ()
+            entry.calls = (string(item.get("call_id")),) if is_responses_call(item) else ()
             entry.profile, self.reply = self.profile(NAME, self.model), entry
         else:
             entry.context = item["role"] != "user"
@@ -89,7 +88,7 @@ class _Rollout:
         else:
             if kind == "user_message" and self.entries:
                 self.turns.append(self.entries[-1].parent)
-            self.reading.leave_out("event_msg records, which repeat messages or report progress")
+            self.source.leave_out("event_msg records, which repeat messages or report progress")
 
 
 def _usage(tokens: Object) -> Usage:

@@ -5,41 +5,37 @@ messages were made of. A summary is a write of its own, so the marker before it 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-
-from turnstore_projections.commands.edits import FIRST_POINT
-from turnstore_projections.jsonio import loads
 
 from .. import Branch, Event, Store
-from .planning import START, Place
+from ..extend import FIRST_POINT, loads
+from .planning import START, StoredPlace
 
 MARKER = "turnstore.import"
-EMPTY = 0  # the end of a fork that has no message of its own yet
+EMPTY = 0  # A fork that has no message of its own yet ends here.
 
 _OTHERS_WORK = ("turn", "rewind", "exclusion")
 
 
-@dataclass(slots=True)
-class Earlier:
-    places: dict[str, Place] = field(default_factory=dict)
-    ends: dict[str, int | None] = field(default_factory=dict)  # each branch's last; None if someone else carried on
-    heads: dict[str, int] = field(default_factory=dict)
-    data: dict[str, str] = field(default_factory=dict)  # the messages that are not erased, if they were asked for
+class EarlierImports:
+    """Where each entry is stored, and where each branch ends. A new one stands for a conversation with no messages.
 
-    @classmethod
-    def nothing(cls, id: str) -> "Earlier":
-        return cls({START: Place(id, FIRST_POINT)}, {id: FIRST_POINT}, {id: FIRST_POINT})
+    `ends` has the point of each branch's last imported message, or None if somebody else has carried the branch on.
+    `data` has the stored messages that are not erased, if `read` was asked for them.
+    """
 
-    @classmethod
-    def read(cls, store: Store, root: Branch, with_data: bool) -> "Earlier":
-        earlier = cls.nothing(root.id)
+    def __init__(self, id: str) -> None:
+        self.places = {START: StoredPlace(id, FIRST_POINT)}
+        self.ends: dict[str, int | None] = {id: FIRST_POINT}
+        self.heads = {id: FIRST_POINT}
+        self.data: dict[str, str] = {}
+
+    def read(self, store: Store, root: Branch, with_data: bool) -> None:
         for node in root.tree():
             if not node.deleted:
-                earlier._follow(store.branch(node.id), with_data)
-        return earlier
+                self._follow(store.branch(node.id), with_data)
 
     def add(self, keys: list[str], branch: str, point: int) -> None:
-        self.places.update(dict.fromkeys(keys, Place(branch, point)))
+        self.places.update(dict.fromkeys(keys, StoredPlace(branch, point)))
         self.ends[branch] = point
 
     def _follow(self, branch: Branch, with_data: bool) -> None:

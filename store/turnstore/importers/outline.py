@@ -7,31 +7,32 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.wires.neutral import Usage
+from .. import InvalidInput, Profile, Usage
+from ..extend import Json, Object
 
 UNKNOWN_MODEL = "unknown"
 
 
 @dataclass(slots=True)
-class Entry:
-    """One record of a transcript. Without a message it only links its children to its parent."""
+class SourceEntry:
+    """One record of a transcript. A record that has no message only links its children to its parent.
 
-    key: str  # the same in every later copy of the file; it outlives redaction, so never made from content
+    Its `key` is the same in every later copy of the file. Keys outlast a redaction, so none is made from content.
+    """
+
+    key: str
     parent: str | None
-    where: str
-    message: Json = None  # a dict, a list of items, or a summary's text
+    where: str  # An error names this place in the file.
+    message: Json = None  # This is a dict, a list of items, or a summary's text.
     time: datetime | None = None
     profile: Profile | None = None
-    usage: Usage | None = None  # of its whole group, so far
+    usage: Usage | None = None  # It counts the whole group, as far as this entry.
     stop_reason: str | None = None
-    group: str | None = None  # entries that follow each other in one group are the pieces of one message
+    group: str | None = None  # Neighbouring entries with the same group are the pieces of one message.
     calls: tuple[str, ...] = ()
     answers: str | None = None
-    context: bool = False  # a program added it, so among tool results it starts no branch
-    aside: bool = False  # as a root, it starts a fork and leaves the conversation's own branch to another
+    context: bool = False  # A program added this entry, so among tool results it starts no branch.
+    aside: bool = False  # If this entry is a root, it starts a fork and never the conversation's own branch.
 
 
 @dataclass(slots=True)
@@ -40,11 +41,11 @@ class Outline:
 
     id: str
     profile: Profile
-    entries: list[Entry]
+    entries: list[SourceEntry]
     metadata: Object = field(default_factory=dict)
     current: str | None = None
-    prompt_known: bool = False  # its signed reasoning was made under `profile`, and so can be sent again
-    by_position: bool = False  # its keys are only positions, so another file's may be the same
+    prompt_known: bool = False  # Its signed reasoning was made under `profile`, and so can be sent again.
+    by_position: bool = False  # Its keys are only positions, so another file may have the same ones.
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +53,9 @@ class Imported:
     """What an import did to one conversation."""
 
     id: str
-    added: int  # messages, summaries included
+    added: int  # This counts messages, summaries included.
     forks: int
-    present: int  # messages that an earlier import stored
+    present: int  # An earlier import stored this many of the messages.
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ImportSource:
     """A file that is being read, and what the user said of it."""
 
     path: Path
@@ -83,7 +84,7 @@ class Reading:
         self.report.left_out[reason] += count
 
     def profiles(self, wire: str, system: Json = None) -> Callable[[str, str], Profile]:
-        """Makes a transcript's profile for an agent's name and a model, once each."""
+        """Returns a function that gives the profile for an agent's name and a model, and makes each only once."""
         if self.wire not in (None, wire):
             raise InvalidInput(f"This file's format is on the wire {wire}, not {self.wire}.", "Leave the wire out.")
 
@@ -94,14 +95,14 @@ class Reading:
         return profile
 
 
-def first_profile(entries: list[Entry], otherwise: Profile) -> Profile:
+def first_profile(entries: list[SourceEntry], otherwise: Profile) -> Profile:
     return next(
         (entry.profile for entry in entries if entry.profile and entry.profile.name == otherwise.name), otherwise
     )
 
 
 def time_of(value: Json) -> datetime | None:
-    """ISO 8601 text, taken as UTC if it names no zone, or seconds since 1970."""
+    """Reads seconds since 1970, or ISO 8601 text. Text that names no zone is taken as UTC."""
     if value is None:
         return None
     try:

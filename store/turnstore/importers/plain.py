@@ -2,22 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json, Object
-from turnstore_projections.payloads.compare import detect_wire
-from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.base import Wire
-from turnstore_projections.wires.json_access import obj, string, without
-
-from .outline import UNKNOWN_MODEL, Entry, Outline, Reading
-from .records import Record, at
+from .. import InvalidInput, Profile
+from ..extend import Json, Object, wire_named
+from ..extend.importing import Wire, detect_wire, obj, string, without
+from .outline import UNKNOWN_MODEL, ImportSource, Outline, SourceEntry
+from .records import FileRecord, at
 
 NAME = "messages"
 
 _HISTORIES = ("messages", "input", "contents")
 _STREAMING = ("stream", "stream_options")
-# What counts as a setting where `messages` comes with no model: a Converse body, or a line of a data set.
+# These fields count as settings where `messages` comes with no model, as in a Converse body or a line of a data set.
 _SETTINGS = frozenset(
     {"system", "tools", "tool_choice", "thinking", "parallel_tool_calls", "response_format", "functions"}
     | {"toolConfig", "inferenceConfig", "additionalModelRequestFields", "additionalModelResponseFieldPaths"}
@@ -29,14 +24,14 @@ def recognises(value: Json) -> bool:
     return _is_conversation(value) or _is_message(value) or (isinstance(value, list) and _holds_several(value))
 
 
-def read(records: Iterable[Record], reading: Reading) -> list[Outline]:
+def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     """The first conversation has the file's name for its id, and the later ones that name and -2, -3 and so on."""
-    name, outlines = reading.id or reading.path.stem, []
+    name, outlines = source.id or source.path.stem, []
     for number, (where, value, places) in enumerate(_conversations(list(records)), 1):
         with at(where):
-            outlines.append(_outline(name if number == 1 else f"{name}-{number}", value, where, places, reading))
+            outlines.append(_outline(name if number == 1 else f"{name}-{number}", value, where, places, source))
     if any(outline.profile.model == UNKNOWN_MODEL for outline in outlines):
-        reading.report.notes.append(f"No model is named, so the profile's is {UNKNOWN_MODEL!r}.")
+        source.report.notes.append(f"No model is named, so the profile's is {UNKNOWN_MODEL!r}.")
     return outlines
 
 
@@ -55,8 +50,8 @@ def _holds_several(values: list[Json]) -> bool:
     return bool(values) and not _is_message(values[0]) and _is_conversation(values[0])
 
 
-def _conversations(records: list[Record]) -> Iterator[tuple[str, Json, list[str]]]:
-    """Where each is, its value, and the lines of its messages if they have their own."""
+def _conversations(records: list[FileRecord]) -> Iterator[tuple[str, Json, list[str]]]:
+    """Yields each conversation's place in the file, its value, and its messages' lines if each has its own."""
     if _is_message(records[0].value):
         yield records[0].where, [record.value for record in records], [record.where for record in records]
         return
@@ -67,36 +62,36 @@ def _conversations(records: list[Record]) -> Iterator[tuple[str, Json, list[str]
             yield where, value, []
 
 
-def _outline(id: str, value: Json, where: str, places: list[str], reading: Reading) -> Outline:
-    wire = wire_named(reading.wire or detect_wire(value))
+def _outline(id: str, value: Json, where: str, places: list[str], source: ImportSource) -> Outline:
+    wire = wire_named(source.wire or detect_wire(value))
     given = value if isinstance(value, dict) else {wire.history_key: value}
     if wire.history_key not in given:
         raise InvalidInput(f"A body on the wire {wire.name} needs {wire.history_key!r}.", "Check the wire.")
     model = string(given.get("model") or given.get("modelId"))
     metadata = _labels(wire, given) if not model else {}
     if any(given.get(name) for name in _STREAMING):
-        reading.leave_out("the stream setting, which belongs to one request and not to a profile")
+        source.leave_out("the stream setting, which belongs to one request and not to a profile")
     head, history = wire.split(without(given, (*metadata, *_STREAMING, "modelId")))
     profile = Profile(
         wire=wire.name,
-        model=reading.model or model or UNKNOWN_MODEL,
+        model=source.model or model or UNKNOWN_MODEL,
         system=head.system,
         tools=head.tools,
         params=head.params,
     )
-    entries: list[Entry] = []
+    entries: list[SourceEntry] = []
     position = len(given[wire.history_key]) - len(history) if isinstance(given[wire.history_key], list) else 0
     for number, items in enumerate(wire.group(history)):
         place = places[position] if places else f"{where}, message {position + 1:,}"
-        entries.append(Entry(str(number), entries[-1].key if entries else None, place, items))
+        entries.append(SourceEntry(str(number), entries[-1].key if entries else None, place, items))
         position += len(items)
     is_body = isinstance(value, dict) and not metadata and list(value) != ["messages"]
-    known = is_body and profile.model == (model or reading.model)
+    known = is_body and profile.model == (model or source.model)
     return Outline(id, profile, entries, metadata, prompt_known=known, by_position=True)
 
 
 def _labels(wire: Wire, body: Object) -> Object:
-    """The fields that a data set keeps beside its messages, and that a provider would refuse."""
+    """Returns the fields that a data set keeps beside its messages, and that a provider would refuse."""
     if wire.history_key != "messages" or "anthropic_version" in body:
         return {}
     return without(body, ("messages", *_SETTINGS, *wire.neutral_options))

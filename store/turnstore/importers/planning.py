@@ -1,27 +1,27 @@
-"""From a conversation's entries to the runs of messages that the store does not have yet."""
+"""Works out which of a conversation's messages the store lacks, and where each run of them belongs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json
-from turnstore_projections.wires.neutral import Usage
+from .. import InvalidInput, Usage
+from ..extend import Json
+from .outline import Outline, SourceEntry
 
-from .outline import Entry, Outline
-
-START = ""  # the key of a conversation's beginning
+START = ""  # This key stands for a conversation's beginning.
 
 
-class Place(NamedTuple):
+class StoredPlace(NamedTuple):
+    """Where the message that holds an entry is stored."""
+
     branch: str
     point: int
 
 
-class Step(NamedTuple):
+class PlannedMessage(NamedTuple):
     """One message to store, and the entries that it is made of."""
 
-    entries: list[Entry]
+    entries: list[SourceEntry]
     message: Json
     usage: Usage | None
 
@@ -30,26 +30,27 @@ class Step(NamedTuple):
         return [entry.key for entry in self.entries]
 
 
-class Run(NamedTuple):
-    """Messages that follow each other, and the entry `after`."""
+class PlannedRun(NamedTuple):
+    """Consecutive messages, the first of which follows the entry whose key is `after`."""
 
     after: str
-    forks: bool  # even if the branch ends there, since another run will carry that on
-    steps: list[Step]
+    forks: bool  # The run needs a fork even if the branch ends there, since another run will carry that on.
+    steps: list[PlannedMessage]
 
 
 @dataclass(slots=True, eq=False)
-class _Exchange:
+class _MessageWithResults:
     """A message and, if it calls tools, all that came back. A branch can start only between two of these."""
 
-    pieces: list[Entry]
-    results: list[Entry] = field(default_factory=list)
-    context: list[Entry] = field(default_factory=list)
+    pieces: list[SourceEntry]
+    results: list[SourceEntry] = field(default_factory=list)
+    context: list[SourceEntry] = field(default_factory=list)
     calls: set[str] = field(default_factory=set)
-    children: list["_Exchange"] = field(default_factory=list)
-    rank: int = 0  # of the latest entry in or below it
+    children: list["_MessageWithResults"] = field(default_factory=list)
+    rank: int = 0  # This is the position in the file of the latest entry in or below it.
 
-    def take(self, entry: Entry) -> bool:
+    def take(self, entry: SourceEntry) -> bool:
+        """Adds the entry and returns True, if it is a piece of this message or came back from its calls."""
         if entry.group and self.pieces and entry.group == self.pieces[0].group:
             self.pieces.append(entry)
         elif entry.answers in self.calls:
@@ -60,7 +61,7 @@ class _Exchange:
             return False
         return True
 
-    def new_steps(self, places: Mapping[str, Place]) -> list[Step]:
+    def new_steps(self, places: Mapping[str, StoredPlace]) -> list[PlannedMessage]:
         """If an earlier import met this reply half written, its calls are answered first and the rest of it follows."""
         old = [piece for piece in self.pieces if piece.key in places]
         new = [piece for piece in self.pieces if piece.key not in places]
@@ -73,18 +74,18 @@ class _Exchange:
         ]
 
 
-def plan(outline: Outline, places: Mapping[str, Place]) -> list[Run]:
-    """`places` has the entries that are stored. Where the tree splits, the latest side carries the branch on.
+def plan(outline: Outline, places: Mapping[str, StoredPlace]) -> list[PlannedRun]:
+    """Returns the runs that are not among the stored `places`. Where the tree splits, the latest side keeps the branch.
 
     The forks come first, since a fork from a branch's head costs the least.
     """
-    runs: list[Run] = []
-    pending = [(_tree(outline), Run(START, False, []))]
+    runs: list[PlannedRun] = []
+    pending = [(_tree(outline), PlannedRun(START, False, []))]
     while pending:
         exchange, run = pending.pop()
         keys = [entry.key for entry in (*exchange.pieces, *exchange.results, *exchange.context)]
         if stored := [key for key in keys if key in places]:
-            run = Run(max(stored, key=lambda key: places[key].point), False, [])
+            run = PlannedRun(max(stored, key=lambda key: places[key].point), False, [])
         if steps := exchange.new_steps(places):
             if not run.steps:
                 runs.append(run)
@@ -94,19 +95,19 @@ def plan(outline: Outline, places: Mapping[str, Place]) -> list[Run]:
         latest = max(heirs, key=lambda child: child.rank, default=None)
         forks = [child for child in exchange.children if child is not latest]
         if latest:
-            pending.append((latest, Run(after, False, []) if forks else run))
-        pending += ((child, Run(after, True, [])) for child in reversed(forks))
+            pending.append((latest, PlannedRun(after, False, []) if forks else run))
+        pending += ((child, PlannedRun(after, True, [])) for child in reversed(forks))
     return runs
 
 
-def _tree(outline: Outline) -> _Exchange:
-    exchanges = [_Exchange([])]
-    by_key: dict[str | None, _Exchange] = {None: exchanges[0]}
+def _tree(outline: Outline) -> _MessageWithResults:
+    exchanges = [_MessageWithResults([])]
+    by_key: dict[str | None, _MessageWithResults] = {None: exchanges[0]}
     for rank, entry in _parents_first(outline.entries):
         exchange = by_key[entry.parent]
         if entry.message is not None:
             if not exchange.take(entry):
-                exchange.children.append(child := _Exchange([entry]))
+                exchange.children.append(child := _MessageWithResults([entry]))
                 exchanges.append(exchange := child)
             exchange.calls.update(entry.calls)
             exchange.rank = max(exchange.rank, rank)
@@ -117,10 +118,10 @@ def _tree(outline: Outline) -> _Exchange:
     return exchanges[0]
 
 
-def _parents_first(entries: list[Entry]) -> Iterator[tuple[int, Entry]]:
-    """In the file's order, but that an entry waits for its parent."""
+def _parents_first(entries: list[SourceEntry]) -> Iterator[tuple[int, SourceEntry]]:
+    """Yields each entry with its position. They come in the file's order, except that none precedes its parent."""
     given: set[str | None] = {None}
-    waiting: dict[str | None, list[tuple[int, Entry]]] = {}
+    waiting: dict[str | None, list[tuple[int, SourceEntry]]] = {}
     for numbered in enumerate(entries):
         waiting.setdefault(numbered[1].parent, []).append(numbered)
         ready = waiting.pop(numbered[1].parent) if numbered[1].parent in given else []
@@ -133,7 +134,8 @@ def _parents_first(entries: list[Entry]) -> Iterator[tuple[int, Entry]]:
         raise InvalidInput(cause, "Export the conversation again.")
 
 
-def _step(entries: list[Entry], counted: Usage | None = None) -> Step:
+def _step(entries: list[SourceEntry], counted: Usage | None = None) -> PlannedMessage:
+    """Joins the pieces of a message. An earlier import has already stored the tokens that are `counted`."""
     message, usage = entries[0].message, _usage(entries)
     if isinstance(message, list):
         message = [item for entry in entries for item in entry.message]
@@ -141,8 +143,8 @@ def _step(entries: list[Entry], counted: Usage | None = None) -> Step:
         message = {**message, "content": [block for entry in entries for block in entry.message["content"]]}
     if usage and counted:
         usage = Usage(*(max(total - part, 0) for total, part in zip(usage, counted, strict=True)))
-    return Step(entries, message, usage)
+    return PlannedMessage(entries, message, usage)
 
 
-def _usage(entries: list[Entry]) -> Usage | None:
+def _usage(entries: list[SourceEntry]) -> Usage | None:
     return next((entry.usage for entry in reversed(entries) if entry.usage), None)

@@ -1,4 +1,4 @@
-"""A file's JSON values, each with its line: one value, or JSON Lines."""
+"""Reads a file that holds one JSON value or JSON Lines, and gives each value with its line."""
 
 import codecs
 import io
@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import Json
+from .. import InvalidInput
+from ..extend import Json
 
 _CHUNK = 1 << 20
 _HALF_A_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
-_BLANK = " \t\n\ufeff"  # files that were joined have a byte order mark at each seam
+_BLANK = " \t\n\ufeff"  # Files that were joined have a byte order mark at each seam.
 
 
-class Record(NamedTuple):
-    where: str  # such as "line 7"
+class FileRecord(NamedTuple):
+    where: str  # This is a phrase such as "line 7".
     value: Json
 
 
@@ -31,7 +31,7 @@ def at(where: str) -> Iterator[None]:
         raise InvalidInput(f"At {where}: {error.cause}", error.remedy) from error
 
 
-def records_in(file: BinaryIO, notes: list[str], on_read: Callable[[int], None]) -> Iterator[Record]:
+def records_in(file: BinaryIO, notes: list[str], on_read: Callable[[int], None]) -> Iterator[FileRecord]:
     """A last line that was cut short is named in `notes`. Any other damage is an error."""
     numbered = enumerate(_lines(file, on_read), 1)
     filled = ((number, text) for number, line in numbered if (text := line.strip(_BLANK)))
@@ -40,20 +40,20 @@ def records_in(file: BinaryIO, notes: list[str], on_read: Callable[[int], None])
         try:
             value = _parsed(text, number)
         except json.JSONDecodeError as error:
-            if first:  # not JSON Lines, then, but one value over many lines
+            if first:  # The file is not JSON Lines, then, but one value over many lines.
                 yield _whole("\n".join(chain([text], (line for _, line in numbered))), number)
             elif _cut_short(text, error) and next(filled, None) is None:
                 notes.append(f"The last line, {number:,}, is cut short, and was left out.")
             else:
                 raise _damaged(error, number) from error
             return
-        yield Record(f"line {number:,}", value)
+        yield FileRecord(f"line {number:,}", value)
         first = False
 
 
-def _whole(text: str, line: int) -> Record:
+def _whole(text: str, line: int) -> FileRecord:
     try:
-        return Record(f"line {line:,}", _parsed(text, line))
+        return FileRecord(f"line {line:,}", _parsed(text, line))
     except json.JSONDecodeError as error:
         raise _damaged(error, line + error.lineno - 1) from error
 

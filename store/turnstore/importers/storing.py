@@ -5,29 +5,23 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
 
-from turnstore_projections.commands.edits import FIRST_POINT
-from turnstore_projections.commands.inputs import admit
-from turnstore_projections.jsonio import dumps, loads
-from turnstore_projections.payloads.profile import cache_key_for, stored_profile_for
-from turnstore_projections.validation import MAX_NAME, check_name
-from turnstore_projections.wires import wire_named
-from turnstore_projections.wires.base import items_in
-
 from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
-from .earlier import EMPTY, MARKER, Earlier
+from ..extend import check_name, dumps, items_in, loads, wire_named
+from ..extend.importing import MAX_NAME, began_with, check_message
+from .earlier import EMPTY, MARKER, EarlierImports
 from .outline import Imported, Outline, Report
-from .planning import Run, Step, plan
+from .planning import PlannedMessage, PlannedRun, plan
 from .records import at
 
-SOURCE = "imported_from"  # the key in a conversation's metadata that names its format
+SOURCE = "imported_from"  # This key of a conversation's metadata names its format.
 
 _BATCH_MESSAGES, _BATCH_BYTES = 2000, 8 << 20
-_SUFFIX = 8  # hex digits that a fork's id adds to its conversation's
+_SUFFIX = 8  # A fork's id adds this many hex digits to its conversation's.
 _GONE = "messages of a conversation or branch that was erased or deleted here"
 
 
-class Storing:
-    """Making one checks the conversation, against the wire and against the store. Only `write` writes."""
+class ConversationImport:
+    """The constructor checks one conversation against the wire and the store, and `write` stores it."""
 
     def __init__(self, store: Store, outline: Outline, owner: str | None, report: Report) -> None:
         self.store, self.outline, self.owner, self.report = store, outline, owner, report
@@ -38,33 +32,30 @@ class Storing:
         self.earlier = self._earlier()
         self.present = len({self.earlier.places[e.key] for e in outline.entries if e.key in self.earlier.places})
         self.runs = plan(outline, self.earlier.places)
-        self.sizes: dict[str, int] = {}  # of each step, by its first key
+        self.sizes: dict[str, int] = {}  # This has each step's size, by its first key.
         self.signed: set[str] = set()
         for step in (step for run in self.runs for step in run.steps):
             self._check(step)
         self.added = self.forks = 0
 
-    def _earlier(self) -> Earlier:
+    def _earlier(self) -> EarlierImports:
+        earlier = EarlierImports(self.id)
         try:
             root = self.store.conversation(self.id)
         except (NotFound, Erased):
-            return Earlier.nothing(self.id)
+            return earlier
         if root.metadata.get(SOURCE) != self.report.format:
             raise self._taken("it was not imported from this format")
         if self.owner not in (None, root.owner):
             raise self._taken("it does not have this owner")
-        earlier = Earlier.read(self.store, root, self.outline.by_position)
+        earlier.read(self.store, root, self.outline.by_position)
         if self.outline.by_position:
             self._check_same(root, earlier)
         return earlier
 
-    def _check_same(self, root: Branch, earlier: Earlier) -> None:
-        """That the file is the one imported before, or that one grown. Cache markers may have moved."""
-        first = root.events(limit=FIRST_POINT)[-1]
-        if (
-            first.data["prefix"]
-            != stored_profile_for(self.outline.profile, cache_key_for(self.store.tenant_name, self.id)).prefix
-        ):
+    def _check_same(self, root: Branch, earlier: EarlierImports) -> None:
+        """Refuses a file that is neither the one imported before nor that one grown. Cache markers may have moved."""
+        if not began_with(self.store, root, self.outline.profile):
             raise self._taken("it has another model, system prompt, tools or settings")
         for entry in self.outline.entries:
             if (stored := earlier.data.get(entry.key)) is not None:
@@ -76,21 +67,21 @@ class Storing:
     def _taken(self, why: str) -> Conflict:
         return Conflict(f"There is a conversation {self.id!r} already, and {why}.", "Import this under another id.")
 
-    def _check(self, step: Step) -> None:
+    def _check(self, step: PlannedMessage) -> None:
         with at(step.entries[0].where):
-            message = admit(self.wire, [self._annotated(step)])[0]
+            checked = check_message(self.wire, self._annotated(step))
             dumps(step.keys, "record's id")
-        self.sizes[step.entries[0].key] = len(message.data)
-        if message.facts.reasoning and message.foreign:
+        self.sizes[step.entries[0].key] = checked.size
+        if checked.withholds_reasoning:
             self.signed.add(step.entries[0].key)
 
-    def _annotated(self, step: Step) -> Annotated:
+    def _annotated(self, step: PlannedMessage) -> Annotated:
         first, last = step.entries[0], step.entries[-1]
         foreign = not self.outline.prompt_known
         return Annotated(step.message, first.time, usage=step.usage, stop_reason=last.stop_reason, foreign=foreign)
 
     def write(self, on_stored: Callable[[int], None]) -> Imported | None:
-        """None if the conversation was erased or deleted. `on_stored` is told the bytes of each write."""
+        """Returns None if the conversation was erased or deleted. `on_stored` is told the bytes of each write."""
         try:
             self.store.conversation(self.id, self.outline.profile, owner=self.owner, metadata=self.metadata)
         except (NotFound, Erased):
@@ -108,8 +99,8 @@ class Storing:
                 on_stored(sum(self.sizes[step.entries[0].key] for step in steps))
         return Imported(self.id, self.added, self.forks, self.present)
 
-    def _branch_for(self, run: Run, profile: Profile) -> str | None:
-        """The branch that ends where the run begins, or else a fork from there. None if that was deleted."""
+    def _branch_for(self, run: PlannedRun, profile: Profile) -> str | None:
+        """Returns the branch that ends where the run begins, or else a fork from there. A deleted one gives None."""
         ends, heads, place = self.earlier.ends, self.earlier.heads, self.earlier.places.get(run.after)
         if place is None:
             return None
@@ -131,13 +122,13 @@ class Storing:
         self.forks += 1
         return id
 
-    def _batches(self, steps: list[Step]) -> Iterator[list[Step]]:
-        """Each is one transaction, of bounded size and under one profile. A summary is alone in its own."""
+    def _batches(self, steps: list[PlannedMessage]) -> Iterator[list[PlannedMessage]]:
+        """Each batch is one transaction, of bounded size and under one profile. A summary has a batch to itself."""
         number = count = size = 0
         profile: Profile | None = None
         alone = False
 
-        def batch_of(step: Step) -> int:
+        def batch_of(step: PlannedMessage) -> int:
             nonlocal number, count, size, profile, alone
             own, summary = step.entries[0].profile, isinstance(step.message, str)
             changed = own is not None and profile is not None and own is not profile
@@ -148,7 +139,7 @@ class Storing:
 
         return (list(batch) for _, batch in groupby(steps, batch_of))
 
-    def _write(self, branch: Branch, steps: list[Step]) -> None:
+    def _write(self, branch: Branch, steps: list[PlannedMessage]) -> None:
         self.added += len(steps)
         if isinstance(steps[0].message, str) and self._compact(branch, steps[0]):
             return
@@ -158,7 +149,7 @@ class Storing:
         self.earlier.heads[branch.id] = stored[-1].point + 1
         for step, message in zip(steps, stored, strict=True):
             self.earlier.add(step.keys, branch.id, message.point)
-        gaps = stored[-1].point - head > len(stored)  # where the store may have closed calls
+        gaps = stored[-1].point - head > len(stored)  # The store may have closed calls between the messages.
         notices = sum(m.kind == "notice" for m in branch.transcript(cursor=head)) if gaps else 0
         counts = {
             "tool results with no call: stored, but never sent": sum(m.kind == "orphan" for m in stored),
@@ -169,8 +160,8 @@ class Storing:
         }
         self.report.left_out.update({reason: count for reason, count in counts.items() if count})
 
-    def _compact(self, branch: Branch, step: Step) -> bool:
-        """False where there is nothing to replace, as when a file opens with the summary of an earlier one."""
+    def _compact(self, branch: Branch, step: PlannedMessage) -> bool:
+        """Returns False if there is nothing to replace, as when a file opens with the summary of an earlier one."""
         heads = self.earlier.heads
         branch.append(state={MARKER: {"messages": [], "summary": step.keys[0]}}, expect=heads[branch.id])
         heads[branch.id] += 1
