@@ -3,6 +3,8 @@
 There is one way in, a `Transaction` on a branch, and one way out, typed changes or the branch as it stands.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from turnstore_projections.bounded import BoundedCache
 from turnstore_projections.commands.draft import UNKNOWN_OUTCOME
 from turnstore_projections.commands.edits import FIRST_POINT
@@ -29,7 +31,6 @@ from turnstore_projections.validation import check_count, check_name
 from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.neutral import Part, Text, ToolCallRef
 
-from ..aio.workers import Workers
 from ..engine.pages import Changes
 from ..extras import Tested, check_private, check_version, require
 from ..process_fork import ForkAware
@@ -37,7 +38,8 @@ from .branches import Branches, read_branch
 from .following import CACHE_BYTES, Follower, Followers
 from .holding import Hold, SessionBackend
 
-WORKERS = Workers()  # Every backend leaves the event loop through these threads.
+if TYPE_CHECKING:
+    from .threads import WORKERS
 
 __all__ = [
     "CACHE_BYTES",
@@ -92,3 +94,12 @@ __all__ = [
     "to_datetime",
     "wire_named",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`WORKERS` is loaded on first use, so that an importer does not wait for asyncio."""
+    if name != "WORKERS":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .threads import WORKERS
+
+    return WORKERS
