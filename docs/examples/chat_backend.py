@@ -124,9 +124,12 @@ async def respond(stack, opening):
 async def events(turn):
     yield {"branch": turn.branch}
     try:
-        async with turn.stream(app.state.client) as stream:
-            async for text in stream.text:
-                yield {"text": text}
+        while True:  # A retried request finds its turn done, and is still streamed the recorded text.
+            async with turn.stream(app.state.client) as stream:
+                async for text in stream.text:
+                    yield {"text": text}
+            if turn.done:
+                break
     except turnstore.Interrupted:
         yield {"end": "stopped"}
     except (turnstore.StreamCut, anthropic.APIError):

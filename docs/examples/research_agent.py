@@ -56,7 +56,7 @@ class Agent:
         with branch.turn(prompt) as turn, ThreadPoolExecutor() as pool:
             for _ in range(self.steps):
                 reply = turn.send(self.client)
-                if not reply.tool_calls:
+                if turn.done:
                     return reply
                 # Each result is stored as it comes, and they are sent in the order of the calls.
                 list(pool.map(lambda call: self.run_tool(turn, call), reply.tool_calls))

@@ -90,3 +90,13 @@ def test_a_kept_response_goes_with_the_message_that_it_answered(memory, server):
     chat = ask("send", memory, server, profile(), Say(response=MISSHAPEN["anthropic"]))
     chat.redact(chat.messages()[0].point)
     assert "An answer" not in json.dumps([event.data for event in chat.events()]) and memory.verify().ok
+
+
+@pytest.mark.parametrize("way", ["stream", "record a stream", "recording client"])
+def test_a_stream_that_goes_wrong_midway_is_kept_without_credentials(memory, server, way):
+    opening = 'data: {"choices": [{"delta": {"content": "Half of it"}}]}\n\n'
+    for number, ending in enumerate(['{"error": {"message": "Quota of sk-abcdef123456"}}', "Quota of sk-abcdef123456"]):
+        say = Say(sse=f"{opening}data: {ending}\n\ndata: [DONE]\n\n")
+        chat = ask(way, memory.tenant(f"tenant {number}"), server, profile("openai-chat"), say)
+        stored = str(list(chat.events()))
+        assert ("Half of it" in stored, "Quota of" in stored, "sk-abcdef" in stored) == (True, True, False)

@@ -107,6 +107,15 @@ def test_a_stream_with_neither_a_finish_reason_nor_its_end_marker_is_cut(memory,
     assert (request.outcome, request.reply.text) == ("cut", "One two")
 
 
+async def test_an_async_stream_that_reaches_its_end_marker_is_whole(server):
+    server.provider.script(calling(quirks=["no finish reason"]))
+    async with turnstore.open_async(":memory:") as store, clients.openai(server, asynchronous=True) as client:
+        chat = await store.conversation("chat", profile("openai-chat"))
+        async with chat.turn("Go.") as turn, turn.stream(client) as stream:
+            assert all(event["choices"] for event in [event async for event in stream])
+    assert len(stream.reply.tool_calls) == 1
+
+
 @every_way
 @pytest.mark.parametrize("text", ["Done.", ""])
 def test_items_that_configure_the_model_are_part_of_its_reply(memory, server, way, text):

@@ -317,13 +317,14 @@ class Conversations(RuleBasedStateMachine):
     def redact_at(self, model, point):
         branch = self.store.branch(model.id)
         gone = set(marks_in(branch.message(point).event.data))
+        place = branch.message(point).through or point  # A summary stands where the last message that it covers did.
         heads = {other.id: self.store.branch(other.id).head for other in self.models}
         branch.redact(point)
         self.erased |= gone
         for other in self.models:
             if (head := self.store.branch(other.id).head) > heads[other.id]:  # it inherits the message
                 other.states = {at: state.without(gone) for at, state in other.states.items()}
-                self.note(other, head, edits=(*other.now.edits, (head, point, "lasting")))
+                self.note(other, head, edits=(*other.now.edits, (head, place, "lasting")))
                 other.bodies.clear()
                 self.cut(other)
 

@@ -13,7 +13,7 @@ from .provider import clients
 from .serving import client_for
 
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading them is most of the cost of a client.
-_BAD_RESPONSE = (turnstore.InvalidInput, turnstore.StreamCut, ValueError, openai.BadRequestError)
+_BAD_RESPONSE = (turnstore.InvalidInput, turnstore.StreamCut, ValueError, openai.APIError)
 _CREDENTIAL = {"x-api-key": clients.key()}
 
 
