@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 from itertools import pairwise
 
 import pytest
@@ -10,8 +11,10 @@ from google.adk.agents.run_config import StreamingMode
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
+from google.adk.events import RequestInput
 from google.adk.sessions import InMemorySessionService
 from google.adk.tools import FunctionTool, LongRunningFunctionTool
+from google.adk.workflow import START, Workflow
 from google.genai.types import FunctionResponse, Part
 
 import turnstore
@@ -274,3 +277,54 @@ async def test_a_fork_can_start_before_an_invocation_or_at_any_point(service):
     branch.append("Instead")
     found = await service.get_session(**KEY)
     assert ([each.content.parts[0].text for each in found.events], found.state) == (["One", "Instead"], {"n": 1})
+
+
+async def test_a_result_beside_a_replaced_one_survives_an_outside_edit(service):
+    session = await service.create_session(**KEY)
+    events = [
+        event("Go"),
+        event(call("a"), call("b"), author="support"),
+        event(result("a", "pending"), result("b", "done"), author="support"),
+        event(result("a", "later")),
+        event(result("a", "latest")),
+    ]
+    await service.append_events(session, events)
+    (await service.branch(**KEY)).append("A note")
+    assert (await service.get_session(**KEY)).events[:-1] == events
+
+
+async def test_a_redaction_reaches_what_quotes_the_message_outside_the_history(service):
+    session = await service.create_session(**KEY)
+    made = event(call("a", pin="hunter2"), author="task", isolation_scope="task")
+    asked = event(call("b", "adk_request_confirmation", original={"args": {"pin": "hunter2"}}), author="task")
+    await service.append_events(session, [made, asked, summary("It is hunter2", made, made, isolation_scope="task")])
+    assert (await service.get_session(**KEY)).events == session.events
+    branch = await service.branch(**KEY)
+    branch.redact(branch.transcript()[0].point)
+    stored = str([each.data for each in branch.events()])
+    assert "hunter2" not in stored + (await service.get_session(**KEY)).model_dump_json()
+
+
+async def test_a_workflow_that_waits_for_input_goes_on_in_another_process(database, llm):
+    def approve():
+        yield RequestInput(interrupt_id="approval", message="Go on?")
+
+    def report(node_input):
+        return {"approved": node_input}
+
+    def run():
+        flow = Workflow(name="flow", edges=[(START, agent(llm), approve, report)])
+        return runner(TurnstoreSessionService(database.open()), flow)
+
+    await ask(run(), "order 7")
+    events = await ask(again := run(), result("approval", "yes", "adk_request_input"))
+    assert events[-1].output == {"approved": "yes"}
+    assert (await again.session_service.get_session(**KEY)).events[-1] == events[-1]
+
+
+async def test_an_image_reaches_another_provider_whole(service):
+    data = b"\xff\xd8\xfb\xff" * 9  # ADK writes it in the URL-safe kind of base64.
+    picture = Part.from_bytes(data=data, mime_type="image/jpeg")
+    await service.append_event(await service.create_session(**KEY), event("Look", picture))
+    claude = turnstore.Profile(wire="anthropic", model=MODELS["anthropic"])
+    assert b64encode(data) in (await service.branch(**KEY)).payload(profile=claude).body

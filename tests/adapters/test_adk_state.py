@@ -16,6 +16,7 @@ from turnstore.adapters.adk import TurnstoreSessionService, scopes
 
 pytestmark = pytest.mark.filterwarnings("ignore:This method is deprecated")  # ADK calls it itself.
 
+PLAIN = {"auth_type": "oauth2", "token": "a word"}  # This only looks like a credential.
 SHARED = {"app:motd": "Hi", "user:name": "Ann"}
 
 
@@ -149,13 +150,13 @@ async def test_secrets_in_a_requested_auth_config_are_not_stored(memory):
 
 async def test_a_credential_in_state_stays_in_the_process_that_was_given_it(memory):
     service, credential = TurnstoreSessionService(memory), AuthCredential(auth_type="apiKey", api_key="s3cret")
-    session = await service.create_session(**KEY, state={"user:key": credential, "plain": {"token": "a word"}})
+    session = await service.create_session(**KEY, state={"user:key": credential, "plain": PLAIN})
     await service.append_event(session, event(state={"bigquery_token_cache": '{"refresh_token": "s3cret"}'}))
     assert "s3cret" not in everything_in(memory)
     here, elsewhere = await service.get_session(**KEY), await TurnstoreSessionService(memory).get_session(**KEY)
     assert AuthCredential.model_validate(here.state["user:key"]) == credential
     assert here.events == session.events and "s3cret" in here.state["bigquery_token_cache"]
-    assert elsewhere.state == {"plain": {"token": "a word"}} and elsewhere.events[0].actions.state_delta == {}
+    assert elsewhere.state == {"plain": PLAIN} and elsewhere.events[0].actions.state_delta == {}
 
 
 async def test_a_tool_gets_its_credential_though_another_process_asked_and_none_is_stored(memory, server):

@@ -1,5 +1,6 @@
 """Keeps the secrets that ADK puts in events and in state out of the database."""
 
+import logging
 from collections.abc import Mapping
 from secrets import token_hex
 from threading import Lock
@@ -8,9 +9,11 @@ from ...extend import BoundedCache, ForkAware, Json, Object, dumps, loads
 
 REQUEST_CREDENTIAL = "adk_request_credential"
 
+_LOG = logging.getLogger("turnstore")
 _WITHHELD = "turnstore_withheld"
 _VAULT_BYTES = 32 * 1024 * 1024
 _TYPES = ("apiKey", "http", "oauth2", "openIdConnect", "serviceAccount")
+_HOLDERS = ("apiKey", "api_key", "http", "oauth2", "serviceAccount", "service_account")
 _TOKEN_CACHE = "_token_cache"  # Google's toolsets keep their tokens as text, under keys that end so.
 
 # These are the fields of an `AuthCredential` that may be stored, in either spelling. Any other counts as a secret.
@@ -28,12 +31,16 @@ def without_secrets(value: Json, in_credential: bool = False) -> Json:
         return [without_secrets(item, in_credential) for item in value]
     if not isinstance(value, dict):
         return value
-    in_credential = in_credential or value.get("authType", value.get("auth_type")) in _TYPES
+    in_credential = in_credential or _is_credential(value)
     return {
         key: without_secrets(item, in_credential)
         for key, item in value.items()
         if not in_credential or item is None or key.replace("_", "").lower() in _PUBLIC
     }
+
+
+def _is_credential(value: Object) -> bool:
+    return value.get("authType", value.get("auth_type")) in _TYPES and any(value.get(name) for name in _HOLDERS)
 
 
 def withhold_from_part(part: Object) -> None:
@@ -58,7 +65,7 @@ class Vault(ForkAware):
     after_fork_in_child = _new_lock
 
     def withhold(self, state: Mapping[str, Json]) -> Object:
-        return {key: self._deposit(value) if _is_secret(key, value) else value for key, value in state.items()}
+        return {key: self._deposit(key, value) if _is_secret(key, value) else value for key, value in state.items()}
 
     def restore(self, state: Object) -> None:
         """A key whose value another process holds is removed, and so ADK asks for that credential again."""
@@ -70,7 +77,9 @@ class Vault(ForkAware):
             else:
                 state[key] = loads(data)
 
-    def _deposit(self, value: Json) -> Object:
+    def _deposit(self, key: str, value: Json) -> Object:
+        if not self._values:
+            _LOG.warning("The state's %r is a credential. It is not stored, so only this process will have it.", key)
         ticket, data = token_hex(16), dumps(value, "state")
         with self._lock:
             self._values.put(ticket, data, len(data) + 200)

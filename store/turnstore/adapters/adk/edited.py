@@ -1,7 +1,7 @@
 """A session's events once other code has added to its branch, compacted it, or taken messages out."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
 from google.adk.events import Event
@@ -14,7 +14,7 @@ from .records import EventRecord, OutsideMessage, SessionItem, Span
 
 class EditedSession:
     """The branch's `entries` are what the model is to see. A message that is not among them keeps its content only if
-    ADK leaves it out by itself: because of a rewind, which leaves it out of `active`, or because of a summary.
+    ADK leaves it out by itself: for a later result, for a summary, or for a rewind, which leaves it out of `active`.
     """
 
     def __init__(
@@ -25,6 +25,7 @@ class EditedSession:
         excluded: set[int],
     ) -> None:
         self._entries, self._active, self._excluded = {entry.point: entry for entry in entries}, active, excluded
+        self._replaced = {point for entry in entries for point in _replaced_by(entry, by_message)}
         seen = (by_message.get(entry.point) for entry in entries)
         spans = sorted(item.span for item in seen if isinstance(item, EventRecord) and item.is_summary)
         self._starts, self._ends = [start for start, _ in spans], list(accumulate((end for _, end in spans), max))
@@ -59,9 +60,16 @@ class EditedSession:
         if message.point in self._entries:
             return self._entries[message.point]
         is_aside = message.kind == "orphan" and not message.through
-        left_out = is_aside or item not in self._active or self._is_summarised(item.span)
-        return message if left_out and message.point not in self._excluded else None
+        superseded = message.point in self._replaced or item not in self._active or self._is_summarised(item.span)
+        return message if (is_aside or superseded) and message.point not in self._excluded else None
 
     def _is_summarised(self, span: Span) -> bool:
         count = bisect_right(self._starts, span[0])
         return count > 0 and span[1] <= self._ends[count - 1]
+
+
+def _replaced_by(entry: MessageAdded, by_message: Mapping[int, SessionItem]) -> Iterator[int]:
+    """Yields the points of the earlier results that one of ADK's late results took the place of."""
+    point = 0 if entry.erased else entry.point
+    while isinstance(item := by_message.get(point), EventRecord) and "parts" in item.record:
+        yield (point := next(message.through for message in item.messages if message.point == point))

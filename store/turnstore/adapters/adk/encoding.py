@@ -6,7 +6,7 @@ follow the session's state. The message is the event's content, and the rest is 
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -51,12 +51,15 @@ class EncodedEvent:
 
     @property
     def is_aside(self) -> bool:
-        """Whether ADK hides it from the conversation's model, as it does a task's private events and its own calls."""
-        if self.event.isolation_scope is not None or not (self.content and self.content.get("role")):
-            return True
+        """Whether ADK hides it from the conversation's model, as it does a task's private events."""
         if self.form == "summary":
-            return bool(self.event.branch)
-        return any(function.get("name") in _NOT_FOR_THE_MODEL for function in functions_in(self.content["parts"]))
+            return self.event.isolation_scope is not None or bool(self.event.branch)
+        return self.event.isolation_scope is not None or not (self.content and self.content.get("role"))
+
+    def without_message(self) -> "EncodedEvent":
+        """Returns the event with its content in the rest, which any redaction destroys."""
+        moved = {} if self.content is None or self.form == "transcription" else {self.form: self.content}
+        return replace(self, content=None, rest=self.rest | moved)
 
     def message(self, parts: list[Object], *, aside: bool, with_rest: bool = True) -> Annotated:
         """Returns these parts as ADK sends them to Gemini, so that another agent's request has the same prefix."""
@@ -102,6 +105,8 @@ def encode(event: Event, vault: Vault) -> EncodedEvent:
         fields["actions"] = kept
     encoded = EncodedEvent(event, fields, rest | ({"actions": actions} if actions else {}), delta)
     _take_content(encoded)
+    if not _is_message(encoded):
+        encoded = encoded.without_message()
     if delta and encoded.content:
         encoded.quote_state(_keys_that_repeat(encoded.content, delta))
     return encoded
@@ -128,12 +133,8 @@ def _take_content(encoded: EncodedEvent) -> None:
     if compaction := event.actions.compaction:
         summary = encoded.fields["actions"]["compaction"].pop("compacted_content")
         encoded.content, encoded.form = _in_wire_form(compaction.compacted_content, summary), "summary"
-        if not _is_message(encoded):
-            encoded.content, rest["summary"] = None, summary
     elif event.content:
         encoded.content = rest.pop("content")
-        if not _is_message(encoded):
-            encoded.content, rest["content"] = None, encoded.content
     else:
         for role, heard in (("model", event.output_transcription), ("user", event.input_transcription)):
             if heard and heard.text:
@@ -141,12 +142,15 @@ def _take_content(encoded: EncodedEvent) -> None:
 
 
 def _is_message(encoded: EncodedEvent) -> bool:
-    parts = (encoded.content or {}).get("parts")
-    if not parts or not functions_in(parts):
+    """ADK's calls for a confirmation or a credential are not messages: no model sees them, and they quote others."""
+    parts = (encoded.content or {}).get("parts") or []
+    if not (functions := functions_in(parts)):
         return bool(parts)
+    if encoded.form == "summary" or any(function.get("name") in _NOT_FOR_THE_MODEL for function in functions):
+        return False
     with suppress(InvalidInput):
         wire_named(WIRE).inspect([{"parts": parts, "role": encoded.role}])
-        return encoded.form != "summary"
+        return True
     return False
 
 

@@ -68,7 +68,7 @@ class EventRecord:
         fields, rest = self._fields(), self._rest()
         if rest:
             rest.pop("state", None)
-            if summary := rest.pop("summary", None):
+            if (summary := rest.pop("summary", None)) is not None:
                 fields["actions"]["compaction"]["compacted_content"] = summary
             fields |= rest | {"actions": fields.get("actions", {}) | rest.get("actions", {})}
         if not self.messages or self.record.get("form") == "transcription":

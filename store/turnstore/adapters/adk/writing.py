@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Sequence
 
-from ... import Annotated, Message
+from ... import Message
 from ...extend import MessageAdded, Object, Transaction, items_in
 from .encoding import RECORD, REST, WIRE, EncodedEvent, functions_in
 from .following import SessionFollower
@@ -41,15 +41,13 @@ class EventWriter:
         return undone
 
     def _write(self, encoded: EncodedEvent, undone: bool) -> tuple[Object, list[Message]]:
-        target = encoded.event.actions.rewind_before_invocation_id
-        if target and not undone and target in self._starts:
-            return self._rewind(encoded, self._starts[target]), []
-        if encoded.content is None:
-            if target:
-                encoded.quote_state(self._quoted)
-            return self._record(encoded, []), []
-        parts, aside = encoded.content["parts"], undone or bool(target) or encoded.is_aside
-        if encoded.form == "summary" and not aside:
+        if target := encoded.event.actions.rewind_before_invocation_id:
+            return self._rewind(encoded.without_message(), None if undone else self._starts.get(target)), []
+        aside = undone or encoded.is_aside
+        if encoded.content is None or (aside and encoded.form == "summary"):
+            return self._record(encoded.without_message(), []), []
+        parts = encoded.content["parts"]
+        if encoded.form == "summary":
             return self._compact(encoded, parts)
         results = {part["functionResponse"].get("id") for part in parts if "functionResponse" in part}
         if not aside and not results <= self._awaited:
@@ -72,11 +70,11 @@ class EventWriter:
         self._transaction.set_state({**rest, RECORD: record})
         return record
 
-    def _rewind(self, encoded: EncodedEvent, to: int) -> Object:
+    def _rewind(self, encoded: EncodedEvent, to: int | None) -> Object:
         """The event restores earlier values of the state, some of which may be copies of messages."""
         encoded.quote_state(self._quoted)
-        if encoded.content and encoded.form != "transcription":
-            encoded.rest[encoded.form] = encoded.content
+        if to is None:
+            return self._record(encoded, [])
         record = self._record(encoded, [], rewinds=to)
         self._transaction.rewind(to)
         self._awaited = set()
@@ -96,11 +94,10 @@ class EventWriter:
                 after = entry.point if last <= end else after
             if covered:
                 points.append(entry.point)
-        record = self._record(encoded, [parts], replaces=[] if superseded else points)
-        summary, self._awaited = encoded.message(parts, aside=superseded), set()
         if superseded:
-            return record, self._transaction.append(summary)
-        return record, self._transaction.replace(points, [summary], after=after)
+            return self._record(encoded.without_message(), []), []
+        record, self._awaited = self._record(encoded, [parts], replaces=points), set()
+        return record, self._transaction.replace(points, [encoded.message(parts, aside=False)], after=after)
 
     def _answer_late(self, encoded: EncodedEvent, parts: list[Object]) -> tuple[Object, list[Message]]:
         """ADK shows the model a call's latest result, next to that call. Here it replaces the one that stands there.
@@ -129,7 +126,7 @@ class EventWriter:
         record = self._record(encoded, [groups[point] for point in order], **({"parts": where} if holders else {}))
         stored: list[Message] = []
         for point in order:
-            message: Annotated = encoded.message(groups[point], aside=callless and not point, with_rest=not stored)
+            message = encoded.message(groups[point], aside=callless and not point, with_rest=not stored)
             transaction = self._transaction
             stored += transaction.replace([point], [message]) if point else transaction.append(message, repair=True)
         self._awaited = set()
