@@ -175,7 +175,7 @@ class TurnstoreSessionService(BaseSessionService):
 
     async def _append(self, session: Session, events: list[Event]) -> list[Event]:
         if encoded := [encode(event, self._vault) for event in events if not event.partial]:
-            for event in await WORKERS.run(lambda: self._store(session, encoded)):
+            for event in await WORKERS.finish(lambda: self._store(session, encoded)):
                 await super().append_event(session, event)
         return list(events)
 
