@@ -291,7 +291,9 @@ class _Renderer:
             return piece
         signer, items = self.profile.signer, items_in(piece.data)
         echoed = bool(message.request and message.origin and message.origin.startswith(signer))
-        mender = Mender(self.provider, self.view.lane.model, self._calls(message, index), message.answers, echoed)
+        mender = Mender(
+            self.provider, self.view.lane.model, self._calls(message, index), message.answers, echoed, self.view.buffer
+        )
         if message.answers:
             self._repeat_call_field(items, message.answers, piece, mender)
         for item in items:

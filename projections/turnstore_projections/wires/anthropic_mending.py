@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ..jsonio import Object
 from .base import Items
 from .fitting import json_text, placeholder, search_result_text
+from .images import LARGEST_ON_ANTHROPIC, check_for_claude
 from .json_access import obj, objects, string, type_of, without
 from .mending import Mender, fields
 
@@ -51,6 +52,7 @@ def mend(item: Object, mender: Mender) -> None:
     blocks = objects(item.get("content"))
     for block in blocks:
         _keep_fields(block, mender)
+        _fit_image(block, mender)
         if block["type"] == "tool_use":
             mender.fit_id(block, "id", _IDS)
             mender.fit_name(block, NAMES)
@@ -78,9 +80,24 @@ def _mend_result(result: Object, mender: Mender) -> None:
                 mender.note("browser_state, written as text")
                 _make_text(block, json_text(without(block, ("cache_control",))))
             takes_state = False
+        _fit_image(block, mender)
         if result.get("is_error") and (kind := type_of(block)) != "text":
             mender.note(f"{kind[:40] or 'block'} in an error result")
             _make_text(block, search_result_text(block).text if kind == "search_result" else placeholder(kind))
+
+
+def _fit_image(block: Object, mender: Mender) -> None:
+    source = obj(block.get("source"))
+    if type_of(block) != "image" or source.get("type") != "base64" or "claude" not in mender.model:
+        return
+    declared = string(source.get("media_type"))
+    media_type, problem = check_for_claude(string(source.get("data")), declared, LARGEST_ON_ANTHROPIC)
+    if problem:
+        _make_text(block, placeholder(problem))
+        mender.note(problem)
+    elif media_type != declared:
+        source["media_type"] = media_type
+        mender.note(f"an image's type, written as {media_type}")
 
 
 def _make_text(block: Object, text: str) -> None:

@@ -1,17 +1,22 @@
 """Mending a message for Bedrock's Converse API."""
 
 import re
+from itertools import count
 
 from ..jsonio import Object
 from .bedrock_converse_cache import POINT, unmarked
 from .fitting import placeholder, search_result_text
 from .heads import TOOL_NAMES
-from .json_access import obj, objects
+from .images import LARGEST_ON_BEDROCK, check_for_claude
+from .json_access import obj, objects, string
+from .media import EXTENSIONS
 from .mending import Mender, fields
 from .models import may_be_claude
 
 _IDS = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _CLAUDE_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_DOCUMENT_WORDS = re.compile(r"[A-Za-z0-9_()\[\]-]+")
+_LONGEST_NAME = 200
 
 MESSAGE_FIELDS = fields("role content")
 BLOCK_KINDS = fields(
@@ -29,6 +34,11 @@ def mend(item: Object, mender: Mender) -> None:
     for block in item["content"]:
         if not BLOCK_KINDS.isdisjoint(block):
             mender.keep_fields(block, BLOCK_KINDS)
+        for inner in objects(obj(block.get("toolResult")).get("content")) or [block]:
+            if document := obj(inner.get("document")):
+                _fit_document_name(document, mender)
+            elif claude and "bytes" in obj(obj(inner.get("image")).get("source")):
+                _fit_image(inner, mender)
         if (call := obj(block.get("toolUse"))) and call.get("type") != "server_tool_use":
             mender.keep_fields(call, CALL_FIELDS)
             mender.fit_id(call, "toolUseId", ids)
@@ -41,6 +51,30 @@ def mend(item: Object, mender: Mender) -> None:
     if not (claude or mender.provider.markers) and any(POINT in block for block in item["content"]):
         item["content"] = unmarked(item["content"])
         mender.note("cache marker")
+
+
+def _fit_document_name(document: Object, mender: Mender) -> None:
+    """A name takes few characters and no two spaces together, and no two in a request may be the same."""
+    given = string(document.get("name"))
+    words = " ".join(_DOCUMENT_WORDS.findall(given)) or "document"
+    if words == given and len(given) <= _LONGEST_NAME and mender.claim("name", given):
+        return
+    stem = words[: _LONGEST_NAME - 20].rstrip()
+    document["name"] = next(name for number in count(1) if mender.claim("name", name := f"{stem} ({number})"))
+    mender.note(f"document name {given[:80]!r}, written as {document['name'][:80]}")
+
+
+def _fit_image(block: Object, mender: Mender) -> None:
+    image = block["image"]
+    declared = f"image/{string(image.get('format'))}"
+    media_type, problem = check_for_claude(string(image["source"]["bytes"]), declared, LARGEST_ON_BEDROCK)
+    if problem:
+        block.clear()
+        block["text"] = placeholder(problem)
+        mender.note(problem)
+    elif media_type != declared:
+        image["format"] = EXTENSIONS[media_type]
+        mender.note(f"an image's type, written as {media_type}")
 
 
 def _as_text(block: Object, mender: Mender) -> Object:

@@ -3,7 +3,7 @@
 import re
 
 from ..jsonio import Object
-from .fitting import arguments_object, parse_arguments
+from .fitting import arguments_object, parse_arguments, placeholder
 from .gemini_fields import camel
 from .json_access import objects
 from .mending import UNSIGNED, Mender, fields
@@ -47,6 +47,10 @@ def mend(item: Object, mender: Mender) -> None:
             if not isinstance(result.get("response"), dict):
                 result["response"] = {"output": result.get("response")}
                 mender.note("a result that is not an object, written as one")
+            if result.get("parts") and not mender.provider.files_in_results:
+                del result["parts"]
+                result["response"] = {**result["response"], "files": placeholder("file")}
+                mender.note("file in a tool's result")
 
 
 def _fit_arguments(call: Object, mender: Mender) -> bool:

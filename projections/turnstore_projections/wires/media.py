@@ -104,7 +104,7 @@ def resolve(part: Image | Document) -> Media:
     data, url, declared = bytes(part.data or b""), part.url or "", part.media_type or ""
     if url.startswith("data:"):
         header, _, encoded = url.partition(",")
-        data, url, declared = _decode(encoded) if header.endswith(";base64") else b"", "", declared or header[5:]
+        data, url, declared = decode_base64(encoded) if header.endswith(";base64") else b"", "", declared or header[5:]
     if not data and not _URL.match(url):
         raise InvalidInput(
             f"The {what}'s url is neither a URL nor base64 data.", "For a file, pass its bytes as data=."
@@ -119,7 +119,7 @@ def read_media(
     what: str, *, data: Json = None, url: Json = None, media_type: Json = None, name: Json = None
 ) -> Image | Document | Opaque:
     """The neutral form of a wire's "image" or other file. Opaque where it is only an id, or cannot be decoded."""
-    content, label = _decode(string(data)) or None, string(name) or None
+    content, label = decode_base64(string(data)) or None, string(name) or None
     address, declared = None if content else string(url), string(media_type)
     try:
         found = resolve(
@@ -137,7 +137,7 @@ def read_text_file(text: Json, name: Json) -> Document | Opaque:
     return Document(data, "text/plain", name=string(name) or None) if data else Opaque("document")
 
 
-def _decode(encoded: str) -> bytes:
+def decode_base64(encoded: str) -> bytes:
     """Either base64 alphabet, padded or not: Google's SDK writes the URL-safe one."""
     try:
         return base64.urlsafe_b64decode(encoded + "==")
@@ -145,14 +145,17 @@ def _decode(encoded: str) -> bytes:
         return b""
 
 
+def type_by_signature(data: bytes) -> str:
+    return next((media_type for media_type, signature in _SIGNATURES.items() if signature.match(data)), "")
+
+
 def _type_of(data: bytes, declared: str, name: str, url: str) -> str:
     declared = declared.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
     if declared == "application/octet-stream":
         declared = ""
-    if not declared or declared.startswith("image/"):  # providers refuse an image whose bytes belie its label
-        for media_type, signature in _SIGNATURES.items():
-            if signature.match(data):
-                return media_type
+    # Providers refuse an image whose bytes belie its label.
+    if (not declared or declared.startswith("image/")) and (found := type_by_signature(data)):
+        return found
     return declared or _type_by_name(name) or _type_by_name(url.partition("?")[0].partition("#")[0])
 
 

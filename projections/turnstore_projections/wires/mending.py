@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
-from ..jsonio import Object, loads
+from ..jsonio import Object, dumps, loads
 from .fitting import PORTABLE_ID, arguments_text, fit_name, parse_arguments
 from .json_access import string
 from .neutral import ToolCall, ToolCallRef
@@ -40,14 +40,21 @@ class Mender:
 
     `calls` are the message's own. For results they are those of the message before, and `answers` has the positions of
     the ones answered. `echoed` says that the message is a reply of the provider that it is going back to, which may
-    have put in it fields that are newer than this code.
+    have put in it fields that are newer than this code. `earlier` has the bytes of the messages before it.
     """
 
     def __init__(
-        self, provider: Provider, model: str, calls: Sequence[ToolCallRef], answers: Sequence[int] | None, echoed: bool
+        self,
+        provider: Provider,
+        model: str,
+        calls: Sequence[ToolCallRef],
+        answers: Sequence[int] | None,
+        echoed: bool,
+        earlier: bytes | bytearray = b"",
     ) -> None:
         self.provider, self.model, self.echoed = provider, model, echoed
         self.omitted: list[str] = []
+        self._earlier, self._claimed = earlier, set[bytes]()
         self._calls, self._positions = calls, iter(answers or range(len(calls)))
 
     def note(self, what: str) -> None:
@@ -57,6 +64,13 @@ class Mender:
     def drop(self, holder: Object, key: str) -> None:
         del holder[key]
         self.note(f"field {key[:80]!r}")
+
+    def claim(self, key: str, value: str) -> bool:
+        """Takes a value of a field that must be unique in a request. False if an earlier one has that value."""
+        field = dumps({key: value})[1:-1]
+        free = field not in self._claimed and field not in self._earlier
+        self._claimed.add(field)
+        return free
 
     def keep_fields(self, holder: Object, known: frozenset[str], *, even_echoed: bool = False) -> None:
         """Drops the fields that another program or provider left there."""
@@ -93,7 +107,10 @@ class Mender:
         return True
 
     def fit_role(self, message: Object) -> None:
-        if message["role"] == "developer" and not self.provider.developer_role:
+        if message["role"] in ("system", "developer") and self.provider.system_first_only:
+            self.note(f"the {message['role']} role, written as user")
+            message["role"] = "user"
+        elif message["role"] == "developer" and not self.provider.developer_role:
             message["role"] = "system"
             self.note("the developer role, written as system")
 

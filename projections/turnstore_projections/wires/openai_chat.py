@@ -172,6 +172,12 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
     def provider_bridge(self, provider: Provider, before: Role | None, after: Role) -> Items:
         if provider.reply_after_results and before == "tool" and after in ("user", "system"):
             return [{"role": "assistant", "content": FILLERS["assistant"]}]
+        if provider.alternates and after != "tool":
+            # A result leaves it the model's turn, and a system message in the history is sent as the user's.
+            models_turn = before not in (None, "assistant")
+            if models_turn != (after == "assistant"):
+                role = "assistant" if models_turn else "user"
+                return [{"role": role, "content": FILLERS[role]}]
         return []
 
     def reply(self, response: Object) -> Reply:

@@ -3,6 +3,7 @@
 import re
 
 from ..jsonio import Object
+from .fitting import placeholder
 from .json_access import obj, objects
 from .mending import UNSIGNED, Mender, fields
 from .openai_common import CALLED_NAMES, MARKERS
@@ -29,6 +30,8 @@ _SIGNED_CALL = fields("extra_content", _CALL, MARKERS)
 def mend(item: Object, mender: Mender) -> None:
     role = item["role"]
     _keep_fields(item, mender)
+    if mender.provider.text_only and role != "assistant":
+        _keep_text(item, mender)
     if role == "tool":
         mender.fit_id(item, "tool_call_id", _IDS)
     if role in ("tool", "function"):
@@ -49,6 +52,15 @@ def _keep_fields(item: Object, mender: Mender) -> None:
         mender.keep_fields(item, MESSAGE_FIELDS[item["role"]].union(extras).difference(nulls), even_echoed=True)
     elif all(part["type"] in PART_FIELDS for part in parts):  # or else the message is in a form that we do not know
         mender.keep_fields(item, _WITH_EXTENSIONS[item["role"]])
+
+
+def _keep_text(item: Object, mender: Mender) -> None:
+    for part in objects(item.get("content")):
+        if (kind := part["type"]) != "text":
+            what = kind[:40].removesuffix("_url").removeprefix("input_")
+            part.clear()
+            part.update(type="text", text=placeholder(what))
+            mender.note(what)
 
 
 def _mend_calls(item: Object, mender: Mender) -> None:

@@ -9,6 +9,8 @@ from .openai_common import CALLED_NAMES, MARKERS
 from .openai_responses_calls import is_call, is_result
 
 _IDS = re.compile(r".{1,64}", re.DOTALL)
+# Some servers number the items of each response afresh. A longer id is random, so the history is not searched for it.
+_COUNTED_ID = re.compile(r"[a-z]+_\w{1,8}")
 _ITEM = fields("type id status")
 _CALL = fields("call_id name namespace caller", _ITEM)
 ITEM_FIELDS = {
@@ -49,3 +51,5 @@ def mend(item: Object, mender: Mender) -> None:
         prefix = _ID_PREFIXES[kind] if mender.provider.prefixed_item_ids else ""
         if not (string(item["id"]).startswith(prefix) and _IDS.fullmatch(string(item["id"]))):
             mender.drop(item, "id")
+    if kind in _ID_PREFIXES and _COUNTED_ID.fullmatch(string(item.get("id"))) and not mender.claim("id", item["id"]):
+        mender.drop(item, "id")

@@ -11,6 +11,9 @@ _OPENAI_WIRES = ("openai-chat", "openai-responses")
 _GATEWAY_WIRES = (*_OPENAI_WIRES, "anthropic")
 _OPENAI_MODELS = r"(ft:)?(gpt-(?!oss)|chatgpt-|codex-|computer-use-|o\d+(-|$))"
 _MISTRAL_MODELS = r"(mi|mix|code|dev|magi|mini|pix|vox)s?tral"
+_DEEPSEEK_TEXT_MODELS = r"deepseek-(chat|reasoner|v4-(flash|pro))"
+_ALTERNATING_TEMPLATES = rf"gemma-?[23](?!\d)|\b{_MISTRAL_MODELS}"
+_SYSTEM_FIRST_TEMPLATES = r"qwen-?(3\.[5-9]|[4-9](?!\d*b))"
 
 
 class Provider(NamedTuple):
@@ -34,6 +37,10 @@ class Provider(NamedTuple):
     prefixed_item_ids: bool = False  # the id of a Responses item must start as its type's do
     short_call_ids: bool = False  # a call's id must be nine letters and digits
     reply_after_results: bool = False  # only the model may speak after a tool's result
+    system_first_only: bool = False  # a system message may only open a request
+    alternates: bool = False  # the user speaks first, and then the model and the user take turns
+    text_only: bool = False
+    files_in_results: bool = True
 
 
 UNKNOWN = Provider("unknown", _GATEWAY_WIRES)
@@ -125,7 +132,13 @@ def _with_model(row: Provider, wire: str, model: str) -> Provider:
     if wire == "bedrock-converse":
         return row._replace(markers=_bedrock_markers(model))
     if wire == "gemini":
-        return row
+        return row._replace(files_in_results=not re.search(r"gemini-[12]\b", model))
+    if row.local or row.name == UNKNOWN.name:  # it applies the model's own chat template
+        alternates = wire == "openai-chat" and re.search(_ALTERNATING_TEMPLATES, model, re.IGNORECASE) is not None
+        strict = alternates or re.search(_SYSTEM_FIRST_TEMPLATES, model, re.IGNORECASE) is not None
+        row = row._replace(alternates=alternates, system_first_only=strict)
+    if row.name == "deepseek":
+        row = row._replace(text_only=re.fullmatch(_DEEPSEEK_TEXT_MODELS, model) is not None)
     if row.name in ("azure", "openrouter") and re.match(_OPENAI_MODELS, model.rpartition("/")[2]):
         row = row._replace(cache_key=True, developer_role=True)
     if model == "deepseek-chat":  # the one that does not think

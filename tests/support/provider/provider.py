@@ -5,7 +5,7 @@ import time
 import zlib
 from collections import deque
 
-from . import chat, converse, gemini, messages, responses
+from . import chat, converse, gemini, messages, reported, responses
 from .cache import Cache, Usage, tokens
 from .exchange import Received, Refused, Say, as_bytes
 from .framing import events_of
@@ -39,6 +39,7 @@ def _check(request):
         request.stream = request.stream or request.json.get("stream") is True
     try:
         module.check(request)
+        reported.check(request)
     except (KeyError, IndexError, TypeError, AttributeError) as error:  # the rules read fields without looking first
         raise Refused(f"malformed request: a field is missing or of the wrong type: {error!r}") from error
 
