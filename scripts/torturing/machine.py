@@ -10,7 +10,8 @@ from support.provider import WIRES
 
 def machine(trial):
     """Random turns, forks, edits and erasures through several stores, checked against a plain model."""
-    numbers, teams = count(), [*map(conversations.team, WIRES), conversations.all_wires()]
+    numbers = count()
+    teams = [*map(conversations.team, WIRES), *conversations.compatible_teams(), conversations.all_wires()]
 
     def new_database():
         name = f"{trial.folder.name}_{next(numbers)}"

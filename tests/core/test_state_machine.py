@@ -16,6 +16,11 @@ def test_one_wire(new_database, wire):
     assert with_snapshots > EXAMPLES / 4
 
 
+@pytest.mark.parametrize("agents", machine.compatible_teams(), ids=lambda agents: agents[0].name)
+def test_switching_between_compatible_providers(new_database, agents):
+    machine.run(lambda: new_database("sqlite"), agents, EXAMPLES // 2)
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_switching_between_all_five_wires(new_database, kind):
     machine.run(lambda: new_database(kind), machine.all_wires(), EXAMPLES)

@@ -21,9 +21,11 @@ from turnstore.engine import loading
 
 from .agents import exchange, profile
 from .histories import everything
-from .provider import OTHER_MODELS, WIRES, Provider, Say
+from .provider import OTHER_MODELS, WIRES, Provider, Say, compatible
+from .refused import marked
 
 COMPACTING_WIRES = ("anthropic", "openai-responses")
+MARKING_WIRES = ("anthropic", "bedrock-converse", "openai-chat")
 ENDINGS = ["reply"] * 3 + ["block"] * 2 + ["empty", "crash", "unsent", "compact", "suspend", "redacted in flight"]
 ENDINGS += ["cut call", "refused call", "unusable response", "continued"]
 # What a model or a compatible server gets wrong in a call that must still be answered, and what else a call may bring.
@@ -148,8 +150,9 @@ class Conversations(RuleBasedStateMachine):
         thinking=st.sampled_from([None, "Let me think."]),
         ending=st.sampled_from(ENDINGS),
         oddity=st.sampled_from(ODDITIES),
+        marker=st.sampled_from([None, None, "5m", "1h"]),
     )
-    def take_a_turn(self, which, agent, once, rounds, thinking, ending, oddity=None):
+    def take_a_turn(self, which, agent, once, rounds, thinking, ending, oddity=None, marker=None):
         model, branch = self.pick(which)
         if model.suspended:
             with pytest.raises(turnstore.BranchBusy):
@@ -157,10 +160,12 @@ class Conversations(RuleBasedStateMachine):
             return self.wake(model, branch, resume=not once)
         agent = model.now.standing if branch.forked_at and not branch.requests() else agent % len(self.agents)
         standing, mark = model.now.standing if once else agent, next(self.marks)
+        wire = self.agents[agent].wire
+        input = marked(wire, mark, hour=marker == "1h") if marker and wire in MARKING_WIRES else mark
         if once:
-            turn = branch.turn(mark, profile=self.agents[agent])
+            turn = branch.turn(input, profile=self.agents[agent])
         else:
-            turn = self.store.branch(model.id, self.agents[agent]).turn(mark)
+            turn = self.store.branch(model.id, self.agents[agent]).turn(input)
         with turn:
             self.note(model, branch.head, Said(branch.head, mark), agent=agent, standing=standing)
             for number, width in enumerate(rounds, 1):
@@ -432,6 +437,19 @@ def team(wire):
 
 def all_wires():
     return [profile(wire, wire) for wire in WIRES]
+
+
+def compatible_teams():
+    """Providers that share a wire. The first of a team runs most turns. Some are known by the model's name alone."""
+
+    def at(host, declared=False, wire="openai-chat"):
+        return profile(wire, host, model=compatible.MODELS[host], provider=host if declared else None)
+
+    return [
+        [at("mistral"), at("groq"), at("deepseek", True), profile("openai-chat"), profile("anthropic")],
+        [at("openrouter"), at("google"), at("vllm", True), at("azure", True), at("groq", True)],
+        [at("deepseek"), at("xai", True, "openai-responses"), profile("openai-responses"), at("nvidia"), at("ollama")],
+    ]
 
 
 def run(new_database, agents, examples, seed=0):

@@ -9,7 +9,7 @@ from ..format import events as ev
 from ..format.events import MessageAdded
 from ..jsonio import Json, Object, loads
 from ..wires import wire_named
-from ..wires.base import Items, items_in as items_in
+from ..wires.base import Items, items_in
 from ..wires.neutral import Part, Role, Text, ToolCall, ToolCallRef, ToolResult, Usage
 from .background import STILL_RUNNING, leaves_running
 

@@ -24,11 +24,12 @@ from turnstore_projections.history.changes import (
     Rewound,
     StateChanged,
 )
-from turnstore_projections.history.message import REMOVED, items_in, parts_of, text_of, to_datetime
+from turnstore_projections.history.message import REMOVED, parts_of, text_of, to_datetime
 from turnstore_projections.jsonio import Json, Object, dumps, loads
 from turnstore_projections.payloads.entries import BranchState
 from turnstore_projections.validation import check_count, check_name
 from turnstore_projections.wires import wire_named
+from turnstore_projections.wires.base import items_in
 from turnstore_projections.wires.neutral import Part, Text, ToolCallRef
 
 from ..engine.pages import Changes
