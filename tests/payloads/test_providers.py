@@ -77,6 +77,13 @@ def test_the_developer_role_goes_only_to_those_that_have_it(memory, wire):
         assert history(talk(chat, "Well?"))[-2]["role"] == role
 
 
+def test_deepseeks_empty_reasoning_goes_to_no_other_provider(memory):
+    chat = memory.conversation("c", profile("openai-chat", model=refused.DEEPSEEK))
+    with chat.turn("Find it.") as turn:
+        assert exchange(turn, calling())[1].data["reasoning_content"] == ""
+    assert b"reasoning_content" not in talk(chat, "Well?", profile=profile("openai-chat", model=refused.GROQ)).body
+
+
 def test_the_test_provider_knows_every_compatible_row():
     assert {*compatible.MODELS, "openai", "unknown"} == {
         n for n, row in PROVIDERS.items() if "openai-chat" in row.wires

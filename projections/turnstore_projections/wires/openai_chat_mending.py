@@ -52,6 +52,10 @@ def _keep_fields(item: Object, mender: Mender) -> None:
         mender.keep_fields(item, MESSAGE_FIELDS[item["role"]].union(extras).difference(nulls), even_echoed=True)
     elif all(part["type"] in PART_FIELDS for part in parts):  # or else the message is in a form that we do not know
         mender.keep_fields(item, _WITH_EXTENSIONS[item["role"]])
+    # An empty field does not count as reasoning, so it has not been left out as another model's.
+    if not (mender.echoed or mender.provider.needs_reasoning_content):
+        for key in [key for key in REASONING_FIELDS if key in item and not item[key]]:
+            mender.drop(item, key)
 
 
 def _keep_text(item: Object, mender: Mender) -> None:
