@@ -10,11 +10,12 @@ from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Object
 from turnstore_projections.wires import wire_named
 
-from .decoding import decode
+from .decoding import Gathered, decode
 from .failures import describe, response_in
 from .sdks import transport_for
+from .sdks.base import SdkTransport
 from .tracing import start_span
-from .turn import SendingTurn
+from .turn import SendingTurn, TurnSettings
 
 
 class ModelCall:
@@ -24,20 +25,11 @@ class ModelCall:
         self, turn: SendingTurn, client: Any, options: Mapping[str, Any], *, stream: bool, awaited: bool = False
     ) -> None:
         self.turn, self.wire = turn, wire_named(turn.wire)
-        self.transport = transport_for(client, turn.wire)
-        if self.transport.asynchronous and not awaited:
-            raise InvalidInput(
-                f"The client, of type {type(client).__name__}, is async, and this store is not.",
-                "Pass the sync client, or open the store with open_async.",
-            )
-        if bool(options.get("stream", stream)) != stream:
-            raise InvalidInput("The method says whether to stream.", "Call send() or stream(), without that option.")
-        adapted = {**options, "stream": stream or None}
-        path = self.transport.prepare(turn, adapted)
+        self.transport, adapted, path = prepared(turn, client, options, stream=stream, awaited=awaited)
         self.request = turn.issue(adapted, path)
         self.span = start_span(turn, self.transport, self.request, options, stream)
 
-    def answer(self, body: bytes) -> Message:
+    def answer(self, body: Gathered) -> Message:
         try:
             response, whole = decode(self.wire, body)
         except InvalidInput as error:
@@ -60,7 +52,7 @@ class ModelCall:
         self.span.end(response, reply, cause)
         return reply
 
-    def fail(self, error: BaseException, response: bytes = b"") -> None:
+    def fail(self, error: BaseException, response: Gathered = b"") -> None:
         """`response` is as much of it as came, where the error does not hold it."""
         self.span.end({}, error=error)
         with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
@@ -71,12 +63,28 @@ class ModelCall:
         return describe(error, self.transport.secrets(error))
 
 
+def prepared(
+    turn: TurnSettings, client: Any, options: Mapping[str, Any], *, stream: bool, awaited: bool
+) -> tuple[SdkTransport, Object, str | None]:
+    """A transport for one call, with the options and the path that the client's platform needs."""
+    transport = transport_for(client, turn.wire)
+    if transport.asynchronous and not awaited:
+        raise InvalidInput(
+            f"The client, of type {type(client).__name__}, is async, and this store is not.",
+            "Pass the sync client, or open the store with open_async.",
+        )
+    if bool(options.get("stream", stream)) != stream:
+        raise InvalidInput("The method says whether to stream.", "Call send() or stream(), without that option.")
+    adapted = {**options, "stream": stream or None}
+    return transport, adapted, transport.prepare(turn, adapted)
+
+
 def final_reply(turn: SendingTurn) -> Message | None:
     """The reply of a turn that is done, counting a stream that was left at its last event."""
     turn.settle()
     return turn.reply if turn.done else None
 
 
-def must_stream(turn: SendingTurn, client: Any, options: Mapping[str, Any]) -> bool:
+def must_stream(turn: TurnSettings, client: Any, options: Mapping[str, Any]) -> bool:
     """Whether `send` has to stream this call, because the client's SDK holds it too long to be made unstreamed."""
     return not options.get("stream") and transport_for(client, turn.wire).must_stream(turn, options)

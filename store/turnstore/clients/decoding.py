@@ -16,6 +16,7 @@ from turnstore_projections.wires.deltas import END_MARKER
 from ..extras import require
 
 Raw = bytes | bytearray | memoryview | str
+Gathered = bytes | Object | list[Object]
 
 _REMEDY = "Pass its bytes, a dict, an SDK's object, or a stream's events."
 # What boto3 and google-genai add beside a response's own fields. The HTTP headers are among it.
@@ -36,7 +37,7 @@ _BETWEEN_ELEMENTS = re.compile(r"[\s,]*")
 _SLICE = 16_384  # botocore copies the rest of its buffer after each frame
 
 
-def gathered(response: Any) -> bytes | Object | list[Object]:
+def gathered(response: Any) -> Gathered:
     """A response read to its end, as bytes, an object or a list of events, without what an SDK added."""
     if isinstance(response, Raw):
         return _as_bytes(response)
@@ -52,7 +53,7 @@ def gathered(response: Any) -> bytes | Object | list[Object]:
     return [event for piece in pieces if (event := _event(piece))]
 
 
-def decode(wire: Wire, response: bytes | Object | list[Object]) -> tuple[Object, bool]:
+def decode(wire: Wire, response: Gathered) -> tuple[Object, bool]:
     """A gathered response as one object, and whether it is whole."""
     if isinstance(response, dict):
         return response, True

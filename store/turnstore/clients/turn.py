@@ -9,11 +9,8 @@ from turnstore_projections.jsonio import Json, Object
 from ..engine.requests import Request
 
 
-class SendingTurn(Protocol):
-    end_stream: Callable[[], None] | None
-
-    @property
-    def branch(self) -> str: ...
+class TurnSettings(Protocol):
+    """What a transport must know of a turn to adapt a request, which it may do before the turn is stored."""
 
     @property
     def wire(self) -> str: ...
@@ -23,6 +20,13 @@ class SendingTurn(Protocol):
 
     @property
     def params(self) -> Mapping[str, Json]: ...
+
+
+class SendingTurn(TurnSettings, Protocol):
+    end_stream: Callable[[], None] | None
+
+    @property
+    def branch(self) -> str: ...
 
     @property
     def reply(self) -> Message | None: ...
@@ -47,5 +51,7 @@ class SendingTurn(Protocol):
     def fail(
         self, error: str, response: Any = None, request: Request | None = None, *, secrets: Iterable[str] = ...
     ) -> None: ...
+
+    def tool_result(self, call_id: str, content: Json, is_error: bool = ...) -> Message: ...
 
     def settle(self) -> None: ...

@@ -9,6 +9,7 @@ from ...extras import check_version
 from .anthropic import AnthropicTransport
 from .base import SdkTransport
 from .boto import BotoTransport
+from .function import FunctionTransport
 from .genai import GenAITransport
 from .openai import OpenAITransport
 
@@ -31,9 +32,11 @@ def transport_for(client: Any, wire: str) -> SdkTransport:
 def _transport_class(client_class: type, wire: str) -> type[SdkTransport]:
     transport = _TRANSPORTS[wire]
     if not transport.takes(client_class):
+        if FunctionTransport.takes(client_class):
+            return FunctionTransport
         raise InvalidInput(
             f"This turn's wire is {wire}, which a client of type {client_class.__name__} cannot send.",
-            f"Pass a client such as {transport.example}, or post request().body yourself and record() the response.",
+            f"Pass a client such as {transport.example}, or a function from a Request to its response.",
         )
     check_version(transport.tested)
     return transport

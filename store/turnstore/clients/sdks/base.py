@@ -11,7 +11,8 @@ from turnstore_projections.jsonio import Object
 
 from ...engine.requests import Request
 from ...extras import Tested
-from ..turn import SendingTurn
+from ..decoding import Gathered
+from ..turn import TurnSettings
 
 
 class StreamConnection:
@@ -101,11 +102,11 @@ class SdkTransport(ABC):
         """The client's own OpenTelemetry settings, in the form of anthropic's `open_telemetry` option."""
         return {}
 
-    def must_stream(self, turn: SendingTurn, options: Mapping[str, Any]) -> bool:
+    def must_stream(self, turn: TurnSettings, options: Mapping[str, Any]) -> bool:
         """Whether the SDK would refuse this request unstreamed, since a long silence can lose the connection."""
         return False
 
-    def prepare(self, turn: SendingTurn, options: Object) -> str | None:
+    def prepare(self, turn: TurnSettings, options: Object) -> str | None:
         """Adapts the options to the client's platform, or refuses it. Returns the path, if not the wire's own."""
         return None
 
@@ -114,7 +115,7 @@ class SdkTransport(ABC):
         """What an error's text must not quote."""
 
     @abstractmethod
-    def send(self, request: Request) -> bytes: ...
+    def send(self, request: Request) -> Gathered: ...
 
     @abstractmethod
     def events(self, request: Request) -> Generator[Object, None, None]: ...
@@ -124,7 +125,7 @@ class AsyncSdkTransport(SdkTransport):
     """The transport of an SDK that has async clients too. An async client works only through these methods."""
 
     @abstractmethod
-    async def send_async(self, request: Request) -> bytes: ...
+    async def send_async(self, request: Request) -> Gathered: ...
 
     @abstractmethod
     def events_async(self, request: Request) -> AsyncGenerator[Object, None]: ...

@@ -6,7 +6,7 @@ from turnstore_projections.jsonio import Object
 from turnstore_projections.wires.openai_responses_replies import asking_for_reasoning
 
 from ...extras import Tested
-from ..turn import SendingTurn
+from ..turn import TurnSettings
 from .base import descends_from
 from .stainless import StainlessTransport, url_segment
 
@@ -25,7 +25,7 @@ class OpenAITransport(StainlessTransport):
             return "azure.ai.openai"
         return "aws.bedrock" if self.is_a("BedrockOpenAI") else "openai"
 
-    def prepare(self, turn: SendingTurn, options: Object) -> str | None:
+    def prepare(self, turn: TurnSettings, options: Object) -> str | None:
         self.url = "/chat/completions" if turn.wire == "openai-chat" else "/responses"
         self.settings["security"] = {"bearer_auth": True}  # never the admin key
         if turn.wire == "openai-responses" and self._is_azures() and "include" not in options:

@@ -9,7 +9,7 @@ from turnstore_projections.jsonio import Object, dumps
 from turnstore_projections.wires.models import claude_version
 
 from ....engine.requests import Request
-from ...turn import SendingTurn
+from ...turn import TurnSettings
 from ..base import descends_from
 from ..stainless import StainlessTransport, streaming, url_segment
 from .middleware import MESSAGES, enclosed, refuse_resending
@@ -44,14 +44,14 @@ class AnthropicTransport(StainlessTransport):
     def telemetry(self) -> Mapping[str, Any]:
         return getattr(self.client, "open_telemetry", {})
 
-    def must_stream(self, turn: SendingTurn, options: Mapping[str, Any]) -> bool:
+    def must_stream(self, turn: TurnSettings, options: Mapping[str, Any]) -> bool:
         if self.client.timeout != self._sdk.DEFAULT_TIMEOUT:  # the SDK leaves it to a user who has chosen a timeout
             return False
         max_tokens = options["max_tokens"] if "max_tokens" in options else turn.params.get("max_tokens")
         model = str(options.get("model") or turn.model)
         return isinstance(max_tokens, int) and is_too_long_unstreamed(self.client, model, max_tokens)
 
-    def prepare(self, turn: SendingTurn, options: Object) -> str | None:
+    def prepare(self, turn: TurnSettings, options: Object) -> str | None:
         if self._has_middleware:
             refuse_resending(self.client)
         if self.is_a("AnthropicVertex"):
@@ -82,7 +82,7 @@ class AnthropicTransport(StainlessTransport):
     def fields_of(self, event: Any) -> Any:
         return event.to_dict(mode="json", warnings=False) if isinstance(event, self._sdk.BaseModel) else event
 
-    def _for_vertex(self, turn: SendingTurn, options: Object) -> str:
+    def _for_vertex(self, turn: TurnSettings, options: Object) -> str:
         if not self.client.project_id:
             raise InvalidInput("This Vertex client names no project.", "Make it with project_id=.")
         place = f"/projects/{url_segment(self.client.project_id)}/locations/{url_segment(self.client.region)}"
@@ -91,7 +91,7 @@ class AnthropicTransport(StainlessTransport):
         self.url = f"{place}/publishers/anthropic/models/{model}:{method}"
         return f"/v1{self.url}"
 
-    def _for_bedrock(self, turn: SendingTurn, options: Object) -> str:
+    def _for_bedrock(self, turn: TurnSettings, options: Object) -> str:
         params = {**turn.params, **options}
         version = claude_version(turn.model)
         if params.get("cache_control") and version and version < _FIRST_WITH_AUTOMATIC_CACHING:
@@ -111,7 +111,7 @@ class AnthropicTransport(StainlessTransport):
             self._moved["stream"], options["stream"] = True, None
         return self.url
 
-    def _move_model(self, turn: SendingTurn, options: Object, platform: str) -> str:
+    def _move_model(self, turn: TurnSettings, options: Object, platform: str) -> str:
         """Takes the model out of the body, for the URL, and puts the version of the API in."""
         if "model" in options:
             raise InvalidInput("This client takes the model from the profile alone.", "Pass turn(profile=) instead.")

@@ -10,7 +10,7 @@ from turnstore_projections.jsonio import Object
 
 from ....engine.requests import Request
 from ...failures import secrets_of
-from ...turn import SendingTurn
+from ...turn import TurnSettings
 from ..base import AsyncSdkTransport, descends_from
 from .private import TESTED, ApiClient
 
@@ -37,7 +37,7 @@ class GenAITransport(AsyncSdkTransport):
     def base_url(self) -> str:
         return self._api.base_url
 
-    def prepare(self, turn: SendingTurn, options: Object) -> str | None:
+    def prepare(self, turn: TurnSettings, options: Object) -> str | None:
         try:
             model = self._api.full_name(options.get("model") or turn.model)
         except (ValueError, TypeError) as error:
