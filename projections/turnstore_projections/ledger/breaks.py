@@ -7,6 +7,7 @@ from itertools import islice
 
 from ..format import events as ev
 from ..format.events import LogEvent, MessageAdded
+from ..history.sent import BeforeContext
 from ..payloads.compare import excerpts
 from .prefixes import BranchEvents, Seen, Walk
 from .report import Break
@@ -78,6 +79,8 @@ def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, LogEvent]) -> Break
     changed = earlier.pieces[index]
     shown = excerpts(changed.data, later.pieces[index].data if index < later.length else b"")
     recorded = _recorded_cause(between, later.extra.get("observed") or later.event.point)
+    if not recorded and (before := BeforeContext.of(earlier.event)) and index >= before.length:
+        recorded = "context"
     edit = recorded or ("redaction" if earlier.event.erased else "rewind" if index == later.length else None)
     if not edit and later.extra.get("observed") and (_rewritten(between) or _summarised(earlier, later, index)):
         edit = "compaction"

@@ -56,9 +56,10 @@ class _ProviderCache:
         self._by_id[request.id] = request
         if not request.failed:
             self._by_head.setdefault(request.head.key, []).append(request)
-            ends, end = self._ends.setdefault(request.head.key, {}), request.hashes[request.length]
-            if request.usage or end not in ends:
-                ends[end] = request
+            ends = self._ends.setdefault(request.head.key, {})
+            for part in filter(None, (request.before_context(), request)):
+                if part.usage or part.hashes[part.length] not in ends:
+                    ends[part.hashes[part.length]] = part
 
     def extended_by(self, request: Seen) -> EarlierRequest | None:
         ends = self._ends.get(request.head.key)

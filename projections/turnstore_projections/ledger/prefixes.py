@@ -3,7 +3,7 @@
 import json
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ..errors import InvalidInput
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
 from ..format.recipes import bytes_of, opening_run, request_id, source_of, walk
+from ..history.sent import BeforeContext
 from ..jsonio import Object, dumps
 from ..recording.profiles import SERVER_STATE
 from ..recording.similarity import plainly
@@ -107,6 +108,17 @@ class Seen:
         last = self.pieces[self.length - 1].data if self.length and self.rules.marked else b""
         own = lives_in(self.rules, self.event.tail + marks + last)
         return min(own or self.head.lives, default=self.rules.life)
+
+    def before_context(self) -> "Seen | None":
+        """The part that the next turn can read, as a request of its own. Its size in tokens is only estimated, so it
+        is put low enough that an error does not pass for a miss."""
+        before, usage = BeforeContext.of(self.event), self.usage
+        if not (before and before.length and usage):
+            return None
+        tokens = max(usage.total_input - 2 * before.tokens_after, 0)
+        low = [0, tokens, 0, 0] if usage.cache_read or usage.cache_write else [tokens, 0, 0, 0]
+        answers = [answer._replace(usage=low) for answer in self.answers]
+        return replace(self, event=self.event._replace(size=before.size), length=before.length, answers=answers)
 
     def holds(self, other: "Seen") -> bool:
         """Whether the other's messages open this one's."""

@@ -69,6 +69,8 @@ def judge(
             return Verdict(status, broke.summary, lost)
         return Verdict(status, f"{broke.summary}; it was also {broken.expiry}")
     verdict = _against(request, usage, extended)
+    if broke and broke.cause == "context" and broken and (before := broken.request.usage):
+        lost = _unread(request, usage, before.total_input)  # Context that was never marked is paid for anew as well.
     return verdict._replace(forgone=lost) if broken and broken.warm and not verdict.wasted else verdict
 
 
