@@ -16,7 +16,6 @@ from ..turn import Turn
 from .streams import AsyncStream
 from .workers import Workers, in_own_thread
 
-
 Begun = Message | ModelCall | AsyncStream
 
 
