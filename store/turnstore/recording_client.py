@@ -43,11 +43,11 @@ def recording(
 
     recorder = Recorder(_settings(target, id, agent, account, owner, metadata, messages, strict))
     if boto3 is not None:
-        from .recorder.boto import Hook
+        from .recorder.boto import BotoRecorder
 
         if asynchronous or library or client_options:
             raise InvalidInput("A boto3 client takes no HTTP options.", "Set them in its botocore Config.")
-        return Hook(recorder).attach(boto3)
+        return BotoRecorder(recorder).attach(boto3)
     if library not in (None, "httpx2", "httpx"):
         raise InvalidInput(f"There is no recording client for {library!r}.", 'Pass library="httpx2" or "httpx".')
     module = require(library or ("httpx2" if find_spec("httpx2") else "httpx"), "anthropic")

@@ -11,7 +11,7 @@ from turnstore_projections.wires.neutral import Text
 from .. import Branch, Comparison, Profile, Request, Turn, compare, open
 from .reading import drawn
 from .terminal import Cell, Styled, counted, excerpt, say, say_lines, say_table
-from .tour_script import STAND_IN, Exchange, Line, Script, line, response
+from .tour_script import STAND_IN, Line, Script, ScriptedExchange, line, response
 
 _BAR, _ROWS, _WIDTH = 20, 10, 100
 _PARTS: dict[str | None, str] = {"system": "system prompt", "message": "history", "shorter": "history"}
@@ -114,7 +114,7 @@ class Tour:
     # Taking turns
 
     def _ask(
-        self, branch: Branch, exchange: Exchange, profile: Profile | None = None, earlier: Request | None = None
+        self, branch: Branch, exchange: ScriptedExchange, profile: Profile | None = None, earlier: Request | None = None
     ) -> _Sent:
         with branch.turn(exchange.question, profile=profile) as turn:
             reply = line(self.wire, "assistant", Text(exchange.answer))

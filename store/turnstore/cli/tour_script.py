@@ -21,7 +21,7 @@ class Line(NamedTuple):
     items: Items
 
 
-class Exchange(NamedTuple):
+class ScriptedExchange(NamedTuple):
     question: str
     answer: str = STAND_IN
 
@@ -31,11 +31,13 @@ class Script(NamedTuple):
     about: str
     profile: Profile
     lines: list[Line]
-    review: Exchange = Exchange("Check the answers above for mistakes.")
-    back: Exchange = Exchange("Is there anything to add?")
-    aside: Exchange = Exchange("What else could have been done here?")
-    summary: Exchange = Exchange("Summarise this conversation.", "(A stand-in summary. The demo calls no model.)")
-    after: Exchange = Exchange("What comes next?")
+    review: ScriptedExchange = ScriptedExchange("Check the answers above for mistakes.")
+    back: ScriptedExchange = ScriptedExchange("Is there anything to add?")
+    aside: ScriptedExchange = ScriptedExchange("What else could have been done here?")
+    summary: ScriptedExchange = ScriptedExchange(
+        "Summarise this conversation.", "(A stand-in summary. The demo calls no model.)"
+    )
+    after: ScriptedExchange = ScriptedExchange("What comes next?")
 
 
 def line(wire: str, role: Role, *parts: Part) -> Line:
@@ -104,9 +106,15 @@ EXAMPLE = Script(
         line(_WIRE, "tool", ToolResult("toolu_2", "refund_shipping", (Text("Refunded 12.50 EUR."),))),
         line(_WIRE, "assistant", Text("I am sorry about that. I have refunded the 12.50 EUR for shipping.")),
     ],
-    review=Exchange("Was that refund within policy?", "Yes. The parcel is three days late, and the limit is two."),
-    back=Exchange("When will I see the money?", "It goes back to your card, usually within five days."),
-    aside=Exchange("Draft a complaint to the carrier.", "Parcel A-1042 sat in Lyon for three days. Please explain."),
-    summary=Exchange("Summarise this conversation.", "Order A-1042, a tent, is due Friday. Shipping was refunded."),
-    after=Exchange("Can I pick it up instead?", "Yes, at the Lyon depot, with your order number."),
+    review=ScriptedExchange(
+        "Was that refund within policy?", "Yes. The parcel is three days late, and the limit is two."
+    ),
+    back=ScriptedExchange("When will I see the money?", "It goes back to your card, usually within five days."),
+    aside=ScriptedExchange(
+        "Draft a complaint to the carrier.", "Parcel A-1042 sat in Lyon for three days. Please explain."
+    ),
+    summary=ScriptedExchange(
+        "Summarise this conversation.", "Order A-1042, a tent, is due Friday. Shipping was refunded."
+    ),
+    after=ScriptedExchange("Can I pick it up instead?", "Yes, at the Lyon depot, with your order number."),
 )

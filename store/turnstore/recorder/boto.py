@@ -14,8 +14,8 @@ _SERVICE = "bedrock-runtime"
 _EVENTS = ("request-created", "before-parse", "response-received")
 
 
-class Hook:
-    """One attempt's events all come on the thread that made the call, one after another."""
+class BotoRecorder:
+    """Records a client's calls. One attempt's events all come on the thread that made the call, one after another."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._attempt = recorder, local()
@@ -46,7 +46,7 @@ class Hook:
         if isinstance(body, bytes):
             exchange.finish(status, body)
         elif hasattr(body, "stream"):
-            response_dict["body"] = _Tee(exchange, body)
+            response_dict["body"] = _TeeResponse(exchange, body)
         else:  # InvokeModel's body, which is whole on arrival but left for the caller to read
             content = body.read()
             exchange.finish(status, content)
@@ -61,7 +61,7 @@ class Hook:
         return exchange
 
 
-class _Tee:
+class _TeeResponse:
     """Stands in for the urllib3 response that an event stream reads."""
 
     def __init__(self, exchange: Exchange, raw: Any) -> None:

@@ -1,10 +1,10 @@
 """Finds the branch that a request continues: the one named, or a fork that an earlier request made from it."""
 
 import re
-from collections import OrderedDict
 from contextlib import suppress
 from threading import Lock
 
+from turnstore_projections.bounded import BoundedCache
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.errors import Conflict, NotFound
 from turnstore_projections.format import events as ev
@@ -26,14 +26,15 @@ _FORKS_TRIED = 8  # the latest
 
 
 class AlreadyRecorded(Exception):
-    """The request is a turn's own."""
+    """A turn has recorded this request already, and is sending it through the recording client."""
 
 
 class BranchMatcher:
+    """Records each request on the branch that it continues, trying first the one that the last request went to."""
+
     def __init__(self) -> None:
-        self._latest: OrderedDict[tuple[object, ...], tuple[BranchRef, BranchRef]] = (
-            OrderedDict()
-        )  # the named, and the last used
+        # For each conversation, the branch that was named and the one last used.
+        self._latest: BoundedCache[tuple[object, ...], tuple[BranchRef, BranchRef]] = BoundedCache(_REMEMBERED)
         self._lock = Lock()
 
     def record(
@@ -41,17 +42,16 @@ class BranchMatcher:
     ) -> tuple[BranchRef, RecordedRequest]:
         key = (context, settings.tenant, settings.branch, settings.owner, settings.messages)
         call = _Match(context, settings, endpoint, body)
-        named, line = self._latest.get(key) or (call.open(),) * 2
-        line, recorded = call.record(named, line)
+        named, branch = self._latest.peek(key) or (call.open(),) * 2
+        branch, recorded = call.record(named, branch)
         with self._lock:
-            self._latest[key] = (named, line)
-            self._latest.move_to_end(key)
-            if len(self._latest) > _REMEMBERED:
-                self._latest.popitem(last=False)
-        return line, recorded
+            self._latest.put(key, (named, branch))
+        return branch, recorded
 
 
 class _Match:
+    """Finds the branch for one request's body, and records it there."""
+
     def __init__(self, context: Context, settings: Settings, endpoint: Endpoint, body: bytes) -> None:
         self.context, self.settings, self.endpoint, self.body = context, settings, endpoint, body
 
@@ -83,21 +83,21 @@ class _Match:
         body = split(wire_named(self.endpoint.wire), self.body, None)
         draft.store(described(self.endpoint, body).standing(body))
 
-    def record(self, named: BranchRef, line: BranchRef) -> tuple[BranchRef, RecordedRequest]:
-        with suppress(*[NotFound] * (line != named)):  # the fork may have been deleted since
-            if recorded := self._extend(line, if_certain=True):
-                return line, recorded
+    def record(self, named: BranchRef, branch: BranchRef) -> tuple[BranchRef, RecordedRequest]:
+        with suppress(*[NotFound] * (branch != named)):  # the fork may have been deleted since
+            if recorded := self._extend(branch, if_certain=True):
+                return branch, recorded
         number = 0
         while True:
             forks, taken = self._forks(named)
             number = max(number, taken) + 1
-            line, at = self._closest([named, *forks])
-            if at is None and (recorded := self._extend(line)):
-                return line, recorded
+            branch, at = self._closest([named, *forks])
+            if at is None and (recorded := self._extend(branch)):
+                return branch, recorded
             if at is not None:
                 id = f"{_stem(named)}{number}"
                 try:
-                    return self._fork(line, at, id)
+                    return self._fork(branch, at, id)
                 except Conflict:
                     if self.context.log.find(named.tenant, id) is None:
                         raise
@@ -109,21 +109,21 @@ class _Match:
         made = sorted((int(m[1]), ref, tip) for ref, tip in branches if (m := pattern.fullmatch(ref.id)))
         return [ref for _, ref, tip in made if tip.status == "live"][-_FORKS_TRIED:], made[-1][0] if made else 0
 
-    def _closest(self, lines: list[BranchRef]) -> tuple[BranchRef, int | None]:
-        """The line that shares the most with the body, and the point at which the body leaves it."""
+    def _closest(self, branches: list[BranchRef]) -> tuple[BranchRef, int | None]:
+        """The branch that shares the most with the body, and the point at which the body leaves it."""
 
         def fit(history: History, views: HistoryViews) -> tuple[int, bool, int | None]:
             alignment = self._plan(history, views).alignment
             return alignment.shared, alignment.fork_point is None, alignment.fork_point
 
         fits = [
-            (self.context.journal.read(ref, lambda loaded: fit(loaded.history, loaded.views)), ref) for ref in lines
+            (self.context.journal.read(ref, lambda loaded: fit(loaded.history, loaded.views)), ref) for ref in branches
         ]
-        (_, _, at), line = max(fits, key=lambda pair: pair[0][:2])
-        return line, at
+        (_, _, at), branch = max(fits, key=lambda pair: pair[0][:2])
+        return branch, at
 
     def _extend(self, ref: BranchRef, if_certain: bool = False) -> RecordedRequest | None:
-        """None where the body leaves this line."""
+        """Records the request on this branch, or returns None if the body leaves its history."""
 
         def decide(draft: Draft) -> tuple[RecordedRequest | None, HistoryViews]:
             plan = self._plan(draft.history, draft.views)

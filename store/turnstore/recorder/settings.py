@@ -8,7 +8,7 @@ from ..log.branches import BranchRef
 
 
 class Settings(NamedTuple):
-    """None leaves a setting to the layer beneath."""
+    """One layer of a recorder's settings. A field that is None keeps the value of the layer beneath."""
 
     context: Context | None = None
     tenant: str | None = None

@@ -9,7 +9,7 @@ from ..log.branches import BranchRef
 
 
 def refuse_accident(context: Context, ref: BranchRef, draft: Draft) -> None:
-    """The draft ends with the request. Only one that may be a break comes here, since this reads the whole branch."""
+    """Checks the request that ends the draft. This reads the whole branch, so call it only for a possible break."""
     from turnstore_projections.ledger.breaks import last_break
 
     found = last_break([*Reader(context.log, ref).read(1, draft.history.point).events, *draft.events])
