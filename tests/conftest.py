@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import turnstore
-from support.databases import Database
+from support.databases import KEY, Database
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 
@@ -13,6 +13,16 @@ settings.register_profile("shrink", derandomize=True, deadline=None, suppress_he
 # Shrinking a failure can take minutes: ask for it with --hypothesis-profile=shrink.
 settings.register_profile("seeded", settings.get_profile("shrink"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--encrypted", action="store_true", help="Give a key to every store that the fixtures open.")
+
+
+@pytest.fixture(scope="session")
+def keying(request):
+    """The options that encrypt a store, if this run asks for that."""
+    return {"key": KEY.hex()} if request.config.getoption("--encrypted") else {}
 
 
 @pytest.fixture(scope="session")
@@ -26,16 +36,16 @@ def postgres_url():
 
 
 @pytest.fixture
-def new_database(request, tmp_path):
+def new_database(request, tmp_path, keying):
     """Makes empty databases of a kind, "sqlite" or "postgres"."""
     made = []
 
     def make(kind):
         name = f"test_{uuid4().hex}"
         if kind == "sqlite":
-            made.append(Database(kind, str(tmp_path / f"{name}.db")))
+            made.append(Database(kind, str(tmp_path / f"{name}.db"), {**keying}))
         else:
-            made.append(Database(kind, request.getfixturevalue("postgres_url"), {"schema": name}))
+            made.append(Database(kind, request.getfixturevalue("postgres_url"), {"schema": name, **keying}))
         return made[-1]
 
     yield make
@@ -55,7 +65,7 @@ def store(database):
 
 
 @pytest.fixture
-def memory():
+def memory(keying):
     """A store for tests that no database bears on."""
-    with turnstore.open(":memory:") as store:
+    with turnstore.open(":memory:", **keying) as store:
         yield store

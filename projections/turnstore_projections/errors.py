@@ -54,6 +54,10 @@ class StoreUnavailable(TurnstoreError):
     """The database cannot be opened, read or written."""
 
 
+class WrongKey(StoreUnavailable):
+    """An encrypted store or bundle was given no key or another one, or a plain store was given one."""
+
+
 class MissingExtra(TurnstoreError, ImportError):
     """A feature needs a package that is not installed."""
 

@@ -20,6 +20,7 @@ _PUBLIC = {
         "StoreUnavailable",
         "StreamCut",
         "TurnstoreError",
+        "WrongKey",
     ),
     "turnstore_projections.format.recipes": ("Omission", "Payload"),
     "turnstore_projections.history.message": ("Event", "Message"),
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
         StoreUnavailable as StoreUnavailable,
         StreamCut as StreamCut,
         TurnstoreError as TurnstoreError,
+        WrongKey as WrongKey,
     )
     from turnstore_projections.format.recipes import Omission as Omission, Payload as Payload
     from turnstore_projections.history.message import Event as Event, Message as Message

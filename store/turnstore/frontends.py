@@ -1,11 +1,13 @@
 """What the command line and the HTTP service need beyond the public API. They reach the engine only through here."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .audit.files import File, reading, spool
 from .branch import Branch, address_of
+from .ciphers import master_cipher
 from .engine.requests import Request, no_such_request, parse_id
 from .log import conversations
 from .log.idempotency import EarlierCall, KeyedAnswers
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "EarlierCall",
+    "bundle_key",
+    "check_unlocked",
     "keyed_answers",
+    "keys_in_environment",
     "ledger_named",
     "other_tenants",
     "reading",
@@ -55,11 +60,11 @@ def redaction(branch: Branch, point: int, reason: str | None, dry_run: bool) -> 
 
 
 @contextmanager
-def store_holding(bundle: File, request_id: str, tenant: str | None) -> Iterator[Store]:
+def store_holding(bundle: File, key: str | None, request_id: str, tenant: str | None) -> Iterator[Store]:
     """A store in memory, with the conversation that a bundle has for a request."""
     from .audit.bundle import loaded_for
 
-    with loaded_for(bundle, request_id, tenant) as (context, found):
+    with loaded_for(bundle, None if key is None else master_cipher(key), request_id, tenant) as (context, found):
         yield Store(context, found)
 
 
@@ -69,5 +74,19 @@ def other_tenants(store: Store) -> list[str]:
     return [] if conversations.count_events(database, store.tenant_name) else conversations.tenants(database)
 
 
+def keys_in_environment() -> dict[str, Any]:
+    """Arguments for `open`. An empty TURNSTORE_KEY is passed on and refused, or it could make a plain store."""
+    return {"key": os.environ.get("TURNSTORE_KEY"), "keys": os.environ.get("TURNSTORE_KEYS") or None}
+
+
+def bundle_key() -> str | None:
+    return os.environ.get("TURNSTORE_BUNDLE_KEY") or os.environ.get("TURNSTORE_KEY")
+
+
+def check_unlocked(store: Store) -> None:
+    """Raises WrongKey for an encrypted store that was opened with no key."""
+    context_of(store).keyring.check_unlocked()
+
+
 def keyed_answers(store: Store) -> KeyedAnswers:
-    return KeyedAnswers(context_of(store).database, store.tenant_name)
+    return KeyedAnswers(context_of(store).log, store.tenant_name)

@@ -16,6 +16,7 @@ from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.validation import check_count, check_name, check_optional_name
 
 from .branch import Branch, stored_profile_in
+from .ciphers import MasterKey, master_cipher
 from .engine import requests
 from .engine.context import Context
 from .engine.reader import check_live, check_not_erased, not_found
@@ -44,11 +45,14 @@ def open(
     lease: float = 20,
     timeout: float = 30,
     cache_bytes: int = 256 * 1024 * 1024,
+    key: MasterKey | None = None,
+    keys: str | os.PathLike[str] | None = None,
 ) -> "Store":
     """Opens a SQLite file, a `postgresql://` URL or `":memory:"`, creating its tables unless `create` is false.
 
     In seconds: a turn waits `wait` for a busy branch, a silent holder loses it after `lease`, and no database call
     takes over `timeout`. `cache_bytes` bounds the memory for folded branches. `schema` is PostgreSQL's.
+    A 32-byte `key` encrypts all content, and `keys` names another database for the conversations' own keys.
     """
     check_name(tenant, "tenant")
     check_count(cache_bytes, "cache's size")
@@ -56,8 +60,9 @@ def open(
         lease and timeout
     ):
         raise InvalidInput("`wait`, `lease` and `timeout` are seconds.", "Pass numbers, the last two above zero.")
-    if not isinstance(database, str | os.PathLike):
-        raise InvalidInput(f"The database is of type {type(database).__name__}.", "Pass a path or a URL.")
+    for place in (database,) if keys is None else (database, keys):
+        if not isinstance(place, str | os.PathLike):
+            raise InvalidInput(f"The database is of type {type(place).__name__}.", "Pass a path or a URL.")
     context = Context(
         os.fspath(database),
         create=create,
@@ -66,6 +71,8 @@ def open(
         lease=lease,
         timeout=timeout,
         cache_bytes=cache_bytes,
+        master=None if key is None else master_cipher(key),
+        keys=None if keys is None else os.fspath(keys),
     )
     return Store(context, tenant)
 
@@ -225,11 +232,26 @@ class Store:
         chosen, whose = None if ids is ... else ids, None if owner is ... else check_name(owner, "owner")
         return export(self._context, self._scope(all_tenants), target, chosen, whose, progress, skip_damaged)
 
-    def restore(self, source: "File", *, all_tenants: bool = False, progress: Progress | None = None) -> "Transfer":
-        """Loads a bundle, all or nothing. Loading it again changes nothing."""
+    def restore(
+        self,
+        source: "File",
+        *,
+        key: MasterKey | None = None,
+        all_tenants: bool = False,
+        progress: Progress | None = None,
+    ) -> "Transfer":
+        """Loads a bundle, all or nothing. Loading it again changes nothing.
+
+        `key` is the bundle's, where that is not this store's. Content is encrypted or decrypted to suit the store.
+        """
         from .audit.transfer import restore
 
-        return restore(self._context, self._scope(all_tenants), source, progress)
+        master = self._context.keyring.master if key is None else master_cipher(key)
+        return restore(self._context, self._scope(all_tenants), source, master, progress)
+
+    def rekey(self, key: MasterKey) -> int:
+        """Changes the master key, for all tenants, and rewrites no event. Returns how many data keys it wrapped."""
+        return self._context.keyring.rekey(master_cipher(key))
 
     def _scope(self, all_tenants: bool) -> str | None:
         return None if all_tenants else self.tenant_name

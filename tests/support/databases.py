@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import turnstore
 
+KEY = bytes(range(32))
+
 
 @dataclass
 class Database:

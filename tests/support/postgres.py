@@ -23,6 +23,10 @@ def _programs() -> Path | None:
     return found[-1].resolve().parent if found else None
 
 
+def program(name: str) -> Path:
+    return _programs() / name
+
+
 def _pgbouncer() -> str | None:
     return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 

@@ -70,7 +70,7 @@ def _events(
 ) -> Iterator[LogEvent]:
     link = hash_at(conversation, _parent(records, branch), branch.forked_at) if branch.forked_at else codec.GENESIS
     for point, topic, state in conversation.rows(branch):
-        yield codec.decode(point, branch.id, topic, state, link or b"")
+        yield conversation.codec.decode(point, branch.id, topic, state, link or b"")
         link = codec.hash_of(state)
     if link != branch.hash:
         raise CorruptLog(f"Branch {branch.id!r} does not end with the event that its record names.")

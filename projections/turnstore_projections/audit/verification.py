@@ -159,7 +159,7 @@ class _Verifier:
         if link is None:  # what is missing before it has been reported
             return None
         try:
-            event = codec.decode(point, branch.id, topic, state, link)
+            event = self.conversation.codec.decode(point, branch.id, topic, state, link)
             self._check(branch, event)
             if self.watch:
                 self.watch(event)
@@ -177,7 +177,7 @@ class _Verifier:
         opening = type(event) is ev.ConversationCreated or type(event) is ev.BranchForked
         if (first or opening) and not (first and self._opens(branch, event)):
             self._fail(branch.id, event.point, "The branch's record does not match its first event.")
-        if event.erased and type(event) is not ev.RequestIssued:
+        if self.conversation.codec.locked or (event.erased and type(event) is not ev.RequestIssued):
             return
         if type(event) is ev.MessageAdded or type(event) is ev.RenditionStored:
             self.digests.keep(event.point, event.data)

@@ -8,8 +8,9 @@ import re
 import struct
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from hashlib import blake2s
 from heapq import nlargest
 from itertools import accumulate, repeat
 from zlib import crc32
@@ -33,6 +34,8 @@ _PIECES = re.compile(".{1,500000}[^ ]*")
 _IGNORED = re.compile("[\xad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\ufe00-\ufe0f]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
 _BLOCK = 256
+
+_Hashing = Callable[[Iterable[bytes]], Iterable[int]]
 
 
 class _Folding(dict[int, str]):
@@ -95,17 +98,29 @@ def _flattened(value: Json) -> str:
     return "null" if value is None else str(value)
 
 
-def terms_of(folded: str, tenant: str) -> str:
-    """A short hash of each distinct word, and of each pair of unspaced characters. Tenants' hashes differ."""
-    seed, hashes = repeat(crc32(tenant.encode())), set[int]()
+def terms_of(folded: str, tenant: str, secret: bytes = b"") -> str:
+    """A short hash of each distinct word, and of each pair of unspaced characters. Tenants' hashes differ.
+
+    With a `secret` the hash is a keyed one, which tells nothing of a word to someone who lacks it.
+    """
+    hashed, hashes = _keyed_hashing(tenant, secret) if secret else _plain_hashing(tenant), set[int]()
     for piece in _PIECES.finditer(folded):
-        hashes.update(map(crc32, piece[0].encode().split(), seed))
+        hashes.update(hashed(piece[0].encode().split()))
         if not folded.isascii():
             pairs = _PAIRS.findall(folded, piece.start(), piece.end() + 3)
-            hashes.update(map(crc32, map(str.encode, pairs), seed))
+            hashes.update(hashed(map(str.encode, pairs)))
         if len(hashes) >= MAX_TERMS:
             break
     return struct.pack(f">{len(hashes)}I", *hashes).hex(" ", 4)
+
+
+def _plain_hashing(tenant: str) -> _Hashing:
+    return lambda words: map(crc32, words, repeat(crc32(tenant.encode())))
+
+
+def _keyed_hashing(tenant: str, secret: bytes) -> _Hashing:
+    key = blake2s(tenant.encode(), key=secret).digest()
+    return lambda words: (int.from_bytes(blake2s(word, key=key, digest_size=4).digest()) for word in set(words))
 
 
 def sought(query: str) -> list[str]:

@@ -8,32 +8,36 @@ from ..errors import InvalidInput
 from ..jsonio import Object, dumps_unlimited, loads
 from ..validation import check_count, check_name
 from . import codec
+from .blobs import NAME_SIZE, Blob
 from .conversation import BranchRecord, ConversationRows, EventRow
 
 OPENINGS = [b'{"turnstore":"bundle","format":%d}' % version for version in range(1, codec.FORMAT + 1)]
 OPENING = OPENINGS[-1]
-CONVERSATION, CLOSING = b'{"conversation":', b'{"sha256":'  # how those lines start
+CONVERSATION, BLOB, CLOSING = b'{"conversation":', b'{"blob":"', b'{"sha256":'  # how those lines start
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, InvalidInput)
 
 _BODY = 1 + codec.SALT_SIZE
+_OPAQUE = {codec.COMPRESSED: "zlib", codec.SHARING: "sharing", codec.ENCRYPTED: "encrypted"}  # These are in base64.
 
 
 def closing(checksum: str) -> bytes:
     return b'%s"%s"}' % (CLOSING, checksum.encode())
 
 
-def conversation_line(conversation: ConversationRows, records: list[BranchRecord]) -> bytes:
+def conversation_line(conversation: ConversationRows, records: list[BranchRecord], wrapped_key: bytes | None) -> bytes:
     branches = [{**record._asdict(), "hash": record.hash.hex()} for record in records]
-    return orjson.dumps({"conversation": conversation.id, "tenant": conversation.tenant, "branches": branches})
+    key = {"key": b64encode(wrapped_key).decode()} if wrapped_key else {}
+    return orjson.dumps({"conversation": conversation.id, "tenant": conversation.tenant, "branches": branches, **key})
 
 
-def conversation_in(line: bytes) -> tuple[str, str, list[BranchRecord]]:
-    """The tenant, the id and the branches."""
+def conversation_in(line: bytes) -> tuple[str, str, list[BranchRecord], bytes | None]:
+    """The tenant, the id, the branches, and any wrapped key."""
     fields = orjson.loads(line)
     records = [_record(branch) for branch in fields["branches"]]
     if len({record.id for record in records}) != len(records):
         raise ValueError("a branch is listed twice")
-    return check_name(fields["tenant"], "tenant"), check_name(fields["conversation"], "id"), records
+    key = b64decode(fields["key"]) if "key" in fields else None
+    return check_name(fields["tenant"], "tenant"), check_name(fields["conversation"], "id"), records, key
 
 
 def _record(branch: Object) -> BranchRecord:
@@ -49,6 +53,18 @@ def _record(branch: Object) -> BranchRecord:
     )
 
 
+def blob_line(blob: Blob) -> bytes:
+    return b'%s%s","base64":"%s"}' % (BLOB, blob.name.hex().encode(), b64encode(blob.data))
+
+
+def blob_name_in(line: bytes) -> bytes:
+    return bytes.fromhex(line[len(BLOB) : len(BLOB) + 2 * NAME_SIZE].decode())
+
+
+def blob_in(line: bytes) -> bytes:
+    return b64decode(loads(line)["base64"])
+
+
 def event_line(branch: str, row: EventRow) -> bytes:
     point, topic, state = row
     envelope, _, content = state[codec.HASH_SIZE :].partition(b"\n")
@@ -62,13 +78,13 @@ def event_line(branch: str, row: EventRow) -> bytes:
 
 
 def _body(content: bytes) -> Object:
-    if content[:1] == codec.COMPRESSED:
-        return {"zlib": b64encode(content[_BODY:]).decode()}
-    fields, _, blobs = content[_BODY:].partition(b"\n")
+    if name := _OPAQUE.get(content[:1]):
+        return {name: b64encode(content[_BODY:]).decode()}
+    fields, _, rest = content[_BODY:].partition(b"\n")
     try:
-        return {"fields": fields.decode(), "text": blobs.decode()}
+        return {"fields": fields.decode(), "text": rest.decode()}
     except UnicodeDecodeError:
-        return {"fields": fields.decode(), "base64": b64encode(blobs).decode()}
+        return {"fields": fields.decode(), "base64": b64encode(rest).decode()}
 
 
 def event_in(text: bytes) -> tuple[str, EventRow]:
@@ -76,11 +92,11 @@ def event_in(text: bytes) -> tuple[str, EventRow]:
     content: tuple[bytes, ...]
     if "erased" in line:
         content = (codec.DESTROYED, bytes.fromhex(line["erased"]))
-    elif "zlib" in line:
-        content = (codec.COMPRESSED, bytes.fromhex(line["salt"]), b64decode(line["zlib"]))
+    elif form := next((form for form, name in _OPAQUE.items() if name in line), None):
+        content = (form, bytes.fromhex(line["salt"]), b64decode(line[_OPAQUE[form]]))
     else:
-        blobs = line["text"].encode() if "text" in line else b64decode(line["base64"])
-        content = (codec.PLAIN, bytes.fromhex(line["salt"]), line["fields"].encode(), b"\n", blobs)
+        rest = line["text"].encode() if "text" in line else b64decode(line["base64"])
+        content = (codec.PLAIN, bytes.fromhex(line["salt"]), line["fields"].encode(), b"\n", rest)
     if (type(line["branch"]), type(line["point"]), type(line["topic"])) != (str, int, str):
         raise TypeError("a field has the wrong type")
     state = b"".join((bytes.fromhex(line["hash"]), line["envelope"].encode(), b"\n", *content))

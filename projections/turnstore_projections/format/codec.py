@@ -98,7 +98,7 @@ def is_boilerplate(event: LogEvent, size: int) -> bool:
     return type(event) is ProfileStored
 
 
-def encode(event: LogEvent, previous: bytes, salt: bytes, compress: bool = False) -> tuple[str, bytes]:
+def encode(event: LogEvent, previous: bytes, salt: bytes) -> tuple[str, bytes]:
     """The topic and state of a row that stands alone: it is plain, and names no blob."""
     topic, envelope, body = taken_apart(event)
     return topic, chained(previous, topic, envelope, PLAIN + salt + body)

@@ -30,6 +30,8 @@ _SAMPLE = 16384  # If so much of a blob does not shrink by a third, it is stored
 class Cipher(Protocol):
     """AES-GCM under one key. `decrypt` raises ValueError for what that key did not encrypt."""
 
+    key: bytes
+
     def encrypt(self, nonce: bytes, data: bytes, associated: bytes, /) -> bytes: ...
 
     def decrypt(self, nonce: bytes, data: bytes, associated: bytes, /) -> bytes: ...
@@ -80,7 +82,7 @@ class ContentCodec:
         encryption: Encryption | None = None,
     ) -> None:
         self.tenant, self.fetch, self.memory, self.encryption = tenant, fetch, memory, encryption
-        self._checked: set[bytes] = set()
+        self.named: set[bytes] = set()  # These are the blobs that the rows decoded so far have named.
 
     @property
     def locked(self) -> bool:
@@ -114,10 +116,12 @@ class ContentCodec:
             raise ValueError("it is not encrypted" if self.encryption else "its encoding is unknown, or needs a key")
         names = _names(content)
         inner_at = _NAMES_AT + NAME_SIZE * len(names)
-        inner = content[inner_at:]
+        inner, new = content[inner_at:], {*names} - self.named if names else ()
+        self.named.update(new)
         if self.encryption is not None:
             if (cipher := self.encryption.cipher) is None:
-                self._checked.update(name for name in names if name not in self._checked and self._stored(name))
+                for name in new:
+                    self.stored_blob(name)
                 return None
             inner = cipher.decrypt(content[1 : 1 + NONCE_SIZE], inner, position + content[1 + SALT_SIZE : inner_at])
         cuts, _, rest = _unpacked(inner).partition(b"\n")
@@ -141,14 +145,15 @@ class ContentCodec:
 
     def _part(self, name: bytes, key: bytes) -> bytes:
         def read() -> bytes:
-            data = self._stored(name)
+            data = self.stored_blob(name)
             if self.encryption and (keys := self.encryption.blob_keys):
                 data = keys.cipher(key).decrypt(bytes(NONCE_SIZE), data, b"")
             return _unpacked(data)
 
         return self.memory.read(name, read)
 
-    def _stored(self, name: bytes) -> bytes:
+    def stored_blob(self, name: bytes) -> bytes:
+        """A blob as it is stored. Raises ValueError unless it is the one that was given this name."""
         if (data := self.fetch(name)) is None:
             raise ValueError("a blob that it names is missing")
         if blobs.name_of(self.tenant, data) != name:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from ..errors import CorruptLog
 from . import codec
+from .contents import ContentCodec
 from .events import LogEvent
 
 EventRow = tuple[int, str, bytes]  # point, topic, state
@@ -28,6 +29,9 @@ class ConversationRows(Protocol):
     tenant: str
     id: str
     records: list[BranchRecord]
+
+    @property
+    def codec(self) -> ContentCodec: ...
 
     def rows(self, branch: BranchRecord) -> Iterable[EventRow]:
         """The branch's own rows, through its head."""
@@ -62,4 +66,4 @@ def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -
     row, previous = conversation.row(branch, point), hash_at(conversation, branch, point - 1)
     if row is None or previous is None:
         raise CorruptLog(f"The event at point {point - (row is not None)} of branch {branch.id!r} is missing.")
-    return codec.decode(point, branch.id, row[1], row[2], previous)
+    return conversation.codec.decode(point, branch.id, row[1], row[2], previous)

@@ -49,10 +49,7 @@ def pack(history: History, views: HistoryViews, link: bytes) -> bytes:
     position = {id(items): index for index, items in enumerate(lists)}
     in_use = {history.standing, history.inherited, history.turn.profile if history.turn else 0} - {0}
     in_use |= {point for point in history.entries[-1:] if not history.stored[point].erased}  # a new turn reads it
-    events = {
-        point: codec.encode(history.stored[point], b"", bytes(codec.SALT_SIZE), compress=False)
-        for point in sorted(in_use)
-    }
+    events = {point: codec.encode(history.stored[point], b"", bytes(codec.SALT_SIZE)) for point in sorted(in_use)}
     state = {field.name: getattr(history, field.name) for field in fields(History) if field.name != "stored"}
     state["places"] = list(history.places.items())
     state["call_ids"] = history.call_ids.decode()

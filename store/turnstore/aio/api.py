@@ -169,6 +169,7 @@ class AsyncStore(AsyncProxy[Store]):
     seal = awaited(Store.seal)
     export = awaited(Store.export)
     restore = awaited(Store.restore)
+    rekey = awaited(Store.rekey)
     erase = awaited(Store.erase)
 
     def tenant(self, name: str) -> "AsyncStore":

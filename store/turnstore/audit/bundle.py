@@ -5,31 +5,37 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from hashlib import sha256
-from typing import IO
+from typing import IO, TypeVar
 
 from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
-from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound
+from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound, WrongKey
 from turnstore_projections.format import bundle_lines
+from turnstore_projections.format.contents import ContentCodec, Encryption
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 
+from ..ciphers import AesGcm, ConvergentKeys, MasterKey, master_cipher
 from ..engine.context import Context
 from ..engine.reader import not_found
 from ..engine.requests import Request, no_such_request, parse_id, replay
+from ..log.blobs import ONE_READ, BlobCache
+from ..log.keys import DATA_KEY
 from ..progress import Progress
 from .files import File, reading
-from .merging import merge
+from .merging import BUNDLE_KEY, merge
 from .scope import Meter
 from .seals import Expected, SealSource
+
+T = TypeVar("T")
 
 _BYTES_KEPT = 16 * 1024 * 1024  # of one conversation's rows; of the rest, only where they lie in the file
 
 
 class Bundle:
-    """A file that `Store.export` wrote. Each call reads it afresh."""
+    """A file that `Store.export` wrote. Each call reads it afresh. An encrypted one is replayed with its `key`."""
 
-    def __init__(self, source: File) -> None:
-        self.source = source
+    def __init__(self, source: File, *, key: MasterKey | None = None) -> None:
+        self.source, self._master = source, None if key is None else master_cipher(key)
 
     def verify(
         self,
@@ -40,20 +46,22 @@ class Bundle:
     ) -> Report:
         """As `Store.verify`, by default for every tenant in the bundle."""
         with reading(self.source) as file:
-            return check(Scan(file, Meter(progress, size_of(file))), tenant, conversations, seal)
+            return check(Scan(file, self._master, Meter(progress, size_of(file))), tenant, conversations, seal)
 
     def replay(self, request_id: str, *, tenant: str | None = None) -> Request:
         """As `Store.replay`, once the request's conversation is verified."""
-        with loaded_for(self.source, request_id, tenant) as (context, found):
+        with loaded_for(self.source, self._master, request_id, tenant) as (context, found):
             return replay(context.log, found, request_id)
 
 
 @contextmanager
-def loaded_for(source: File, request_id: str, tenant: str | None) -> Iterator[tuple[Context, str]]:
+def loaded_for(
+    source: File, master: AesGcm | None, request_id: str, tenant: str | None
+) -> Iterator[tuple[Context, str]]:
     """A database in memory that holds the request's conversation, and that conversation's tenant."""
     branch, _ = parse_id(request_id)
     with reading(source) as file, closing(Context(":memory:")) as context:
-        scan = Scan(file)
+        scan = Scan(file, master)
         found = [c for c in scan.conversations(lambda each: branch in each.events) if tenant in (None, c.tenant)]
         if not found:
             refuse_damage(scan.problems)
@@ -62,7 +70,7 @@ def loaded_for(source: File, request_id: str, tenant: str | None) -> Iterator[tu
             raise InvalidInput(f"Several tenants in the bundle have a branch {branch!r}.", "Name the tenant.")
         refuse_damage(verification.verify(found[0]).problems)
         with context.database.transaction() as transaction:
-            merge(transaction, found[0])
+            merge(context.log, transaction, found[0])
         yield context, found[0].tenant
 
 
@@ -104,9 +112,11 @@ def describe(problems: list[Problem]) -> str:
 class Bundled:
     """One conversation's lines."""
 
-    def __init__(self, file: IO[bytes], line: bytes) -> None:
-        self.file, self.kept = file, 0
-        self.tenant, self.id, self.records = bundle_lines.conversation_in(line)
+    def __init__(self, scan: "Scan", line: bytes) -> None:
+        self.scan, self.kept = scan, 0
+        self.tenant, self.id, self.records, wrapped = bundle_lines.conversation_in(line)
+        encryption = None if wrapped is None else _unlocked(scan.master, wrapped)
+        self.codec = ContentCodec(self.tenant, scan.blob, scan.blob_cache, encryption)
         self.events: dict[str, list[EventRow | int]] = {record.id: [] for record in self.records}
 
     def take(self, line: bytes, offset: int) -> None:
@@ -123,23 +133,24 @@ class Bundled:
         return row if row and row[0] == point else None
 
     def _loaded(self, event: EventRow | int) -> EventRow:
-        if not isinstance(event, int):
-            return event
-        resume = self.file.tell()
-        self.file.seek(event)
-        try:
-            return bundle_lines.event_in(self.file.readline())[1]
-        except bundle_lines.UNREADABLE as error:
-            raise CorruptLog("The bundle changed while it was read.", "Try again.") from error
-        finally:
-            self.file.seek(resume)
+        return self.scan.read_again(event, bundle_lines.event_in)[1] if isinstance(event, int) else event
+
+
+def _unlocked(master: AesGcm | None, wrapped: bytes) -> Encryption:
+    if master is None:
+        return Encryption()
+    try:
+        return Encryption(AesGcm(master.unwrap(wrapped, DATA_KEY)), ConvergentKeys())
+    except ValueError:
+        raise WrongKey("This is not the bundle's key.", BUNDLE_KEY) from None
 
 
 class Scan:
     """One pass over a bundle. What is wrong with the file itself is in `problems` once the pass has ended."""
 
-    def __init__(self, file: IO[bytes], meter: Meter | None = None) -> None:
-        self.file, self.meter = file, meter or Meter(None, 0)
+    def __init__(self, file: IO[bytes], master: AesGcm | None, meter: Meter | None = None) -> None:
+        self.file, self.master, self.meter = file, master, meter or Meter(None, 0)
+        self.blob_cache, self._blobs = BlobCache(ONE_READ), dict[bytes, int]()  # A blob is read again from its offset.
         self.problems: list[Problem] = []
         self.checksum = sha256()
 
@@ -152,9 +163,11 @@ class Scan:
             if opens and current:
                 yield current
             try:
-                if opens:
+                if line.startswith(bundle_lines.BLOB):
+                    self._blobs[bundle_lines.blob_name_in(line)] = offset
+                elif opens:
                     current, skipping = None, True
-                    if wanted(opened := Bundled(self.file, line)):
+                    if wanted(opened := Bundled(self, line)):
                         current = opened
                 elif current:
                     current.take(line, offset)
@@ -165,6 +178,19 @@ class Scan:
                 self._fail(f"Line {number} of the bundle cannot be read.")
         if current:
             yield current
+
+    def blob(self, name: bytes) -> bytes | None:
+        return self.read_again(self._blobs[name], bundle_lines.blob_in) if name in self._blobs else None
+
+    def read_again(self, offset: int, parse: Callable[[bytes], T]) -> T:
+        resume = self.file.tell()
+        self.file.seek(offset)
+        try:
+            return parse(self.file.readline())
+        except bundle_lines.UNREADABLE as error:
+            raise CorruptLog("The bundle is damaged: a line cannot be read.", "Use another copy.") from error
+        finally:
+            self.file.seek(resume)
 
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         """The number, offset and text of each line between the opening and the closing one."""

@@ -91,7 +91,7 @@ def erase(
     if conversation is not None:
         return _erase_named(erasure, tenant, check_name(conversation, "conversation id"))
     if owner is not None:
-        return erasure.run(owned_by(database, tenant, owner), erasure_plans.erasing)
+        return erasure.run(owned_by(context.log, tenant, owner), erasure_plans.erasing)
     if not isinstance(before, datetime):
         raise InvalidInput(f"`before` is of type {type(before).__name__}.", "Pass a datetime.")
     time = to_microseconds(before)
@@ -105,7 +105,7 @@ def _erase_named(erasure: "_Eraser", tenant: str, id: str) -> Receipt:
     found = log.find(tenant, id)
     reused = [] if found and found[1].status == "live" else names.reuses_of(log, tenant, id)
     if not reused or (found and not found[0].forked_at):
-        erasure.run([named(erasure.database, tenant, id).key], erasure_plans.erasing)
+        erasure.run([named(log, tenant, id).key], erasure_plans.erasing)
     for ref in reused:
         receipt.action = "delete" if ref.forked_at else "erase"
         erasure.run([ref.conversation], partial(_deleting, ref) if ref.forked_at else erasure_plans.erasing)
@@ -134,6 +134,7 @@ class _Eraser:
     """Carries out one call's plans, and fills in its receipt."""
 
     def __init__(self, context: Context, action: Action, reason: str | None, dry_run: bool) -> None:
+        context.keyring.check_unlocked()
         self.context, self.database, self.time = context, context.database, now()
         reason = None if reason is None else check_name(reason, "reason", MAX_REASON)
         self.receipt = Receipt(action, to_datetime(self.time), reason, bool(dry_run))
@@ -142,14 +143,15 @@ class _Eraser:
         """One transaction a conversation, so that a long sweep holds up no writer for long."""
         for key in keys:
             if self.receipt.dry_run:
-                if conversation := StoredConversation.read(self.database.query, key):
+                if conversation := StoredConversation.read(self.context.log, key):
                     self._count(conversation, plan(conversation))
                 continue
             with self.database.erasing() as transaction:
-                if conversation := rewriting.lock(transaction, key):
+                if conversation := rewriting.lock(self.context.log, transaction, key):
                     self._apply(transaction, conversation, plan(conversation))
             self.context.journal.cache.forget(key)
         if not self.receipt.dry_run:
+            self.context.keyring.destroy_doomed()
             self.database.purge()
         self.receipt.conversations.sort()
         return self.receipt
@@ -164,8 +166,10 @@ class _Eraser:
             self._destroy_strays(transaction, conversation)
         for loss in losses:
             self._record(transaction, conversation, loss)
+        if losses and self.receipt.action == "erase":
+            self.context.keyring.doom(transaction, conversation.key)
         if losses:
-            rewriting.invalidate(transaction, conversation.key)
+            rewriting.invalidate(self.context.log, transaction, conversation.key)
         self._count(conversation, losses)
 
     def _destroy_strays(self, transaction: SqlTransaction, conversation: StoredConversation) -> None:
@@ -187,7 +191,7 @@ class _Eraser:
             destroyed=ranges_of(loss.topics),
             reason=receipt.reason,
         )
-        topic, state = codec.encode(event, link, os.urandom(codec.SALT_SIZE))
+        topic, state, _ = conversation.codec.encode(event, link, os.urandom(codec.SALT_SIZE))
         moved = branch._replace(head=event.point, hash=codec.hash_of(state), status=loss.status)
         rewriting.insert(transaction, stream, [(event.point, topic, state)])
         rewriting.move_branch(transaction, stream, moved)

@@ -1,35 +1,41 @@
 """Brings one verified conversation into a database, which may hold an earlier or a later state of it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
 from turnstore_projections.audit import verification
-from turnstore_projections.errors import Conflict, CorruptLog
-from turnstore_projections.format.conversation import BranchRecord, ConversationRows, descent, hash_at
+from turnstore_projections.errors import Conflict, CorruptLog, WrongKey
+from turnstore_projections.format.blobs import Blob
+from turnstore_projections.format.contents import names_in
+from turnstore_projections.format.conversation import BranchRecord, ConversationRows, EventRow, descent, hash_at
+from turnstore_projections.format.recoding import Recoded
 from turnstore_projections.format.unchecked import destroyed, is_destroyed
 
-from ..log import conversations, rewriting
-from ..log.branches import BranchRef
+from ..log import blobs, conversations, rewriting
+from ..log.branches import BranchRef, Log
 from ..log.conversations import StoredConversation
-from ..log.database import Database, SqlTransaction
+from ..log.database import Params, SqlTransaction
 
 Outcome = Literal["added", "extended", "unchanged", "erased"]
 
+BUNDLE_KEY = "Pass the key that its store had when it was exported: as `key`, or in TURNSTORE_BUNDLE_KEY."
 
-def settled_outcome(database: Database, incoming: ConversationRows) -> Outcome | None:
+
+def settled_outcome(log: Log, incoming: ConversationRows) -> Outcome | None:
     """What becomes of a conversation that the merge would leave alone, or None if the merge must decide.
 
     This needs no lock, since no later write can make the store lack what it has now.
     """
-    key = conversations.key_of(database.query, incoming.tenant, incoming.id)
-    stored = None if key is None else StoredConversation.read(database.query, key)
+    key = conversations.key_of(log.database.query, incoming.tenant, incoming.id)
+    stored = None if key is None else StoredConversation.read(log, key)
     if stored is None or stored.id != incoming.id:
         return None
     if _is_erased(stored):
         return "erased"
     if not _is_ahead(incoming, stored):
         with suppress(CorruptLog, Conflict):  # An erasure that overtakes this read looks like damage.
-            _compare(stored, incoming)
+            _compare(stored, _suited(log, incoming, stored.key))
             return "unchanged"
     return None
 
@@ -44,18 +50,31 @@ def _is_ahead(one: ConversationRows, other: ConversationRows) -> bool:
     return any(record.head > heads.get(record.id, 0) for record in one.records)
 
 
-def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
+def _suited(log: Log, incoming: ConversationRows, key: int) -> ConversationRows:
+    """The conversation encrypted if the store is, and otherwise plain. `key` is the one that it has in the store."""
+    if incoming.codec.locked:
+        raise WrongKey("The bundle is encrypted, and no key was given for it.", BUNDLE_KEY)
+    if (incoming.codec.encryption is not None) == log.keyring.encrypted:
+        return incoming
+    return Recoded(incoming, log.codec(incoming.tenant, key))
+
+
+def merge(log: Log, transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
     """What became of it, and its key if that applied an erasure."""
     key = conversations.key_of(transaction.execute, incoming.tenant, incoming.id)
-    stored = None if key is None else rewriting.lock(transaction, key)
+    stored = None if key is None else rewriting.lock(log, transaction, key)
     if stored is None:
-        _add_branches(transaction, incoming, {incoming.id: BranchRef.new_root(incoming.tenant, incoming.id)}, {}, 0)
+        root, encryption = BranchRef.new_root(incoming.tenant, incoming.id), incoming.codec.encryption
+        log.keyring.add(
+            root.conversation, encryption.cipher.key if encryption and encryption.cipher else None, transaction
+        )
+        _add_branches(transaction, _suited(log, incoming, root.conversation), {incoming.id: root}, {}, 0)
         return "added", None
     if stored.id != incoming.id:
         raise _taken(incoming.id)
     if _is_erased(stored):
         return "erased", None
-    gains, erases = _compare(stored, incoming)
+    gains, erases = _compare(stored, incoming := _suited(log, incoming, stored.key))
     if not gains:
         return "unchanged", None
     known = {record.id: record for record in stored.records}
@@ -70,7 +89,7 @@ def merge(transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outc
     }
     _add_branches(transaction, incoming, refs, known, stored.root.epoch)
     if erases:
-        rewriting.invalidate(transaction, stored.key)
+        rewriting.invalidate(log, transaction, stored.key)
     return "extended", stored.key if erases else None
 
 
@@ -109,7 +128,7 @@ def _extend(
         blank = {point for point, _, state in incoming.rows(record) if is_destroyed(state)}
         doomed = (row for row in stored.rows(own) if row[0] in blank)
         rewriting.overwrite(transaction, stream, map(destroyed, doomed))
-    rewriting.insert(transaction, stream, (row for row in incoming.rows(record) if row[0] > own.head))
+    _copy(transaction, stream, incoming, (row for row in incoming.rows(record) if row[0] > own.head))
     rewriting.move_branch(transaction, stream, record)
 
 
@@ -126,7 +145,20 @@ def _add_branches(
                 raise _taken(record.id)
             refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
         rewriting.add_branch(transaction, refs[record.id], record, epoch)
-        rewriting.insert(transaction, refs[record.id].key, incoming.rows(record))
+        _copy(transaction, refs[record.id].key, incoming, incoming.rows(record))
+
+
+def _copy(transaction: SqlTransaction, stream: Params, incoming: ConversationRows, rows: Iterable[EventRow]) -> None:
+    """Stores rows together with the blobs that they name."""
+    names: set[bytes] = set()
+
+    def noted(row: EventRow) -> EventRow:
+        names.update(names_in(row[2]))
+        return row
+
+    rewriting.insert(transaction, stream, map(noted, rows))
+    for name in sorted(names):
+        blobs.add(transaction, stream["conversation"], [Blob(name, incoming.codec.stored_blob(name))])
 
 
 def _taken(id: str) -> Conflict:

@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from turnstore_projections.errors import InvalidInput
+from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.format.codec import GENESIS
+from turnstore_projections.format.events import TOPICS, ConversationCreated
 from turnstore_projections.format.unchecked import owner_mark
 from turnstore_projections.validation import check_name
 
 from ..engine.reader import not_found
 from ..log import conversations
+from ..log.branches import Log
 from ..log.conversations import StoredConversation
 from ..log.database import Database
 from ..progress import Progress
@@ -23,47 +26,60 @@ class Scope(NamedTuple):
     events: int
 
 
-def scope(database: Database, tenant: str | None, ids: Iterable[str] | None = None, owner: str | None = None) -> Scope:
+def scope(log: Log, tenant: str | None, ids: Iterable[str] | None = None, owner: str | None = None) -> Scope:
     """Only where both `ids` and `owner` are None does it cover everything."""
     if ids is not None or owner is not None:
         if tenant is None:
             raise InvalidInput("An id or an owner holds within one tenant.", "Name that tenant, not all of them.")
-        found = deque(_selected(database, tenant, ids, owner))
+        found = deque(_selected(log, tenant, ids, owner))
         return Scope((found.popleft() for _ in range(len(found))), sum(conversation.size for conversation in found))
-    tenants = tenants_in(database, tenant)
-    every = (conversation for name in tenants for conversation in conversations.of_tenant(database, name))
-    return Scope(every, sum(conversations.count_events(database, name) for name in tenants))
+    tenants = tenants_in(log.database, tenant)
+    every = (conversation for name in tenants for conversation in conversations.of_tenant(log, name))
+    return Scope(every, sum(conversations.count_events(log.database, name) for name in tenants))
 
 
-def _selected(
-    database: Database, tenant: str, ids: Iterable[str] | None, owner: str | None
-) -> list[StoredConversation]:
+def _selected(log: Log, tenant: str, ids: Iterable[str] | None, owner: str | None) -> list[StoredConversation]:
     if ids is None:
-        keys = owned_by(database, tenant, owner or "")
-        return [found for key in keys if (found := StoredConversation.read(database.query, key))]
+        keys = owned_by(log, tenant, owner or "")
+        return [found for key in keys if (found := StoredConversation.read(log, key))]
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         raise InvalidInput(f"`ids` is of type {type(ids).__name__}.", "Pass a list of conversation ids.")
-    chosen = [named(database, tenant, id) for id in dict.fromkeys(check_name(id, "conversation id") for id in ids)]
+    chosen = [named(log, tenant, id) for id in dict.fromkeys(check_name(id, "conversation id") for id in ids)]
     if owner is not None:
         for conversation in chosen:
             first = conversation.row(next(r for r in conversation.records if r.id == conversation.id), 1)
-            if first is None or owner_mark(owner) not in first[2]:
+            if first is None or not _has_owner(log, tenant, conversation.key, first[2], owner):
                 raise not_found(conversation.id)
     return chosen
 
 
-def owned_by(database: Database, tenant: str, owner: str) -> Iterator[int]:
+def owned_by(log: Log, tenant: str, owner: str) -> Iterator[int]:
     """The keys of an owner's conversations. They are found in the events, so that no derived table can hide one."""
-    return conversations.marked(database, tenant, owner_mark(check_name(owner, "owner")))
+    check_name(owner, "owner")
+    if not log.keyring.encrypted:  # The database can then do the looking.
+        yield from conversations.marked(log.database, tenant, owner_mark(owner))
+        return
+    for page in conversations.first_rows(log.database, tenant):
+        readable = log.keyring.with_keys(key for key, _ in page)
+        yield from (key for key, state in page if key in readable and _has_owner(log, tenant, key, state or b"", owner))
+
+
+def _has_owner(log: Log, tenant: str, key: int, first_row: bytes, owner: str) -> bool:
+    if not log.keyring.encrypted:
+        return owner_mark(owner) in first_row
+    with suppress(CorruptLog):
+        created = log.codec(tenant, key).decode(1, "", TOPICS[ConversationCreated], first_row, GENESIS)
+        return isinstance(created, ConversationCreated) and created.owner == owner
+    return False
 
 
 def tenants_in(database: Database, tenant: str | None) -> list[str]:
     return conversations.tenants(database) if tenant is None else [tenant]
 
 
-def named(database: Database, tenant: str, id: str) -> StoredConversation:
-    key = conversations.key_of(database.query, tenant, check_name(id, "conversation id"))
-    conversation = None if key is None else StoredConversation.read(database.query, key)
+def named(log: Log, tenant: str, id: str) -> StoredConversation:
+    key = conversations.key_of(log.database.query, tenant, check_name(id, "conversation id"))
+    conversation = None if key is None else StoredConversation.read(log, key)
     if conversation is None or conversation.tenant != tenant:
         raise not_found(id)
     if conversation.id != id and conversation.root.stream == 0:

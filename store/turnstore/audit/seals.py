@@ -79,7 +79,7 @@ class _SealFile(BaseModel, defer_build=True):
 
 
 def seal(context: Context, tenant: str | None) -> Seal:
-    time, found = to_datetime(now()), scope(context.database, tenant).conversations
+    time, found = to_datetime(now()), scope(context.log, tenant).conversations
     return Seal(
         time, [SealedHead.of(conversation, record) for conversation in found for record in sorted(conversation.records)]
     )

@@ -31,12 +31,13 @@ class SnapshotCheck:
         self.records = {conversation.members[record.id].stream: record for record in conversation.records}
         self.latest: _Fold | None = None
         with suppress(*_UNSOUND):  # damage to the log is the verifier's to report
-            if conversation.root.snapshot_at:
+            if conversation.root.snapshot_at and not conversation.codec.locked:
                 self.latest = _Fold(self._reader(self.records[0]), conversation.root.snapshot_at)
         self.watch = self.latest.take if self.latest else None
 
     def problems(self) -> Iterator[tuple[str, int, str]]:
-        for stream, point, epoch, blob in self.conversation.snapshots():
+        for stream, point, epoch, stored in () if self.conversation.codec.locked else self.conversation.snapshots():
+            blob = self.log.opened_snapshot(self.conversation.key, stored)
             if (record := self.records.get(stream)) is None:
                 continue  # Its fork was made after this audit began, or there is none to read it.
             sound = False

@@ -13,11 +13,13 @@ from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import Conflict, CorruptLog, InvalidInput
 from turnstore_projections.format import bundle_lines
+from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.conversation import BranchRecord, EventRow, descent
 
+from ..ciphers import AesGcm
 from ..engine.context import Context
+from ..log.branches import Log
 from ..log.conversations import StoredConversation
-from ..log.database import Database
 from ..progress import Progress
 from .bundle import Scan, describe, refuse_damage, size_of
 from .files import File, reading, spool, writing
@@ -50,14 +52,15 @@ def export(
     skip_damaged: bool = False,
 ) -> Transfer:
     """Verifies as it writes, so that a bundle is never found useless only when it is needed."""
-    covered = scope(context.database, tenant, ids, owner)
+    covered = scope(context.log, tenant, ids, owner)
     meter, total, checksum = Meter(progress, covered.events), Report(), sha256(bundle_lines.OPENING + b"\n")
     skipped: list[Problem] = []
+    written: set[bytes] = set()  # Each blob comes once, after the first conversation that names it.
     with writing(target, "bundle") as file, spool() as draft:
         file.write(bundle_lines.OPENING + b"\n")
         for conversation in covered.conversations:
             with meter.over(conversation.size):
-                report = settled(conversation, partial(_draft, draft, meter))
+                report = settled(conversation, partial(_draft, draft, meter, written, added := set[bytes]()))
             if not report.ok and not skip_damaged:
                 cause = f"Conversation {conversation.id!r} is damaged. {describe(report.problems)}"
                 raise CorruptLog(
@@ -66,6 +69,7 @@ def export(
             skipped += report.problems
             if report.ok:
                 total.add(report)
+                written |= added
                 draft.seek(0)
                 while chunk := draft.read(1 << 20):
                     checksum.update(chunk)
@@ -75,11 +79,25 @@ def export(
     return Transfer(total.conversations, total.branches, total.events, problems=skipped)
 
 
-def _draft(draft: IO[bytes], meter: Meter, conversation: StoredConversation) -> Report:
+def _draft(
+    draft: IO[bytes], meter: Meter, written: set[bytes], added: set[bytes], conversation: StoredConversation
+) -> Report:
+    """Writes a conversation's lines over the draft, and notes in `added` the blobs that it was the first to name."""
     draft.seek(0)
     draft.truncate()
-    draft.write(bundle_lines.conversation_line(conversation, descent(conversation.records)) + b"\n")
-    return verification.verify(_Copied(conversation, draft), advance=meter.advance)
+    added.clear()
+    keyring = conversation.log.keyring
+    if (key := keyring.wrapped(conversation.key)) is None and keyring.encrypted:
+        raise CorruptLog("Its key is gone, or lies in a database that was not named as `keys`.")
+    draft.write(bundle_lines.conversation_line(conversation, descent(conversation.records), key) + b"\n")
+    report = verification.verify(_Copied(conversation, draft), advance=meter.advance)
+    for name in sorted(conversation.codec.named - written) if report.ok else ():
+        try:
+            draft.write(bundle_lines.blob_line(Blob(name, conversation.codec.stored_blob(name))) + b"\n")
+        except ValueError as error:  # An erasure may have released it since.
+            raise CorruptLog(f"An event is damaged: {error}.") from error
+        added.add(name)
+    return report
 
 
 class _Copied:
@@ -87,7 +105,7 @@ class _Copied:
 
     def __init__(self, conversation: StoredConversation, file: IO[bytes]) -> None:
         self.tenant, self.id, self.records = conversation.tenant, conversation.id, conversation.records
-        self.conversation, self.file = conversation, file
+        self.conversation, self.codec, self.file = conversation, conversation.codec, file
 
     def rows(self, branch: BranchRecord) -> Iterator[EventRow]:
         for row in self.conversation.rows(branch):
@@ -101,16 +119,20 @@ class _Copied:
         return self.conversation.row(branch, point)
 
 
-def restore(context: Context, tenant: str | None, source: File, progress: Progress | None) -> Transfer:
+def restore(
+    context: Context, tenant: str | None, source: File, master: AesGcm | None, progress: Progress | None
+) -> Transfer:
     """The first pass takes no lock. The second runs in one transaction, over the conversations that it changes."""
+    context.keyring.check_unlocked()
     with reading(source) as file:
         meter = Meter(progress, 2 * size_of(file))
-        report, left = _vetted(context.database, first := Scan(file, meter), tenant)
+        report, left = _vetted(context.log, first := Scan(file, master, meter), tenant)
         outcomes = Counter(left.values())
         if len(left) < report.conversations:
-            outcomes += _load(context, Scan(file, meter), first, left, erases=bool(report.erasures))
+            outcomes += _load(context, Scan(file, master, meter), first, left, erases=bool(report.erasures))
         meter.finish()
     if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
+        context.keyring.destroy_doomed()
         context.database.purge()
     return Transfer(
         report.conversations,
@@ -130,7 +152,7 @@ def _load(
     try:
         with context.database.erasing() if erases else context.database.transaction() as transaction:
             for conversation in scan.conversations(lambda each: (each.tenant, each.id) not in left):
-                outcome, key = merge(transaction, conversation)
+                outcome, key = merge(context.log, transaction, conversation)
                 outcomes[outcome] += 1
                 erased += [] if key is None else [key]
             if scan.checksum.digest() != vetted.checksum.digest():
@@ -142,7 +164,7 @@ def _load(
     return outcomes
 
 
-def _vetted(database: Database, scan: Scan, tenant: str | None) -> tuple[Report, dict[tuple[str, str], Outcome]]:
+def _vetted(log: Log, scan: Scan, tenant: str | None) -> tuple[Report, dict[tuple[str, str], Outcome]]:
     """The report on a bundle that may be restored, and by tenant and id the conversations that it leaves alone."""
     report, foreign = Report(), None
     left: dict[tuple[str, str], Outcome] = {}
@@ -154,7 +176,7 @@ def _vetted(database: Database, scan: Scan, tenant: str | None) -> tuple[Report,
             foreign = conversation.tenant
         elif name in met:  # Only a bundle that was put together by hand lists one twice.
             left.pop(name, None)
-        elif report.ok and (outcome := settled_outcome(database, conversation)):
+        elif report.ok and (outcome := settled_outcome(log, conversation)):
             left[name] = outcome
         met.add(name)
     refuse_damage(scan.problems + report.problems)

@@ -8,7 +8,7 @@ from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format.unchecked import tenant_and_id
 
 from ..engine.context import Context
-from ..log import conversations
+from ..log import blobs, conversations
 from ..log.branches import Log
 from ..log.conversations import StoredConversation
 from ..log.database import Database
@@ -31,7 +31,7 @@ def verify(
     gone = [id for id in conversations if expected.names(tenant, id) and not context.log.find(tenant or "", id)]
     present = [id for id in conversations if id not in gone]
     if present or not gone:
-        covered = scope(database, tenant, present or None)
+        covered = scope(context.log, tenant, present or None)
         meter = Meter(progress, covered.events)
         for conversation in covered.conversations:
             report.add(_conversation(context.log, conversation, expected.take(conversation), meter))
@@ -49,7 +49,7 @@ def settled(conversation: StoredConversation, check: Callable[[StoredConversatio
         except CorruptLog as error:
             report = Report(conversations=1)
             report.fail(Problem(conversation.tenant, conversation.id, None, None, error.cause))
-        now = None if report.ok else StoredConversation.read(conversation.query, conversation.key)
+        now = None if report.ok else StoredConversation.read(conversation.log, conversation.key)
         if now is None or now.root.epoch == conversation.root.epoch:
             return report
         conversation = now
@@ -81,6 +81,10 @@ def _columns(conversation: StoredConversation, report: Report) -> Iterator[tuple
             yield record.id, record.forked_at + 1, "A column of the branch's record has the wrong type."
         if (member.tenant, member.epoch) != (conversation.tenant, conversation.root.epoch):
             yield record.id, record.forked_at + 1, "The branch's tenant or epoch is not its conversation's."
+    if conversation.codec.locked and conversation.log.keyring.master:
+        yield conversation.id, 1, "The conversation's key is gone. If this is an old copy of the store, erase it again."
+    if (named := conversation.codec.named) and named - blobs.used_by(conversation.query, conversation.key):
+        yield conversation.id, 1, "The conversation names a blob with no record of that use, so the blob could be lost."
     if conversation.root.rows != report.events:
         for stream, point in conversation.strays():
             yield ids.get(stream), point, "From here on there are events that no branch's record accounts for."

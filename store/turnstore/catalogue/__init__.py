@@ -12,6 +12,7 @@ __all__ = ["Hit", "Listing", "conversations", "rebuild", "search"]
 
 def rebuild(context: Context, tenant: str, progress: Progress | None) -> None:
     """Progress counts each branch twice: once for the catalogue, and once for the index."""
+    context.keyring.check_unlocked()
     report = progress or (lambda done, total: None)
     forget_tenant(context.database, tenant)
     listed = catch_up(context.log, tenant, LISTING, lambda done, total: report(done, 2 * total))

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
-from turnstore_projections.errors import Conflict, CorruptLog
+from turnstore_projections.errors import Conflict, CorruptLog, Erased
 from turnstore_projections.format.events import LogEvent
 
 from ..engine.context import Context
@@ -16,6 +16,7 @@ from ..log import intake
 from ..log.branches import Log
 from ..log.database import SqlTransaction
 from ..log.intake import Lag
+from ..log.keys import Keyring
 from ..progress import Progress
 from ..waiting import Retry
 
@@ -41,12 +42,13 @@ class Projection(NamedTuple):
     """`derive` runs outside the transaction, and `store` is given what it made of each stretch that still counts."""
 
     stage: intake.Stage
-    derive: Callable[[Stretch], Any]
-    store: Callable[[SqlTransaction, list[tuple[Lag, Any]]], None]
+    derive: Callable[[Keyring, Stretch], Any]
+    store: Callable[[Keyring, SqlTransaction, list[tuple[Lag, Any]]], None]
 
 
 def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
     """Runs a query that sees all written before this call; again, if its tables were cleared meanwhile."""
+    context.keyring.check_unlocked()
     clearings = partial(intake.clearings, context.database, projections[-1].stage, tenant)
     retry = None  # The first try may have any amount to take in, so the time counts from its end.
     while retry is None or retry.again():
@@ -68,12 +70,21 @@ def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress |
         finished += len(goals)
         while goals:
             lags = intake.lags(log.database, projection.stage, (conversation for conversation, _ in goals))
-            lags = [lag for lag in lags if lag.key in goals]
+            lags = _with_lost_keys_erased(log.keyring, [lag for lag in lags if lag.key in goals])
             reached = {lag.key: lag.through for batch in _batches(log, lags, projection) for lag in batch}
             goals = {lag.key: goals[lag.key] for lag in lags if reached.get(lag.key, lag.done) < _goal(lag, goals)}
         if progress:
             progress(finished, len(backlog))
     return finished
+
+
+def _with_lost_keys_erased(keyring: Keyring, lags: list[Lag]) -> list[Lag]:
+    """An old backup of the log still has the conversations whose keys have been destroyed since."""
+    readable = keyring.with_keys(lag.ref.conversation for lag in lags)
+    return [
+        lag if lag.ref.conversation in readable else lag._replace(tip=lag.tip._replace(status="erased"), owner=None)
+        for lag in lags
+    ]
 
 
 def _goal(lag: Lag, goals: dict[tuple[int, int], int]) -> int:
@@ -84,15 +95,15 @@ def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list
     """Stores a stretch of each branch, and yields those that were not overtaken."""
     batch, size = [], 0
     for lag in lags:
-        with suppress(StaleRead):
+        with suppress(StaleRead, Erased):
             stretch = _read(log, lag)
-            batch.append((stretch.lag, projection.derive(stretch)))
+            batch.append((stretch.lag, projection.derive(log.keyring, stretch)))
             size += stretch.size
         if batch and (size >= BATCH or lag is lags[-1]):
             with log.database.deriving() as transaction:
                 won = intake.claim(transaction, projection.stage, [read for read, _ in batch])
                 if kept := [(read, derived) for read, derived in batch if read.key in won]:
-                    projection.store(transaction, kept)
+                    projection.store(log.keyring, transaction, kept)
             yield [read for read, _ in kept]
             batch, size = [], 0
 

@@ -1,10 +1,10 @@
 """The list of conversations."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from hashlib import sha256
 
 from turnstore_projections.catalogue.tally import BranchStretch, Tally
 from turnstore_projections.commands.inputs import pack_metadata
@@ -19,10 +19,12 @@ from ..engine.pages import Page
 from ..log import catalogue
 from ..log.database import Row, SqlTransaction
 from ..log.intake import Lag
+from ..log.keys import Keyring
 from .catching_up import Projection, Stretch, when_current
 from .cursors import END, read_cursor, tie_of, write_cursor
 
 MAX_FILTERS = 100
+_KEYS_AT_ONCE = 1000
 
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -61,20 +63,29 @@ def conversations(
     limit: int | None,
     cursor: str | None,
 ) -> Page[Listing, str]:
+    keyring = context.keyring
     agents = [] if agent is None else [check_name(agent, "agent")]
     models = [] if model is None else [check_name(model, "model", limit=2048)]
-    labels = _labels(tenant, check_optional_name(owner, "owner"), pack_metadata(metadata), agents, models)
+    labels = _labels(keyring, tenant, check_optional_name(owner, "owner"), pack_metadata(metadata), agents, models)
     if len(labels) > MAX_FILTERS:
         raise InvalidInput(f"There are over {MAX_FILTERS} filters.", "Filter by fewer keys of the metadata.")
     start, before = _moment(since, "since", -END), min(read_cursor(cursor, 2), (_moment(until, "until", END), -1))
     wanted = END if limit is None else check_count(limit, "limit", 1) + 1
 
     def query() -> list[Row]:
-        return catalogue.latest(context.database, labels or [_label(tenant)], start, before, wanted)
+        return catalogue.latest(context.database, labels or [_label(keyring, tenant)], start, before, wanted)
 
     rows = when_current(context, tenant, [LISTING], query)
     more = len(rows) == wanted
-    return Page([_listing(_unpacked(row[2:])) for row in rows[:limit]], write_cursor(rows[-2][:2]) if more else None)
+    return Page(list(_listings(keyring, rows[:limit])), write_cursor(rows[-2][:2]) if more else None)
+
+
+def _listings(keyring: Keyring, rows: list[Row]) -> Iterator[Listing]:
+    """A conversation whose key is gone is left out."""
+    for start in range(0, len(rows), _KEYS_AT_ONCE):
+        page = rows[start : start + _KEYS_AT_ONCE]
+        readable = keyring.with_keys(row[2] for row in page)
+        yield from (_listing(_unpacked(keyring, *row[2:])) for row in page if row[2] in readable)
 
 
 def _moment(time: datetime | None, name: str, default: int) -> int:
@@ -86,25 +97,42 @@ def _moment(time: datetime | None, name: str, default: int) -> int:
         return -END if time and time.year == 1 else END
 
 
-def _label(*parts: Json) -> bytes:
-    return sha256(_canonical(parts).encode()).digest()[:16]
+def _label(keyring: Keyring, *parts: Json) -> bytes:
+    return keyring.digest(_canonical(parts).encode(), "labels")[:16]
 
 
-def _labels(tenant: str, owner: str | None, metadata: bytes, agents: list[str], models: list[str]) -> list[bytes]:
+def _labels(
+    keyring: Keyring, tenant: str, owner: str | None, metadata: bytes, agents: list[str], models: list[str]
+) -> list[bytes]:
     """Those that are likely to be rare come first."""
     return [
-        *([] if owner is None else [_label(tenant, "owner", owner)]),
-        *(_label(tenant, "metadata", *pair) for pair in loads(metadata or b"{}").items()),
-        *(_label(tenant, "agent", agent) for agent in agents),
-        *(_label(tenant, "model", model) for model in models),
+        *([] if owner is None else [_label(keyring, tenant, "owner", owner)]),
+        *(_label(keyring, tenant, "metadata", *pair) for pair in loads(metadata or b"{}").items()),
+        *(_label(keyring, tenant, "agent", agent) for agent in agents),
+        *(_label(keyring, tenant, "model", model) for model in models),
     ]
 
 
-def _unpacked(row: Row) -> Tally:
+@contextmanager
+def _reading_an_entry() -> Iterator[None]:
     try:
-        return Tally.unpack(*row)
+        yield
     except (ValueError, TypeError) as error:
         raise CorruptLog("The list of conversations is damaged.", "Run `turnstore rebuild`.") from error
+
+
+def owner_of(keyring: Keyring, lag: Lag) -> str | None:
+    with _reading_an_entry():
+        return lag.owner and keyring.decrypt_text(lag.ref.conversation, lag.owner, b"owner")
+
+
+def _unpacked(keyring: Keyring, conversation: int, owner: str, tally: bytes, metadata: bytes) -> Tally:
+    with _reading_an_entry():
+        return Tally.unpack(
+            keyring.decrypt_text(conversation, owner, b"owner"),
+            keyring.decrypt(conversation, tally, b"tally"),
+            keyring.decrypt(conversation, metadata, b"metadata"),
+        )
 
 
 def _listing(tally: Tally) -> Listing:
@@ -129,26 +157,33 @@ def _listing(tally: Tally) -> Listing:
     )
 
 
-def add_tallies(transaction: SqlTransaction, tallies: list[tuple[Lag, Tally]]) -> None:
+def add_tallies(keyring: Keyring, transaction: SqlTransaction, tallies: list[tuple[Lag, Tally]]) -> None:
+    tallies = [(lag, tally) for lag, tally in tallies if lag.tip.status != "erased"]
     stored = catalogue.entries(transaction, (lag.ref.conversation for lag, _ in tallies))
-    totals = {conversation: _unpacked(row) for conversation, row in stored.items()}
+    totals = {conversation: _unpacked(keyring, conversation, *row) for conversation, row in stored.items()}
     for lag, tally in tallies:
-        if lag.tip.status != "erased":
-            key = lag.ref.conversation
-            totals[key] = totals[key].plus(tally) if key in totals else tally
+        key = lag.ref.conversation
+        totals[key] = totals[key].plus(tally) if key in totals else tally
     if totals:
-        catalogue.save(transaction, [_entry(tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
+        catalogue.save(transaction, [_entry(keyring, tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
 
 
-def _entry(tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
+def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
     """With no live branch it bears no label, and so is in no list."""
-    labels = [_label(tenant), *_labels(tenant, tally.owner, tally.metadata, [*tally.agents], [*tally.models])]
+    labels = _labels(keyring, tenant, tally.owner, tally.metadata, [*tally.agents], [*tally.models])
+    owner, packed, metadata = tally.pack()
     return catalogue.CatalogueRow(
-        conversation, *tally.pack(), tally.updated, tie_of(tally.id), labels if tally.active else ()
+        conversation,
+        keyring.encrypt_text(conversation, owner, b"owner"),
+        keyring.encrypt(conversation, packed, b"tally"),
+        keyring.encrypt(conversation, metadata, b"metadata"),
+        tally.updated,
+        tie_of(tally.id),
+        [_label(keyring, tenant), *labels] if tally.active else (),
     )
 
 
-def _tally(stretch: Stretch) -> Tally:
+def _tally(_: Keyring, stretch: Stretch) -> Tally:
     ref, live = stretch.lag.ref, stretch.lag.tip.status not in ("deleted", "erased")
     return Tally.of(
         BranchStretch(

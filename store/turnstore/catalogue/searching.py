@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from hashlib import sha256
 from itertools import islice
 
 from turnstore_projections.catalogue import words
 from turnstore_projections.catalogue.tally import Tally
-from turnstore_projections.errors import CorruptLog, InvalidInput
+from turnstore_projections.errors import CorruptLog, Erased, InvalidInput
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.ranges import covers
 from turnstore_projections.history.message import parts_of, to_datetime
@@ -25,9 +24,10 @@ from ..log.branches import BranchRef, BranchTip, Log, branch_in
 from ..log.catalogue import SearchPosition
 from ..log.database import IndexedMessage, SqlTransaction
 from ..log.intake import Lag
+from ..log.keys import Keyring
 from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
-from .listing import LISTING, add_tallies
+from .listing import LISTING, add_tallies, owner_of
 
 Forks = dict[int | None, list[tuple[BranchRef, BranchTip]]]  # by their parent's stream
 
@@ -62,12 +62,15 @@ def search(
     if not isinstance(query, str):
         raise InvalidInput(f"The query is of type {type(query).__name__}.", "Pass the words to find, as a str.")
     log, before, wanted = context.log, SearchPosition(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
-    scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(tenant, owner)]
+    scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(log.keyring, tenant, owner)]
     if conversation is not None:
         scopes.append(_conversation_term(_open(context, tenant, conversation, owner)))
     if not (sought := words.sought(query)):
         return Page()
-    terms = [*sorted(words.terms_of(f" {' '.join(sought)}", tenant).split())[:MAX_ASKED], *scopes]
+    terms = [
+        *sorted(words.terms_of(f" {' '.join(sought)}", tenant, log.keyring.secret("words")).split())[:MAX_ASKED],
+        *scopes,
+    ]
 
     def find() -> list[tuple[SearchPosition, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))
@@ -113,7 +116,7 @@ class _Finder:
             if not isinstance(message, ev.MessageAdded) or not (found := words.snippet(_text(message), self.sought)):
                 return None
             branch = self._showing(ref, tip, point)
-        except StaleRead:
+        except (StaleRead, Erased):
             return None
         except CorruptLog as error:
             return Hit(ref.root, ref.id, point, time, damage=error.cause)
@@ -140,31 +143,33 @@ def _text(message: ev.MessageAdded) -> str:
     return "" if message.erased or message.kind == "observed" else words.searchable(parts_of(message))
 
 
-def _owner_term(tenant: str, owner: str | None) -> str:
-    return "o" + sha256(f"{tenant}\n{owner}".encode()).hexdigest()[:32]
+def _owner_term(keyring: Keyring, tenant: str, owner: str | None) -> str:
+    return "o" + keyring.digest(f"{tenant}\n{owner}".encode(), "owners").hex()[:32]
 
 
 def _conversation_term(ref: BranchRef) -> str:
     return f"s{ref.conversation:x}"
 
 
-def _derive(stretch: Stretch) -> tuple[list[IndexedMessage], str | None]:
-    ref, owner = stretch.lag.ref, stretch.lag.owner
-    scopes = _conversation_term(ref) + ("" if owner is None else f" {_owner_term(ref.tenant, owner)}")
+def _derive(keyring: Keyring, stretch: Stretch) -> tuple[list[IndexedMessage], str | None]:
+    ref, owner, secret = stretch.lag.ref, owner_of(keyring, stretch.lag), keyring.secret("words")
+    scopes = _conversation_term(ref) + ("" if owner is None else f" {_owner_term(keyring, ref.tenant, owner)}")
     tie = tie_of(ref.id)
     documents = [
         IndexedMessage(ref.conversation, ref.stream, event.point, event.time, tie, terms, scopes)
         for event in stretch.events
-        if type(event) is ev.MessageAdded and (terms := words.terms_of(words.fold(_text(event)), ref.tenant))
+        if type(event) is ev.MessageAdded and (terms := words.terms_of(words.fold(_text(event)), ref.tenant, secret))
     ]
     return documents, stretch.damage
 
 
-def _store(transaction: SqlTransaction, derived: list[tuple[Lag, tuple[list[IndexedMessage], str | None]]]) -> None:
+def _store(
+    keyring: Keyring, transaction: SqlTransaction, derived: list[tuple[Lag, tuple[list[IndexedMessage], str | None]]]
+) -> None:
     if documents := [document for _, (own, _) in derived for document in own]:
         transaction.dialect.index.add(transaction, documents)
     if damaged := [(lag, Tally(lag.ref.root, damage=damage)) for lag, (_, damage) in derived if damage]:
-        add_tallies(transaction, damaged)
+        add_tallies(keyring, transaction, damaged)
 
 
 INDEXING = Projection("indexed", _derive, _store)

@@ -72,8 +72,10 @@ class Database:
     def open(self, *, create: bool = False) -> "Store":
         """Opens it until the command ends. Only a command that brings in conversations may create it."""
         from .. import open
+        from ..frontends import keys_in_environment
 
-        return self._context.with_resource(open(self.url, tenant=self.tenant, schema=self.schema, create=create))
+        store = open(self.url, tenant=self.tenant, schema=self.schema, create=create, **keys_in_environment())
+        return self._context.with_resource(store)
 
     def note_if_elsewhere(self, store: "Store") -> None:
         """For a command that found nothing, which would otherwise pass for success in the wrong tenant."""

@@ -1,10 +1,13 @@
-"""The commands that verify, seal, export and restore."""
+"""The commands that verify, seal, export, restore and rekey."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from turnstore_projections.errors import InvalidInput
 
 from .app import FAILED, AsJson, Database, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
@@ -29,12 +32,13 @@ def verify(
 ) -> None:
     """Check every chain, fork link and request. Exits with 1 on damage."""
     from .. import Bundle
+    from ..frontends import bundle_key
 
     names = conversations or ()
     with progress("Verifying") as tell:
         if bundle:
             tenant = None if all_tenants else db.named_tenant
-            report = Bundle(bundle).verify(*names, seal=seal, tenant=tenant, progress=tell)
+            report = Bundle(bundle, key=bundle_key()).verify(*names, seal=seal, tenant=tenant, progress=tell)
         else:
             report = (store := db.open()).verify(*names, seal=seal, all_tenants=all_tenants, progress=tell)
             if not report.conversations:
@@ -106,15 +110,23 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Load a bundle, all or nothing. Loading it again changes nothing."""
-    from ..frontends import reading
+    from ..frontends import bundle_key, reading
 
     with reading(sys.stdin.buffer if str(file) == "-" else file) as source, progress("Restoring") as tell:
-        done = db.open(create=True).restore(source, all_tenants=all_tenants, progress=tell)
+        done = db.open(create=True).restore(source, key=bundle_key(), all_tenants=all_tenants, progress=tell)
     if as_json:
         say_json(done)
         return
     say(f"Read {_totals(done)}.")
     say(f"Added {done.added:,}, extended {done.extended:,}, unchanged {done.unchanged:,}, left erased {done.erased:,}.")
+
+
+@command("rekey")
+def rekey(db: Database) -> None:
+    """Change the master key to $TURNSTORE_NEW_KEY. No event is rewritten."""
+    if not (key := os.environ.get("TURNSTORE_NEW_KEY")):
+        raise InvalidInput("There is no new key.", "Set TURNSTORE_NEW_KEY to it, and TURNSTORE_KEY to the present one.")
+    say(f"Wrapped {counted(db.open().rekey(key), 'data key')}. Set TURNSTORE_KEY to the new key in every process.")
 
 
 def _totals(done: "Report | Transfer") -> str:

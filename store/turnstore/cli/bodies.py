@@ -59,9 +59,9 @@ def replay(
 
 
 def _holding(request: str, bundle: Path | None, db: Database) -> "AbstractContextManager[Store]":
-    from ..frontends import store_holding
+    from ..frontends import bundle_key, store_holding
 
-    return nullcontext(db.open()) if bundle is None else store_holding(bundle, request, db.named_tenant)
+    return nullcontext(db.open()) if bundle is None else store_holding(bundle, bundle_key(), request, db.named_tenant)
 
 
 def _recorded(store: "Store", id: str) -> "Request":

@@ -31,6 +31,7 @@ def serve(
     import secrets
 
     from ..extras import require
+    from ..frontends import check_unlocked
     from ..service.access import Access, Tokens, parse_tokens
 
     require("uvicorn", "server")
@@ -47,7 +48,7 @@ def serve(
         granted = {made or os.environ["TURNSTORE_TOKEN"].strip(): Access(db.tenant)}
     granted = {token: Access(access.tenant, read_only or access.read_only) for token, access in granted.items()}
     Tokens(granted)  # so that a weak token fails here, not in each worker
-    db.open(create=not read_only)
+    check_unlocked(db.open(create=not read_only))
     with listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         say(f"API:    {url}/openapi.json")

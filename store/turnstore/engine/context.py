@@ -1,7 +1,8 @@
 """What all parts of one open store share."""
 
-from ..log import connect
+from ..ciphers import AesGcm
 from ..log.branches import Log
+from ..log.keys import connect_with_keys
 from .journal import Journal
 from .leases import Leases
 
@@ -22,13 +23,18 @@ class Context:
         lease: float = 20,
         timeout: float = 30,
         cache_bytes: int = 0,
+        master: AesGcm | None = None,
+        keys: str | None = None,
     ) -> None:
         self.timeout = timeout
-        self.database = connect(url, create=create, schema=schema, timeout=timeout)
-        self.log = Log(self.database)
+        self.database, self.keyring = connect_with_keys(
+            url, keys, master, create=create, schema=schema, timeout=timeout
+        )
+        self.log = Log(self.database, self.keyring, cache_bytes // 16)
         self.journal = Journal(self.log, cache_bytes, timeout)
         self.leases = Leases(self.journal, wait, lease)
 
     def close(self) -> None:
         self.leases.renewal.close()
         self.journal.close()
+        self.keyring.close()

@@ -12,12 +12,13 @@ from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.edits import no_such_point
 from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable, TurnstoreError
 from turnstore_projections.format import codec, events as ev
+from turnstore_projections.format.blobs import Blob
 
 from ..log.branches import BranchRef, Log
 from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
 from .loading import LoadedBranch, StoredPast, load
-from .reader import Reader, StaleRead
+from .reader import Reader, StaleRead, held_size
 
 T = TypeVar("T")
 
@@ -26,18 +27,10 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def chained(ref: BranchRef, events: list[ev.LogEvent], link: bytes) -> list[StoredEvent]:
-    """The events as rows, chained on from the hash `link`."""
-    rows, salts = [], os.urandom(codec.SALT_SIZE * len(events))
-    for index, event in enumerate(events):
-        topic, state = codec.encode(event, link, salts[index * codec.SALT_SIZE : (index + 1) * codec.SALT_SIZE])
-        rows.append(StoredEvent(ref.uuid, event.point, topic, state))
-        link = codec.hash_of(state)
-    return rows
-
-
-def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredEvent]) -> None:
-    loaded.take_in(events, codec.hash_of(rows[-1].state), sum([len(row.state) for row in rows]))
+def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredEvent], used: list[Blob]) -> None:
+    states = [row.state for row in rows]
+    loaded.take_in(events, codec.hash_of(states[-1]), sum(map(held_size, events, states)))
+    loaded.blobs.update([blob.name for blob in used])
 
 
 class Journal:
@@ -104,17 +97,31 @@ class Journal:
     def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str) -> Draft:
         return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now())
 
+    def _chained(
+        self, ref: BranchRef, loaded: LoadedBranch, events: list[ev.LogEvent]
+    ) -> tuple[list[StoredEvent], list[Blob]]:
+        """The events as rows that follow the loaded state, and the blobs that the conversation may not use yet."""
+        rows, used, link = [], list[Blob](), loaded.hash
+        encode, salts = self.log.codec(ref.tenant, ref.conversation).encode, os.urandom(codec.SALT_SIZE * len(events))
+        for index, event in enumerate(events):
+            topic, state, blobs = encode(event, link, salts[index * codec.SALT_SIZE : (index + 1) * codec.SALT_SIZE])
+            rows.append(StoredEvent(ref.uuid, event.point, topic, state))
+            if blobs:
+                used += [blob for blob in blobs if blob.name not in loaded.blobs]
+            link = codec.hash_of(state)
+        return rows, used
+
     def _commit(
         self, slot: CacheSlot, loaded: LoadedBranch, events: list[ev.LogEvent], durable: bool, holder: bool
     ) -> bool:
-        rows = chained(slot.ref, events, loaded.hash)
-        if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder):
+        rows, used = self._chained(slot.ref, loaded, events)
+        if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder, used):
             return False
         # The write has succeeded. If the fold does not, the next use loads the branch afresh.
         slot.loaded, slot.written = None, True
         if not any(type(event) is ev.BranchRewound for event in events):
             with suppress(StaleRead, TurnstoreError):
-                _take_in(loaded, events, rows)
+                _take_in(loaded, events, rows, used)
                 slot.loaded = loaded
                 if loaded.snapshot_due():
                     self._save_snapshot(slot.ref, loaded)
@@ -151,10 +158,12 @@ class Journal:
         """Starts a conversation. False if its id is taken."""
         loaded = LoadedBranch(0)
         decide(draft := self._draft(ref, loaded, ref.id))
-        rows = chained(ref, draft.events, codec.GENESIS)
-        if not self.log.start(ref, rows, codec.GENESIS, 0):
+        self.log.keyring.add(ref.conversation)
+        rows, used = self._chained(ref, loaded, draft.events)
+        if not self.log.start(ref, rows, codec.GENESIS, 0, used):
+            self.log.keyring.destroy([ref.conversation])
             return False
-        _take_in(loaded, draft.events, rows)
+        _take_in(loaded, draft.events, rows, used)
         slot = self.cache.slot(ref)
         with slot.lock:
             slot.loaded = slot.loaded or loaded
@@ -170,7 +179,8 @@ class Journal:
             found = None if history.branch == ref.id else self.log.find(ref.tenant, history.branch)
             parent = found[0] if found else ref
             child = parent.new_fork(id, history.point)
-            if not self.log.start(child, chained(child, draft.events, loaded.hash), loaded.hash, loaded.epoch):
+            rows, used = self._chained(child, loaded, draft.events)
+            if not self.log.start(child, rows, loaded.hash, loaded.epoch, used):
                 return None
             if at is None and loaded.snapshot_due(sooner=2):  # or each of its forks would soon save its own
                 self._save_snapshot(parent, loaded)

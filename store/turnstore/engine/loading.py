@@ -13,7 +13,7 @@ from turnstore_projections.history.views import HistoryViews
 from turnstore_projections.payloads.render import current_view
 
 from ..log.branches import BranchRef, BranchTip, Log
-from .reader import Reader
+from .reader import Reader, bytes_size
 
 _BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
 _BYTES_AN_ENTRY = 120
@@ -25,11 +25,6 @@ _WIDE_WINDOW = 64
 SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
 _LEAST_LAG = 128
 _BYTES_A_LAG = 3000  # so that writing snapshots costs each event about the same, however long the branch
-
-
-def blob_size(event: LogEvent) -> int:
-    """The size of an event's bytes, such as a message's data, which is nearly all of a large event."""
-    return sum(len(field) for field in event[-2:] if isinstance(field, bytes))
 
 
 class LazyEvents(dict[int, LogEvent]):
@@ -68,6 +63,7 @@ class LoadedBranch:
     hash: bytes = codec.GENESIS
     size: int = _BYTES_A_BRANCH  # all but the views
     lag: int = 0  # events folded since the snapshot that a cold load would start from
+    blobs: set[bytes] = field(default_factory=set)  # the names of blobs that the conversation is known to use
     dropped_view: int = 0  # the size of a view that the cache had no room for, and a snapshot would make again
     unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
 
@@ -82,7 +78,7 @@ class LoadedBranch:
 
     def copy(self) -> "LoadedBranch":
         views = HistoryViews(view.copy() for view in self.views)
-        return replace(self, history=self.history.copy(), views=views)
+        return replace(self, history=self.history.copy(), views=views, blobs=set(self.blobs))
 
     def reader(self, log: Log, ref: BranchRef) -> Reader:
         """Reads the events behind this state, with no query to find where the branch stands."""
@@ -126,7 +122,7 @@ class LoadedBranch:
     def fetch_with(self, reader: Reader, at_hand: Collection[LogEvent]) -> None:
         self.history.stored = LazyEvents(reader, self.history.point)
         self.history.stored.update((event.point, event) for event in at_hand)
-        held = sum(map(blob_size, at_hand))
+        held = sum(map(bytes_size, at_hand))
         self.size = (
             _BYTES_A_BRANCH + _BYTES_AN_ENTRY * len(self.history.entries) + _BYTES_AN_EVENT * len(at_hand) + held
         )

@@ -14,8 +14,7 @@ from turnstore_projections.history.message import Event, Message
 from turnstore_projections.history.rewinds import standing, undone_by
 from turnstore_projections.validation import check_count
 
-from .loading import blob_size
-from .reader import Reader
+from .reader import Reader, bytes_size
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -76,7 +75,7 @@ class Span(NamedTuple):
             if len(taken) == limit or room <= 0:
                 return taken, taken[-1].point
             taken.append(event)
-            room -= blob_size(event)
+            room -= bytes_size(event)
         return taken, None
 
 

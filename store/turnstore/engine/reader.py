@@ -1,10 +1,11 @@
 """Reads events from the log. A row that is damaged, missing or blanked without a record is an error, never skipped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from turnstore_projections.errors import CorruptLog, Erased, NotFound
 from turnstore_projections.format import codec, events as ev
+from turnstore_projections.format.contents import ContentCodec
 from turnstore_projections.format.events import LogEvent
 from turnstore_projections.format.ranges import Ranges, covers, merged
 
@@ -23,7 +24,18 @@ class EventRange(NamedTuple):
     previous: bytes
     events: list[LogEvent]
     hash: bytes
-    size: int
+    size: int  # These are the bytes that the events hold, their blobs included.
+
+
+def bytes_size(event: LogEvent) -> int:
+    """The size of an event's bytes, such as a message's data, which is nearly all of a large event."""
+    before, last = event[-2:]
+    return len(last) + (len(before) if type(before) is bytes else 0) if type(last) is bytes else 0
+
+
+def held_size(event: LogEvent, state: bytes) -> int:
+    """A row that is compressed, or names blobs, stands for more than its own size."""
+    return max(len(state), bytes_size(event))
 
 
 def check_live(ref: BranchRef, tip: BranchTip | None) -> BranchTip:
@@ -53,18 +65,25 @@ def not_found(id: str) -> NotFound:
 class Reader:
     """One branch, as it stood when the reader was made."""
 
-    def __init__(self, log: Log, ref: BranchRef, tip: BranchTip | None = None) -> None:
-        """With a `tip`, it reads a branch that is no longer live too."""
-        self.log, self.ref = log, ref
+    def __init__(self, log: Log, ref: BranchRef, tip: BranchTip | None = None, *, cached: bool = True) -> None:
+        """With a `tip`, it reads a branch that is no longer live too. Unless `cached`, it reads blobs afresh."""
+        self.log, self.ref, self._cached = log, ref, cached
+        self._codec: ContentCodec | None = None
         self.tip = tip or check_live(ref, log.tip(ref))
         self._destroyed: dict[str, Ranges] = {}  # by branch, what erasures had recorded in this epoch
+
+    @property
+    def _decode(self) -> Callable[[int, str, str, bytes, bytes], LogEvent]:
+        self._codec = self._codec or self.log.codec(self.ref.tenant, self.ref.conversation, self._cached)
+        return self._codec.decode
 
     def read(self, first: int, through: int) -> EventRange:
         try:
             return self._read(first, through)
         except CorruptLog:
-            now = self.log.tip(self.ref)  # a database server's crash takes back what it had not flushed
-            if now and now != self.tip and not self.log.holds(self.ref, self.tip):
+            # An erasure takes blobs away, and a database server's crash takes back what it had not flushed.
+            self._check_epoch()
+            if self.log.tip(self.ref) != self.tip and not self.log.holds(self.ref, self.tip):
                 raise StaleRead from None
             raise
 
@@ -75,11 +94,11 @@ class Reader:
             missing = next((start + i for i, row in enumerate(rows) if row[0] != start + i), start + len(rows))
             raise CorruptLog(f"The event at point {missing} of branch {self.ref.id!r} is missing.")
         link = previous = codec.hash_of(rows.pop(0)[3]) if start < first else codec.GENESIS
-        events, size = [], 0
+        events, size, decode = [], 0, self._decode
         for point, branch, topic, state in rows:
-            events.append(codec.decode(point, branch, topic, state, link))
+            events.append(event := decode(point, branch, topic, state, link))
             link = codec.hash_of(state)
-            size += len(state)
+            size += held_size(event, state)
         if through == self.tip.head and link != self.tip.hash:
             raise CorruptLog(f"Branch {self.ref.id!r} does not end with the event that its record names.")
         self._check(events)
@@ -108,7 +127,7 @@ class Reader:
     def sparse(self, topic: Literal["rewind", "outcome"]) -> list[LogEvent]:
         """The ancestry's events of one rare topic, in order."""
         rows = sorted(self.log.sparse(self.ref, topic, 1, self.tip.head), key=lambda row: row[0])
-        events = [codec.decode(*row) for *row, last in rows if row[0] <= last]
+        events = [self._decode(*row) for *row, last in rows if row[0] <= last]
         self._check(events)
         return events
 
@@ -135,7 +154,7 @@ class Reader:
     def _read_erasures(self, first: int, through: int) -> None:
         destroyed: dict[str, Ranges] = {}
         for *row, _ in self.log.sparse(self.ref, "erasure", first, through):
-            if isinstance(record := codec.decode(*row), ev.ContentErased):
+            if isinstance(record := self._decode(*row), ev.ContentErased):
                 destroyed.setdefault(record.branch, []).extend(record.destroyed)
         self._check_epoch()
         self._destroyed.update((branch, merged(sorted(ranges))) for branch, ranges in destroyed.items())

@@ -135,7 +135,7 @@ def replay(log: Log, tenant: str, id: str) -> Request:
     while found := log.find(tenant, branch):
         check_not_erased(*found)
         with suppress(StaleRead):
-            return _replay(Reader(log, *found), point)
+            return _replay(Reader(log, *found, cached=False), point)
     raise no_such_request(id)
 
 

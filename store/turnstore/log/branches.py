@@ -2,15 +2,21 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 from uuid import UUID
 
 from eventsourcing.persistence import IntegrityError, StoredEvent
 
+from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.codec import hash_of
+from turnstore_projections.format.contents import ContentCodec
 from turnstore_projections.format.tombstones import name_of
 
+from . import blobs
 from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
+from .keys import Keyring
 
 SNAPSHOTS_KEPT = 8  # a conversation
 
@@ -156,9 +162,16 @@ def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
 class Log:
     """The stored branches of one database, as rows. It checks no hash: `Reader` does."""
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, keyring: Keyring, cache_bytes: int) -> None:
+        self.database, self.keyring, self.blob_cache = database, keyring, blobs.BlobCache(cache_bytes)
         self.lease = 0.0  # the seconds that each sign of life from this process asks for
+
+    def codec(self, tenant: str, conversation: int, cached: bool = True) -> ContentCodec:
+        """A conversation's codec. Unless it is `cached`, it reads each blob from the database."""
+        memory = self.blob_cache if cached else blobs.BlobCache(blobs.ONE_READ)
+        return ContentCodec(
+            tenant, partial(blobs.fetch, self.database.query), memory, self.keyring.encryption(conversation)
+        )
 
     def find(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
         named = {"tenant": tenant, "id": id, "name": name_of(tenant, id)}
@@ -181,7 +194,14 @@ class Log:
         return self.database.is_stored(ref.conversation, ref.stream, tip.head, tip.hash)
 
     def append(
-        self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int, durable: bool, holder: bool
+        self,
+        ref: BranchRef,
+        events: Sequence[StoredEvent],
+        previous: bytes,
+        epoch: int,
+        durable: bool,
+        holder: bool,
+        used: Sequence[Blob] = (),
     ) -> bool:
         """Stores the events if the branch still ends with the hash `previous`, in this epoch.
 
@@ -197,15 +217,25 @@ class Log:
             "epoch": epoch,
             "lease": self.lease,
         }
-        return self._insert(events, Guard(_ADVANCE_BY[holder], params), durable)
+        return self._insert(
+            events,
+            Guard(_ADVANCE_BY[holder], params, None, blobs.rows_for(ref.conversation, used) if used else ()),
+            durable,
+        )
 
-    def start(self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int) -> bool:
+    def start(
+        self, ref: BranchRef, events: Sequence[StoredEvent], previous: bytes, epoch: int, used: Sequence[Blob] = ()
+    ) -> bool:
         """Stores a new branch if its id is free and, for a fork, its parent's point is still there in this epoch."""
         last = events[-1]
         params = {**ref.columns, "head": last.originator_version, "hash": hash_of(last.state)}
         params.update(epoch=epoch, previous=previous, status="live")
         take_id = TAKE_ID if ref.parent is None else _TAKE_FORK_ID
-        return self._insert(events, Guard(take_id, params, f"{INSERT_BRANCH} {{if_guarded}}"), True)
+        return self._insert(
+            events,
+            Guard(take_id, params, f"{INSERT_BRANCH} {{if_guarded}}", blobs.rows_for(ref.conversation, used)),
+            True,
+        )
 
     def _insert(self, events: Sequence[StoredEvent], guard: Guard, durable: bool) -> bool:
         try:
@@ -250,10 +280,21 @@ class Log:
     def snapshot(self, ref: BranchRef, through: int, epoch: int) -> bytes | None:
         sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # planning the walk costs more than the read
         rows = self.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
-        return rows[0][0] if rows else None
+        return self.opened_snapshot(ref.conversation, rows[0][0]) if rows else None
+
+    def opened_snapshot(self, conversation: int, stored: object) -> bytes | None:
+        """None for one that damage has made unreadable."""
+        with suppress(ValueError):
+            return self.keyring.decrypt(conversation, stored, b"snapshot") if isinstance(stored, bytes) else None
+        return None
 
     def save_snapshot(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
-        params = {**ref.key, "point": point, "epoch": epoch, "data": data}
+        params = {
+            **ref.key,
+            "point": point,
+            "epoch": epoch,
+            "data": self.keyring.encrypt(ref.conversation, data, b"snapshot"),
+        }
         with self.database.transaction(durable=False) as transaction:
             transaction.execute(
                 f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data

@@ -41,13 +41,13 @@ def save(transaction: SqlTransaction, changed: Sequence[CatalogueRow]) -> None:
 
 
 def latest(database: Database, labels: Sequence[bytes], since: int, before: Sequence[int], limit: int) -> list[Row]:
-    """Updated, tie, owner, tally and metadata of the conversations that bear every label. Put the rarest first."""
+    """Updated, tie, key, owner, tally and metadata of the conversations that bear every label. Put the rarest first."""
     names = [f"label{index}" for index in range(len(labels))]
     others = f"""AND (SELECT count(*) FROM {{labels}} other WHERE other.conversation = l.conversation
         AND other.label IN (:{", :".join(names)})) = {len(names)}"""
     newest = "ORDER BY updated DESC, tie DESC"
     return database.query(
-        f"""SELECT updated, tie, owner, tally, metadata FROM (
+        f"""SELECT updated, tie, c.conversation, owner, tally, metadata FROM (
             SELECT conversation, updated, tie FROM {{labels}} l
             WHERE label = :label0 AND updated >= :since AND (updated, tie) < (:updated, :tie)
             {others if len(names) > 1 else ""} {newest} LIMIT :limit) page

@@ -1,14 +1,17 @@
 """The statements that read conversations whole and unchecked, for audits and erasure. Memory stays bounded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
+from turnstore_projections.errors import Erased
+from turnstore_projections.format.contents import ContentCodec, Encryption
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 
-from .database import Database, Params, Row
-
-Query = Callable[[str, Params], list[Row]]  # a database's `query`, or a transaction's `execute`
+from . import blobs
+from .branches import Log
+from .database import Database, Params, Query, Row
 
 PAGE = 1000  # rows
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -89,8 +92,8 @@ class BranchKeys(NamedTuple):
 class StoredConversation:
     """A conversation's branches as they stood at one moment, and their rows up to that moment."""
 
-    def __init__(self, query: Query, rows: Sequence[Row]) -> None:
-        self.query = query
+    def __init__(self, log: Log, query: Query, rows: Sequence[Row]) -> None:
+        self.log, self.query = log, query
         ids = {row[1]: row[9] for row in rows}
         self.members = {row[9]: BranchKeys(*row[:9]) for row in rows}
         self.records = [
@@ -103,9 +106,22 @@ class StoredConversation:
         self._small: dict[int, list[Row]] | None = None
 
     @classmethod
-    def read(cls, query: Query, key: int) -> "StoredConversation | None":
+    def read(cls, log: Log, key: int, query: Query | None = None) -> "StoredConversation | None":
+        """Inside a transaction, pass its `execute` as the `query`."""
+        query = query or log.database.query
         rows = query(f"{_MEMBERS} WHERE b.conversation = :conversation", {"conversation": key})
-        return cls(query, rows) if rows else None
+        return cls(log, query, rows) if rows else None
+
+    @cached_property
+    def codec(self) -> ContentCodec:
+        """It is locked where the store has no key, or where this conversation's own is gone."""
+        try:
+            encryption = self.log.keyring.encryption(self.key) if self.log.keyring.master else None
+        except Erased:
+            encryption = None
+        if encryption is None and self.log.keyring.encrypted:
+            encryption = Encryption()
+        return ContentCodec(self.tenant, partial(blobs.fetch, self.query), blobs.BlobCache(blobs.ONE_READ), encryption)
 
     @property
     def size(self) -> int:
@@ -185,11 +201,16 @@ def _pages_of_roots(database: Database, tenant: str) -> Iterator[Params]:
         params = {"tenant": tenant, "after": through}
 
 
-def of_tenant(database: Database, tenant: str) -> Iterator[StoredConversation]:
+def of_tenant(log: Log, tenant: str) -> Iterator[StoredConversation]:
+    database = log.database
     sql = f"{_MEMBERS} WHERE b.conversation IN (SELECT r.conversation {_ROOTS} AND r.id <= :through)"
     for page in _pages_of_roots(database, tenant):
         rows = sorted(database.query(sql, page), key=lambda row: row[0])
-        found = [StoredConversation(database.query, list(members)) for _, members in groupby(rows, lambda row: row[0])]
+        found = [
+            StoredConversation(log, database.query, list(members)) for _, members in groupby(rows, lambda row: row[0])
+        ]
+        if log.keyring.master:
+            log.keyring.with_keys(conversation.key for conversation in found)
         found.sort(key=lambda conversation: conversation.id, reverse=True)
         while found:
             yield found.pop()  # and so let go of its rows
@@ -202,6 +223,13 @@ def marked(database: Database, tenant: str, mark: bytes) -> Iterator[int]:
         WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = 1)"""
     for page in _pages_of_roots(database, tenant):
         yield from (row[0] for row in database.query(sql, {**page, "mark": mark}))
+
+
+def first_rows(database: Database, tenant: str) -> Iterator[list[Row]]:
+    """Pages of each conversation's key and first row."""
+    sql = f"""SELECT r.conversation, (SELECT {_STATE} FROM {{events}} e
+        WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = 1) {_ROOTS} AND r.id <= :through"""
+    return (database.query(sql, page) for page in _pages_of_roots(database, tenant))
 
 
 def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, EventRow]]:

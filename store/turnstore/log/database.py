@@ -6,7 +6,7 @@ dialect or, failing that, a table.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol
 from uuid import UUID
@@ -17,6 +17,9 @@ from turnstore_projections.format.codec import HASH_SIZE
 
 Params = Mapping[str, Any]
 Row = Sequence[Any]
+Query = Callable[[str, Params], list[Row]]  # It is a database's `query`, or a transaction's `execute`.
+
+UNLESS_PRESENT = "ON CONFLICT DO NOTHING"
 StandIns = tuple[tuple[str, str], ...]  # fragments and tables, as a database that is yet to be migrated has them
 
 STATE_HASH = f"substr(state, 1, {HASH_SIZE})"  # `codec.hash_of`, in SQL
@@ -50,6 +53,9 @@ class Guard(NamedTuple):
     sql: str
     params: Params
     then: str | None = None  # an INSERT that runs only if it passes, and whose SELECT ends in `{if_guarded}`
+    rows: Sequence[
+        tuple[str, Sequence[Row]]
+    ] = ()  # It also inserts these rows of other tables, unless they are present.
 
 
 class IndexedMessage(NamedTuple):
@@ -73,6 +79,9 @@ class SqlTransaction(Protocol):
     def execute(self, sql: str, params: Params = ...) -> list[Row]: ...
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None: ...
+
+
+OnCreate = Callable[[SqlTransaction], None]  # It runs in the transaction that makes a new database's tables.
 
 
 class SearchIndex(Protocol):

@@ -1,10 +1,19 @@
 """The answers that the service gave to keyed writes, kept for a day so that any worker can give them again."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from .database import Database, SqlTransaction
+from turnstore_projections.errors import CorruptLog, Erased
+
+from .branches import Log
+from .database import SqlTransaction
 
 KEPT = 24 * 3600  # seconds
+
+_CLAIM = """INSERT INTO {retries} VALUES (
+    :key, (SELECT conversation FROM {branches} WHERE tenant = :tenant AND id = :branch), {now}, :fingerprint, NULL)
+    ON CONFLICT DO NOTHING RETURNING conversation"""
+_EARLIER = "SELECT conversation, fingerprint, answer, {now} - started FROM {retries} WHERE key = :key"
 
 
 class EarlierCall(NamedTuple):
@@ -16,27 +25,37 @@ class EarlierCall(NamedTuple):
 class KeyedAnswers:
     """One tenant's keys. A key is claimed before its write runs, and then settled with the answer or released."""
 
-    def __init__(self, database: Database, tenant: str) -> None:
-        self._database, self._tenant = database, tenant
+    def __init__(self, log: Log, tenant: str) -> None:
+        self._database, self._keyring, self._tenant = log.database, log.keyring, tenant
+        self._conversations: dict[bytes, int | None] = {}  # Each key that was claimed here leads to its conversation.
+
+    def digest(self, call: bytes) -> bytes:
+        """What to store in place of a call."""
+        return self._keyring.digest(call, "retries")
 
     def claim(self, key: bytes, fingerprint: bytes, branch: str) -> EarlierCall | None:
         """Takes the key, or says who has. The write's own flush makes the claim durable."""
         params = {"key": key, "fingerprint": fingerprint, "tenant": self._tenant, "branch": branch}
         with self._database.transaction(durable=False) as transaction:
-            while not transaction.execute(
-                """INSERT INTO {retries} VALUES (
-                    :key, (SELECT conversation FROM {branches} WHERE tenant = :tenant AND id = :branch),
-                    {now}, :fingerprint, NULL) ON CONFLICT DO NOTHING RETURNING 1""",
-                params,
-            ):
-                sql = "SELECT fingerprint, answer, {now} - started FROM {retries} WHERE key = :key"
-                if rows := transaction.execute(sql, params):
-                    return EarlierCall(*rows[0])
-        return None
+            while not (claimed := transaction.execute(_CLAIM, params)):
+                if earlier := transaction.execute(_EARLIER, params):
+                    break
+        if claimed:
+            self._conversations[key] = claimed[0][0]
+            return None
+        conversation, fingerprint, answer, age = earlier[0]
+        self._conversations[key] = conversation
+        try:
+            return EarlierCall(fingerprint, answer and self._keyring.decrypt(conversation, answer, key), age)
+        except ValueError as error:
+            raise CorruptLog("The answer to this key is damaged.", "Read the branch to see what it wrote.") from error
 
     def settle(self, key: bytes, answer: bytes) -> None:
         sql = "UPDATE {retries} SET answer = :answer WHERE key = :key AND answer IS NULL"
-        self._database.write(sql, {"key": key, "answer": answer})
+        with suppress(Erased):  # The erasure that took the conversation's key has settled this one too.
+            self._database.write(
+                sql, {"key": key, "answer": self._keyring.encrypt(self._conversations[key], answer, key)}
+            )
 
     def release(self, key: bytes) -> None:
         self._database.write("DELETE FROM {retries} WHERE key = :key AND answer IS NULL", {"key": key})

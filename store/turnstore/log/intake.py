@@ -35,7 +35,7 @@ class Lag(NamedTuple):
     tip: BranchTip
     done: int
     through: int
-    owner: str | None
+    owner: str | None  # It is as the catalogue stores it, and so may be encrypted.
 
     @property
     def key(self) -> tuple[int, int]:

@@ -3,13 +3,13 @@
 To add a table, add a `Migration` at the end of `MIGRATIONS`. Never change one that has been released.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from turnstore_projections.format.codec import FORMAT
 
-from .database import Params, Row, SqlTransaction, StandIns
+from .database import OnCreate, Query, SqlTransaction, StandIns
 
 
 class Migration(NamedTuple):
@@ -106,6 +106,23 @@ _TOMBSTONES = (
     "CREATE INDEX turnstore_tombstones_names ON {tombstones} (tenant, name, life)",
 )
 
+# A conversation has a row in `blob_uses` for each blob that any of its events names.
+_BLOBS = (
+    "CREATE TABLE {blobs} (name {bytes} PRIMARY KEY, data {bytes} NOT NULL)",
+    """CREATE TABLE {blob_uses} (
+        conversation BIGINT NOT NULL, name {bytes} NOT NULL REFERENCES {blobs}, PRIMARY KEY (name, conversation))
+        {clustered}""",
+    "CREATE INDEX turnstore_blob_uses_conversation ON {blob_uses} (conversation)",
+)
+
+# An encrypted store has a row in `encrypted` from the start. `keyring` and `keys` may be filled in another database.
+_KEYS = (
+    "CREATE TABLE {encrypted} (store {bytes} PRIMARY KEY) {clustered}",
+    "CREATE TABLE {keyring} (only_row BIGINT PRIMARY KEY, store {bytes} NOT NULL, secret {bytes} NOT NULL) {clustered}",
+    "CREATE TABLE {keys} (conversation BIGINT PRIMARY KEY, wrapped {bytes} NOT NULL) {clustered}",
+    "CREATE TABLE {doomed_keys} (conversation BIGINT PRIMARY KEY) {clustered}",
+)
+
 MIGRATIONS = (
     Migration("format 1", (*_DERIVED, *_SHORT_LIVED, *_LOG), {}),
     Migration(
@@ -124,9 +141,15 @@ MIGRATIONS = (
         _TOMBSTONES,
         {"tombstones": no_rows(conversation="BIGINT", tenant="TEXT", name="{bytes}", life="BIGINT", data="{bytes}")},
     ),
+    Migration(
+        "blobs",
+        _BLOBS,
+        {"blobs": no_rows(name="{bytes}", data="{bytes}"), "blob_uses": no_rows(conversation="BIGINT", name="{bytes}")},
+    ),
+    Migration(
+        "keys", _KEYS, {"encrypted": no_rows(store="{bytes}"), "keyring": no_rows(store="{bytes}", secret="{bytes}")}
+    ),
 )
-
-Query = Callable[[str, Params], list[Row]]
 
 
 def _pending(query: Query) -> list[Migration]:
@@ -148,9 +171,11 @@ def stand_ins(query: Query) -> StandIns:
     return tuple(pair for step in _pending(query) for pair in {step.name: "", **step.stand_ins}.items())
 
 
-def create(transaction: SqlTransaction) -> None:
+def create(transaction: SqlTransaction, on_create: OnCreate | None) -> None:
     _run_step(transaction, MIGRATIONS[0])
     run(transaction)
+    if on_create:
+        on_create(transaction)
 
 
 def run(transaction: SqlTransaction) -> list[str]:

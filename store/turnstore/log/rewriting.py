@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from eventsourcing.persistence import IntegrityError
 
 from turnstore_projections.format.codec import HASH_SIZE
+from turnstore_projections.format.contents import names_in
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 
-from . import idempotency, intake
-from .branches import INSERT_BRANCH, TAKE_ID, BranchRef
+from . import blobs, idempotency, intake
+from .branches import INSERT_BRANCH, TAKE_ID, BranchRef, Log
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
 
@@ -18,7 +19,7 @@ _THIS_STREAM = "conversation = :conversation AND stream = :stream"
 _IN_PLACE = "ON CONFLICT (conversation, stream, point) DO UPDATE SET state = excluded.state"
 
 
-def lock(transaction: SqlTransaction, key: int) -> StoredConversation | None:
+def lock(log: Log, transaction: SqlTransaction, key: int) -> StoredConversation | None:
     """The conversation, which from now on nobody else can extend or fork.
 
     A fork that was under way holds its parent's row, and its own row shows only to a later statement. Hence the loop.
@@ -26,7 +27,7 @@ def lock(transaction: SqlTransaction, key: int) -> StoredConversation | None:
     sql = "SELECT stream FROM {branches} WHERE conversation = :conversation ORDER BY stream {for_update}"
     while True:
         locked = transaction.execute(sql, {"conversation": key})
-        conversation = StoredConversation.read(transaction.execute, key)
+        conversation = StoredConversation.read(log, key, transaction.execute)
         if conversation is None or len(conversation.records) == len(locked):
             return conversation
 
@@ -65,13 +66,23 @@ def move_branch(transaction: SqlTransaction, stream: Params, record: BranchRecor
     )
 
 
-def invalidate(transaction: SqlTransaction, key: int) -> None:
-    """Voids every copy of the conversation: the caches of all processes, writes under way, and the derived tables."""
+def invalidate(log: Log, transaction: SqlTransaction, key: int) -> None:
+    """Voids every copy of the conversation: the caches of all processes, writes under way, and the derived tables.
+
+    Call it once the rows have been destroyed, since it also releases the blobs that only they named.
+    """
     transaction.execute(
         "UPDATE {branches} SET epoch = epoch + 1 WHERE conversation = :conversation", {"conversation": key}
     )
     intake.clear(transaction, key)
     idempotency.forget(transaction, key)
+    unnamed = blobs.used_by(transaction.execute, key)
+    if unnamed and (conversation := StoredConversation.read(log, key, transaction.execute)):
+        states = (state for branch in conversation.records for _, _, state in conversation.rows(branch))
+        while unnamed and (state := next(states, None)) is not None:
+            unnamed.difference_update(names_in(state))
+    blobs.release(transaction, key, unnamed)
+    log.blob_cache.clear()
 
 
 def _batches(rows: Iterable[EventRow]) -> Iterator[list[EventRow]]:

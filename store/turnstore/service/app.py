@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnstore_projections.validation import check_count
 
 from .. import InvalidInput, Store, TurnstoreError
+from ..frontends import check_unlocked
 from . import auditing, following, reading, turns, writing
 from .access import Authenticate
 from .replies import failure, reply
@@ -63,6 +64,7 @@ def create_app(store: Store, authenticate: Authenticate, *, max_body: int = MAX_
         raise InvalidInput(
             "The service needs a store and a way to authenticate.", "Pass turnstore.open() and Tokens()."
         )
+    check_unlocked(store)
     app = _App(
         title="turnstore",
         summary="LLM conversations as events, and the exact request for any point of any branch.",

@@ -40,7 +40,7 @@ class WriteCall:
         if self.key is None:
             return act()
         answers, key = keyed_answers(self.store), self._digest("key")
-        fingerprint = sha256(self._digest(self.address) + self.body).digest()
+        fingerprint = answers.digest(self._digest(self.address) + self.body)
         if key[0] < 4:  # now and then
             answers.expire()
         earlier = answers.claim(key, fingerprint, branch and check_name(branch, "id"))

@@ -15,7 +15,7 @@ from turnstore_projections.validation import check_name
 
 from ...waiting import Retry
 from .. import migrations
-from ..database import Guard, Params, Row, StandIns, stream_columns
+from ..database import UNLESS_PRESENT, Guard, OnCreate, Params, Row, StandIns, stream_columns
 from ..driver import Driver
 from .connection import PostgresConnection, Silence
 from .dialect import DIALECT
@@ -33,13 +33,25 @@ _FLUSH = {
 
 
 @lru_cache
-def _append(guard: str | None, then: str | None, durable: bool, several: bool) -> str:
+def _append(guard: str | None, then: tuple[str, ...], durable: bool, several: bool) -> str:
     """It returns a row if the guard passed. The values of several events come as one array for each column."""
     values = ", ".join(f":{name}" for name in _COLUMNS)
     rows = f"new.* FROM guard, unnest({values}) new" if several else f"{values} FROM guard"
-    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}), {f"next AS ({then})," if then else ""}
+    further = "".join(f"next{index} AS ({statement}), " for index, statement in enumerate(then))
+    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}), {further}
         stored AS (INSERT INTO {{events}} (conversation, stream, point, topic, state) SELECT {rows})
         SELECT {_FLUSH[durable]} FROM guard"""
+
+
+def _further(guard: Guard, params: dict[str, Any]) -> tuple[str, ...]:
+    """The statements that follow a guard. The values of its rows are added to `params`, an array for each column."""
+    statements = [guard.then] if guard.then else []
+    for number, (table, rows) in enumerate(guard.rows):
+        columns = {f"_rows{number}_{index}": list(column) for index, column in enumerate(zip(*rows, strict=True))}
+        params.update(columns)
+        arrays = ", ".join(f":{name}" for name in columns)
+        statements.append(f"INSERT INTO {table} SELECT new.* FROM guard, unnest({arrays}) new {UNLESS_PRESENT}")
+    return tuple(statements)
 
 
 def _prefix(schema: str | None) -> str:
@@ -86,23 +98,31 @@ class PostgresDatabase(Driver):
 
     dialect = DIALECT
 
-    def __init__(self, url: str, *, create: bool = True, schema: str | None = None, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        create: bool = True,
+        schema: str | None = None,
+        timeout: float = 30,
+        on_create: OnCreate | None = None,
+    ) -> None:
         self.timeout = timeout
         self._pool = Pool(url, _prefix(schema), timeout)
         try:
-            self._set_up(create, schema)
+            self._set_up(create, schema, on_create)
         except BaseException:
             self.close()
             raise
 
-    def _set_up(self, create: bool, schema: str | None) -> None:
+    def _set_up(self, create: bool, schema: str | None, on_create: OnCreate | None) -> None:
         table = {"table": f"{_prefix(schema)}turnstore_format"}
         if not self.query("SELECT 1 WHERE to_regclass(:table) IS NOT NULL", table):
             if not create:
                 place = "The PostgreSQL database" if schema is None else f"Schema {schema!r}"
                 raise StoreUnavailable(f"{place} holds no turnstore tables.", "Check the URL and the schema.")
             with self._transaction(True, ()) as transaction:
-                _create(transaction, schema)
+                _create(transaction, schema, on_create)
         self._look_at_format()
 
     def insert_events(
@@ -116,9 +136,10 @@ class PostgresDatabase(Driver):
         params = dict(guard.params) if guard else {}
         several = len(rows) > 1
         params.update(zip(_COLUMNS, map(list, zip(*rows, strict=True)) if several else rows[0], strict=True))
+        then = _further(guard, params) if guard and (guard.then or guard.rows) else ()
         losses: list[psycopg.Error] = []
         with suppress(IntegrityError):
-            if self._run(_append(guard and guard.sql, guard and guard.then, durable, several), params, losses):
+            if self._run(_append(guard and guard.sql, then, durable, several), params, losses):
                 return
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
@@ -213,7 +234,7 @@ class PostgresDatabase(Driver):
         self._pool.close()
 
 
-def _create(transaction: _PostgresTransaction, schema: str | None) -> None:
+def _create(transaction: _PostgresTransaction, schema: str | None, on_create: OnCreate | None) -> None:
     transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
     # Only the catalogue's own rows are sure to show what an opener just before this one has made.
     made = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
@@ -223,7 +244,7 @@ def _create(transaction: _PostgresTransaction, schema: str | None) -> None:
     # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
     if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :schema", {"schema": schema}):
         transaction.connection.run_script(f"CREATE SCHEMA {_prefix(schema).removesuffix('.')}")
-    migrations.create(transaction)
+    migrations.create(transaction, on_create)
     # The default compression takes longer than all the rest of a large write or read.
     if transaction.execute(_HAS_LZ4):
         transaction.execute("ALTER TABLE {events} ALTER state SET COMPRESSION lz4")
@@ -235,7 +256,8 @@ def _create(transaction: _PostgresTransaction, schema: str | None) -> None:
 def _passing(error: psycopg.Error, connection: PostgresConnection) -> bool:
     """Whether another try may well succeed."""
     lost = connection.closed and not isinstance(error, Silence)
-    return lost or isinstance(error, errors.SerializationFailure | errors.DeadlockDetected)
+    # A foreign key fails where an erasure has just deleted a blob that the statement found present.
+    return lost or isinstance(error, errors.SerializationFailure | errors.DeadlockDetected | errors.ForeignKeyViolation)
 
 
 def _in_doubt(error: Exception) -> Exception:

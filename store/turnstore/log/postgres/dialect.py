@@ -94,6 +94,11 @@ class PostgresDialect(Dialect):
                 ALTER owner SET STATISTICS 0, ALTER tally SET STATISTICS 0, ALTER metadata SET STATISTICS 0""",
             "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0",
         ),
+        "blobs": ("ALTER TABLE {blobs} ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0",),
+        "keys": (
+            "ALTER TABLE {keys} ALTER wrapped SET STATISTICS 0",
+            "ALTER TABLE {keyring} ALTER secret SET STATISTICS 0",
+        ),
         "ids": (
             "ALTER TABLE {first_branches} RENAME TO turnstore_heads",
             # Changing a column's type to its own drops the samples of ids that the planner has taken.

@@ -15,7 +15,7 @@ from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from ...process_fork import ForkAware
 from ...waiting import Retry
 from .. import migrations
-from ..database import Guard, Params, Row, SqlTransaction, StandIns, stream_columns
+from ..database import UNLESS_PRESENT, Guard, OnCreate, Params, Row, SqlTransaction, StandIns, stream_columns
 from ..driver import Driver
 from .connection import TOO_BUSY, SQLiteConnection, SQLiteConnector, spelt
 from .dialect import DIALECT
@@ -35,7 +35,9 @@ class SQLiteDatabase(Driver, ForkAware):
 
     dialect = DIALECT
 
-    def __init__(self, path: str, *, create: bool = True, timeout: float = 30) -> None:
+    def __init__(
+        self, path: str, *, create: bool = True, timeout: float = 30, on_create: OnCreate | None = None
+    ) -> None:
         self.path, self.timeout = path, min(timeout, _LONGEST_WAIT)
         self._connector = SQLiteConnector(path, create, self.timeout)
         self._writer = SQLiteWriter(self._connector)
@@ -44,12 +46,12 @@ class SQLiteDatabase(Driver, ForkAware):
         self._scrubber = Scrubber()
         self.watch_forks()
         try:
-            self._set_up(create)
+            self._set_up(create, on_create)
         except BaseException:
             self.close()
             raise
 
-    def _set_up(self, create: bool) -> None:
+    def _set_up(self, create: bool, on_create: OnCreate | None) -> None:
         if not self.query(_HAS_TABLES, {}):
             self._check_whole()
             if not create:
@@ -58,7 +60,7 @@ class SQLiteDatabase(Driver, ForkAware):
             self._mark_as_new()
             with self.transaction() as transaction:
                 if not transaction.execute(_HAS_TABLES):  # or another process has just made them
-                    migrations.create(transaction)
+                    migrations.create(transaction, on_create)
         self._look_at_format()
         if not self._connector.files and os.access(self._connector.file or "", os.W_OK):
             self._switch_to_wal()  # VACUUM INTO makes its copy in another mode
@@ -108,6 +110,8 @@ class SQLiteDatabase(Driver, ForkAware):
                     raise IntegrityError("the guard failed")
                 if guard and guard.then:
                     raw.execute(spelt(guard.then), guard.params)
+                for table, others in guard.rows if guard else ():
+                    DIALECT.insert(self._writer, table, others, UNLESS_PRESENT)
                 raw.executemany(_INSERT_EVENT, rows)
                 self._writer.commit()
         except sqlite3.Error as error:
