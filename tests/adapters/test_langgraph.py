@@ -312,7 +312,7 @@ def managed(state):
 @pytest.mark.parametrize("seed", range(2))
 def test_the_graph_and_the_branch_have_one_history_whoever_changes_it(memory, channel, durability, seed):
     rng, saver = random.Random(f"{seed}{channel}{durability}"), TurnstoreSaver(memory)
-    branch, heads = saver.branch(CHAT), []
+    branch, heads, in_order = saver.branch(CHAT), [], {**CHAT, "max_concurrency": 1}
     for step in range(30):
         now = branch.messages()
         change = rng.choice(["append", "exclude", "compact", "redact", "rewind", None, None]) if len(now) > 2 else None
@@ -327,7 +327,7 @@ def test_the_graph_and_the_branch_have_one_history_whoever_changes_it(memory, ch
         graph = graph_of(rng.choice([saver, TurnstoreSaver(memory)]), managed, echo, channel=channel)
         assert state(graph) == texts(branch.messages()), (step, change)
         text = rng.choice(["summarise", "summarise all", "keep first", "trim", "shorten", f"ask {step}"])
-        graph.invoke({"messages": [HumanMessage(text, id=f"q{step}")]}, CHAT, durability=durability)
+        graph.invoke({"messages": [HumanMessage(text, id=f"q{step}")]}, in_order, durability=durability)
         assert state(graph) == texts(branch.messages()), (step, change, text)
         heads.append(branch.head)
     assert memory.verify().ok
@@ -361,6 +361,14 @@ def test_a_thread_that_is_moved_in_from_langgraphs_own_saver_continues(store, ch
     assert [s.values for s in new.get_state_history(CHAT)] == [s.values for s in old.get_state_history(CHAT)]
     assert ask(new, "three") == ask(old, "three") == texts(store.branch("chat").messages())
     assert store.branch("chat").messages()[0].kind == "summary"
+
+
+def test_a_summary_spares_a_later_write_that_arrived_first(memory):
+    ask(graph_of(saver := TurnstoreSaver(memory)), "one")
+    config = saver.get_tuple(CHAT).config
+    saver.put_writes(config, [("messages", [AIMessage("later", id="2")])], "b", "2")
+    saver.put_writes(config, [("messages", [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("S", id="1")])], "a", "1")
+    assert texts(saver.branch(CHAT).messages()) == ["S", "later"]
 
 
 def test_a_paused_subgraph_that_is_moved_in_resumes(memory):

@@ -333,7 +333,11 @@ async def test_an_excluded_result_loads_as_a_placeholder_beside_the_others(memor
     assert [(part.tool_call_id, part.content) for part in parts] == [("a", REMOVED), ("b", "fine")]
 
 
-def test_a_pydantic_ai_without_the_private_name_is_refused_with_the_tested_versions(memory, monkeypatch):
+async def test_a_pydantic_ai_without_the_private_name_still_works_and_an_old_one_is_refused(memory, monkeypatch):
     monkeypatch.delattr("pydantic_ai._conversation_marks.mark_stored")
-    with pytest.raises(turnstore.MissingExtra, match=r"mark_stored.*pydantic-ai-slim>="):
+    for text in ("one", "two"):
+        await add(conversations := TurnstoreConversationStore(memory), exchange(text))
+    assert await said(conversations) == ["one", "re: one", "two", "re: two"]
+    monkeypatch.setattr("turnstore.extras._installed", lambda package: "2.81.0")
+    with pytest.raises(turnstore.MissingExtra, match="pydantic-ai-slim>="):
         TurnstoreConversationStore(memory)

@@ -82,13 +82,15 @@ class Records(Follower):
         for change in changes:
             if type(change) is StateChanged:
                 if change.name == self.STATE and change.data:
-                    self._settle(record := loads(change.data))
+                    record = loads(change.data)
+                    if self._loose or self._unsettled:
+                        self._settle(record)
                     self.recorded(record, change, quoted)
                     self.weight += _BYTES_AN_EVENT + len(change.data) + len(quoted)
                     self.has_records, quoted = True, b""
                 elif change.name == quoting:
                     quoted = change.data
-            elif isinstance(change, Added | Compacted | Edited):
+            elif type(change) is Added or isinstance(change, Compacted | Edited):
                 self._loose.append(message := change.message.event)
                 self.billed &= message.role != "assistant"
                 self.weight += _BYTES_AN_EVENT + self.COPIES * (len(message.data) + len(message.attachment))
@@ -130,6 +132,11 @@ class Records(Follower):
     def _number(self, own: int, points: list[int] | None) -> None:
         """The store's notices count only ahead of somebody else's message: a framework closes its own calls itself."""
         loose = self._loose
+        if len(loose) == own and not points:  # This is the usual case, and a cold load meets it at every message.
+            for message in loose:
+                self._keep(message)
+            loose.clear()
+            return
         spoken = [index for index, message in enumerate(loose) if message.kind != "notice"]
         stop = spoken[-own - 1] + 1 if len(spoken) > own else 0
         for message in loose[:stop]:

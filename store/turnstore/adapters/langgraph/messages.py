@@ -13,7 +13,6 @@ from langchain_core.messages import (
     ToolMessage,
     messages_from_dict,
 )
-from pydantic import BaseModel
 
 from ... import Annotated, Document, Image, ToolCall, ToolResult, Usage
 from ...extend import MIXED, REMOVED, Json, MessageAdded, Object, Part, Text, dumps, loads, parts_of, text_of
@@ -23,13 +22,8 @@ from .values import EXACT, Packer, Types, Unpacker, class_name, fields_of, model
 _KEY = "langgraph"
 _LONGEST_HEADER = 5  # of a msgpack array, in bytes
 _ROLES = {"assistant": "assistant", "ai": "assistant", "system": "system", "developer": "system"}
-# By id(), which is all that frozen bytes hold: they are never stored. Each has its fields' names, unless it has
-# private attributes. Every field of a copy counts as set, so copies can share that set.
-_CLASSES: dict[int, tuple[type[BaseMessage], set[str] | None]] = {}
-_set_fields, _set_names, _set_extra, _set_private = (
-    vars(BaseModel)[name].__set__
-    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
+# Frozen bytes name a class by its id(), which is safe because they are never stored.
+_CLASSES: dict[int, type[BaseMessage]] = {}
 
 
 def freeze(message: BaseMessage, types: Types) -> bytes:
@@ -45,8 +39,7 @@ def freeze(message: BaseMessage, types: Types) -> bytes:
 
 
 def _quickly(message: BaseMessage) -> bytes:
-    if (number := id(kind := type(message))) not in _CLASSES:
-        _CLASSES[number] = kind, None if kind.__private_attributes__ else set(kind.__pydantic_fields__)
+    _CLASSES[number := id(type(message))] = type(message)
     return ormsgpack.packb([number, message.__dict__, message.__pydantic_extra__], option=EXACT)
 
 
@@ -65,15 +58,7 @@ def thaw(frozen: bytes, types: Types) -> BaseMessage:
     if frozen[:1] == b"{":
         return Unpacker(types).unpack(loads(frozen))  # type: ignore[no-any-return]
     number, fields, extra = ormsgpack.unpackb(frozen)
-    kind, names = _CLASSES[number]
-    if names is None or extra:
-        return model(kind, fields, extra)  # type: ignore[no-any-return]
-    message = object.__new__(kind)  # as `model` does, in half the time
-    _set_fields(message, fields)
-    _set_names(message, names)
-    _set_extra(message, extra)
-    _set_private(message, None)
-    return message
+    return model(_CLASSES[number], fields, extra)  # type: ignore[no-any-return]
 
 
 def annotated(message: BaseMessage, types: Types, aside: bool) -> Annotated:

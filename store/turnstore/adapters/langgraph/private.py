@@ -8,7 +8,7 @@ from ...extend import Tested, check_private, check_version
 
 __all__ = ["TranscriptContents", "TranscriptEntry", "TranscriptRef", "TranscriptWrite", "check"]
 
-LANGGRAPH = Tested("langgraph", "1.3.1", "1.3.6")
+LANGGRAPH = Tested("langgraph", "1.3.2", "1.3.6")
 CHECKPOINT = Tested("langgraph-checkpoint", "4.4.0", "4.4.2")
 
 _NAMES = ("_Transcript", "_TranscriptEntry", "_TranscriptRef", "_TranscriptWrite")

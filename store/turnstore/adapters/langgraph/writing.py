@@ -5,7 +5,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, convert_to_messages
-from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, TranscriptConflictError
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    TranscriptConflictError,
+    writes_sort_key,
+)
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -50,6 +56,7 @@ class Writer(Packer):
         self._texts: list[Json] = []
         self._listed: list[int] | None = None  # These are the numbers of the checkpoint's `messages`, if they changed.
         self._parent: Saved | None = None
+        self._task: Task | None = None
         self._channel, self._quoting, self._updating = "", False, False
 
     @property
@@ -122,6 +129,7 @@ class Writer(Packer):
         """An ordinary write is stored once. An error, an interrupt or an answer replaces the task's last."""
         taken = set(self.thread.space(self.ns).writes.get(self.id, ()))
         for task in tasks:
+            self._task = task
             for position, (channel, value) in enumerate(task.writes):
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or (task.id, index) not in taken:
@@ -188,6 +196,16 @@ class Writer(Packer):
             if numbers[: len(before)] != before:
                 self._effects.match(numbers, self._heard, summarises=True)
 
+    def _overtaken_at(self) -> int:
+        """The checkpoint's point, if a write that is to be applied after this task's has arrived before it. Else 0."""
+        saved, task = self.thread.find(self.ns, self.id), self._task
+        written = self.thread.space(self.ns).writes.get(self.id, {}).items()
+        later = task and any(
+            write.channel == MESSAGES and writes_sort_key(write.path, *key) > writes_sort_key(task.path, task.id, 0)
+            for key, write in written
+        )
+        return saved.point if saved and later else 0
+
     def _note_update(self, update: Any) -> None:
         """An update is stored ahead of its checkpoint, so its removals are read as `add_messages` will read them."""
         replaces = isinstance(update, Overwrite)
@@ -198,7 +216,7 @@ class Writer(Packer):
             marks = [index for index, item in enumerate(items) if getattr(item, "id", None) == REMOVE_ALL_MESSAGES]
             kept = (_spelt(item) if isinstance(item, dict) else item for item in items[max(marks, default=0) :])
             numbers = self._numbers([message for message in kept if _is_message(message)])  # type: ignore[misc]
-            self._effects.match(numbers, self._heard, summarises=self._channel != START)
+            self._effects.match(numbers, self._overtaken_at() or self._heard, summarises=self._channel != START)
         elif removed:
             self._effects.remove([number for id in removed for number in self.thread.by_id.get(id, ())])
 

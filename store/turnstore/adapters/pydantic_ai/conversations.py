@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from pydantic_ai import Conversation, UserError
+from pydantic_ai import Conversation
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationDetails,
@@ -46,8 +46,8 @@ class TurnstoreConversationStore(ConversationStore):
         self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
     ) -> Conversation | None:
         """As the base class's, in one visit to the store and without making entries."""
-        if limit is not None and limit < 0:
-            raise UserError("`limit` must not be negative.")
+        if (mark_stored := self._mark_stored) is None or (limit or 0) < 0:
+            return await super().load(conversation_id, limit=limit, scope=scope)
 
         def read(dialogue: Dialogue) -> Conversation | None:
             record = dialogue.record()
@@ -60,7 +60,7 @@ class TurnstoreConversationStore(ConversationStore):
                 deferred_tool_requests=record.deferred_tool_requests,
                 revision=record.revision,
             )
-            self._mark_stored(conversation, conversation.messages)
+            mark_stored(conversation, conversation.messages)
             return conversation
 
         return await WORKERS.run(partial(self._with, conversation_id, read))
