@@ -31,6 +31,10 @@ class StreamCut(TurnstoreError):
     """The stream ended before the reply did. Only its text is kept, marked partial."""
 
 
+class TooManySteps(TurnstoreError):
+    """The model gave no final reply within `max_steps` requests. Every step is stored."""
+
+
 class Conflict(TurnstoreError):
     """The write contradicts something that is already stored."""
 

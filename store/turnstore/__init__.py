@@ -19,6 +19,7 @@ _PUBLIC = {
         "PrefixBroken",
         "StoreUnavailable",
         "StreamCut",
+        "TooManySteps",
         "TurnstoreError",
         "WrongKey",
     ),
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
         PrefixBroken as PrefixBroken,
         StoreUnavailable as StoreUnavailable,
         StreamCut as StreamCut,
+        TooManySteps as TooManySteps,
         TurnstoreError as TurnstoreError,
         WrongKey as WrongKey,
     )

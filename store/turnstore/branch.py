@@ -1,13 +1,14 @@
 """A handle on one branch. It holds no history of its own, so any number of handles agree."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from turnstore_projections.commands import edits, turns
+from turnstore_projections.commands import clearing, edits, queue, turns
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import Annotated, Input, pack_metadata
+from turnstore_projections.commands.steps import IssuedRequest, next_request
 from turnstore_projections.commands.transaction import Transaction, append_once, transact
 from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
@@ -20,6 +21,7 @@ from turnstore_projections.payloads.render import seen_by
 from turnstore_projections.validation import check_count, check_name, check_optional_name
 from turnstore_projections.wires.neutral import ToolCall
 
+from .clients.loop import MAX_PARALLEL, MAX_STEPS, RunTool, ToolLoop
 from .engine import pages, requests
 from .engine.context import Context
 from .engine.leases import BranchStatus
@@ -29,7 +31,7 @@ from .engine.reader import Reader, check_live
 from .engine.requests import Request
 from .engine.tree import Node, tree_of
 from .log.branches import BranchRef
-from .turn import Turn, open_calls
+from .turn import Turn, open_calls, run_loop
 
 if TYPE_CHECKING:
     from turnstore_projections.ledger import Ledger
@@ -83,6 +85,11 @@ class Branch:
         return self._read(open_calls)
 
     @property
+    def queued(self) -> list[Message]:
+        """The input from `enqueue` that has yet to enter the history."""
+        return self._read(lambda loaded: [Message(loaded.history.message(point)) for point in loaded.history.queue])
+
+    @property
     def status(self) -> BranchStatus:
         """One of "idle", "running", "suspended" and, once a turn's holder has outstayed its lease, "abandoned"."""
         return self._context.leases.status(self._ref)
@@ -92,6 +99,7 @@ class Branch:
     def turn(
         self,
         *input: Input,
+        context: Input | None = None,
         profile: Profile | None = None,
         key: str | None = None,
         actor: str | None = None,
@@ -99,23 +107,46 @@ class Branch:
     ) -> Turn:
         """Takes the branch and stores the input. With no input, it continues from the history as it is.
 
-        `profile` holds for this turn only. Repeating a `key` resumes that turn, or gives its reply if it finished.
+        `context` follows the input in this turn's requests, and in no later turn's. `profile` too holds for this turn
+        only. Repeating a `key` resumes that turn, or gives its reply if it finished.
         """
-        own, hold = self._stored(profile), os.urandom(9).hex()
-        key, actor = check_optional_name(key, "key"), check_optional_name(actor, "actor")
+        return enter(self, TurnOpening(input, context, profile, key, actor, interrupt))
 
-        def decide(draft: Draft) -> turns.EnteredTurn:
-            if key is not None and key in draft.history.keys:
-                return turns.repeat(draft, hold, key, input, actor, interrupt=interrupt)
-            turns.make_way(draft, interrupt=interrupt)
-            return turns.start(draft, hold, draft.store(own) if own else draft.stand(self._pinned), input, key, actor)
+    def ask(
+        self,
+        client: Any,
+        *input: Input,
+        run_tool: RunTool | None = None,
+        context: Input | None = None,
+        profile: Profile | None = None,
+        key: str | None = None,
+        actor: str | None = None,
+        interrupt: bool = False,
+        max_steps: int = MAX_STEPS,
+        max_parallel: int = MAX_PARALLEL,
+        **options: Any,
+    ) -> Message:
+        """Runs a whole turn, and returns the model's final reply. `run_tool(call)` gives each tool's result.
 
-        return Turn(self._context, self._ref, hold, self._context.leases.when_free(self._ref, decide, holder=True))
+        `client` is an SDK's client, or a function from a `Request` to its response. The options hold for each request.
+        """
+        loop = ToolLoop(client, run_tool, max_steps, max_parallel, options)
+        opening = TurnOpening(input, context, profile, key, actor, interrupt)
+        return run_loop(enter(self, opening, loop.first_request), loop)
 
-    def resume(self, *, actor: str | None = None) -> Turn:
-        """Takes up the suspended turn. Of several callers one wins, and the rest get `Conflict`."""
+    def enqueue(self, *input: Input) -> list[Message]:
+        """Stores input beside a running turn. It enters the history before that turn's next request, or else opens the
+        next turn."""
+        return list(map(Message, self._journal.write(self._ref, lambda draft: queue.enqueue(draft, input))))
+
+    def resume(self, *, actor: str | None = None, abandoned: bool = False) -> Turn:
+        """Takes up the suspended turn, with its calls open. Of several callers one wins, and the rest get `Conflict`.
+
+        With `abandoned` it takes up a dead holder's turn instead. While a holder lives, that is `BranchBusy`.
+        """
         hold, actor = os.urandom(9).hex(), check_optional_name(actor, "actor")
-        entered = self._journal.write(self._ref, lambda draft: turns.resume(draft, hold, actor), holder=True)
+        take_up = turns.recover if abandoned else turns.resume
+        entered = self._context.leases.when_free(self._ref, lambda draft: take_up(draft, hold, actor), holder=True)
         return Turn(self._context, self._ref, hold, entered)
 
     def rejoin(self, token: str, request: Request | None = None) -> Turn:
@@ -223,6 +254,11 @@ class Branch:
         """Keeps one message out of later requests. A call goes with its results; a result leaves a placeholder."""
         check_count(point, "point")
         self._journal.write(self._ref, lambda draft: edits.exclude(draft, point))
+
+    def clear_results(self, placeholder: str, *, keep: int = 3, tools: Sequence[str] | None = None) -> list[int]:
+        """Puts a placeholder in the place of all but the last `keep` tool results, in one write, so that the cache
+        breaks once. `tools` limits it to those tools' results. Returns the points of the messages that it cleared."""
+        return self._journal.write(self._ref, lambda draft: clearing.clear_results(draft, placeholder, keep, tools))
 
     def redact(self, point: int, *, reason: str | None = None) -> list[Message]:
         """Destroys one message on every branch that has it. Returns the summaries that covered it."""
@@ -333,6 +369,45 @@ class Branch:
 
     def _stored(self, profile: Profile | None) -> ev.ProfileStored | None:
         return None if profile is None else stored_profile_in(self._ref, profile)
+
+
+class TurnOpening(NamedTuple):
+    """The arguments of `Branch.turn`."""
+
+    input: Sequence[Input]
+    context: Input | None
+    profile: Profile | None
+    key: str | None
+    actor: str | None
+    interrupt: bool
+
+
+def enter(
+    branch: Branch,
+    opening: TurnOpening,
+    first_request: Callable[[ev.ProfileStored], tuple[Mapping[str, Any], str | None]] | None = None,
+) -> Turn:
+    """As `Branch.turn`. `first_request` gives the options and the path of a request to store in the same commit.
+
+    None is stored if the turn is over already, or if it starts with calls open.
+    """
+    input, context, profile, key, actor, interrupt = opening
+    own, hold = branch._stored(profile), os.urandom(9).hex()
+    key, actor = check_optional_name(key, "key"), check_optional_name(actor, "actor")
+
+    def decide(draft: Draft) -> tuple[turns.EnteredTurn, IssuedRequest | None]:
+        if key is not None and key in draft.history.keys:
+            entered = turns.repeat(draft, hold, key, input, actor, context, interrupt=interrupt)
+        else:
+            turns.make_way(draft, interrupt=interrupt)
+            agent = draft.store(own) if own else draft.stand(branch._pinned)
+            entered = turns.start(draft, hold, agent, input, key, actor, context)
+        if first_request is None or not entered.held_at or draft.open:
+            return entered, None
+        return entered, next_request(draft, entered.profile, *first_request(entered.profile))
+
+    engine, ref = address_of(branch)
+    return Turn(engine, ref, hold, *engine.leases.when_free(ref, decide, holder=True))
 
 
 def address_of(branch: Branch) -> tuple[Context, BranchRef]:

@@ -6,20 +6,24 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .audit.files import File, reading, spool
-from .branch import Branch, address_of
+from .branch import Branch, TurnOpening, address_of, enter
 from .ciphers import master_cipher
 from .engine.requests import Request, no_such_request, parse_id
 from .log import conversations
 from .log.idempotency import EarlierCall, KeyedAnswers
 from .store import Store, context_of
+from .turn import has_first_request
 
 if TYPE_CHECKING:
     from . import Ledger, Receipt
 
 __all__ = [
     "EarlierCall",
+    "TurnOpening",
     "bundle_key",
     "check_unlocked",
+    "enter",
+    "has_first_request",
     "keyed_answers",
     "keys_in_environment",
     "ledger_named",

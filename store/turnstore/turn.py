@@ -1,16 +1,16 @@
 """One turn: from an input to the model's final reply."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 
 from turnstore_projections.commands import edits, outcomes, turns
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import Input
 from turnstore_projections.commands.outcomes import AwaitedRequest
 from turnstore_projections.commands.replies import admit_reply
-from turnstore_projections.commands.requests import issue
+from turnstore_projections.commands.steps import IssuedRequest, next_request
 from turnstore_projections.commands.transaction import Transaction, transact
 from turnstore_projections.errors import Conflict, Interrupted, InvalidInput, StoreUnavailable
 from turnstore_projections.format import events as ev
@@ -25,6 +25,7 @@ from turnstore_projections.wires.neutral import ToolCall
 
 from .clients.decoding import decode, gathered
 from .clients.failures import describe, kept, with_error_scrubbed
+from .clients.loop import MAX_PARALLEL, MAX_STEPS, RunTool, ToolLoop, run_tools
 from .engine import requests
 from .engine.context import Context
 from .engine.loading import LoadedBranch
@@ -43,7 +44,15 @@ class Turn:
 
     token: str
 
-    def __init__(self, context: Context, ref: BranchRef, token: str, entered: turns.EnteredTurn) -> None:
+    def __init__(
+        self,
+        context: Context,
+        ref: BranchRef,
+        token: str,
+        entered: turns.EnteredTurn,
+        first: IssuedRequest | None = None,
+    ) -> None:
+        """`first` is a request that was stored with the input. The first call of `issue` hands it out."""
         self._leases, self._journal, self._ref = context.leases, context.journal, ref
         self.token = token
         self._entered, self._reply, self._awaited = entered, entered.reply, entered.request
@@ -52,6 +61,8 @@ class Turn:
         self._unread: tuple[str, Any] | None = None  # why `record` could not read a response to it, and that response
         self._holding = bool(entered.held_at)
         self.end_stream: Callable[[], None] | None = None  # It is set while a stream is being read.
+        self._unsent = self._await(first) if first else None
+        self._closes_with_reply = False
         if self._holding:
             self._leases.renewal.attach(self, self._lease)
 
@@ -109,29 +120,21 @@ class Turn:
 
     def issue(self, options: Mapping[str, Any], path: str | None = None) -> Request:
         """As `request`, for a client that posts to another path than the wire's own."""
-
-        def decide(draft: Draft, turn: TurnState) -> tuple[ev.RequestIssued, ev.ProfileStored, Any] | None:
-            turns.carry_on(draft, self._entered.profile, turn.id)
-            if draft.events:
-                return None
-            turns.check_answerable(draft.history, turn, options)
-            return issue(draft, turn.id, self._entered.profile, options, path)
-
+        if self._unsent:
+            request, self._unsent = self._unsent, None
+            return request
         self.settle()
         self._keep_unread()
-        while (issued := self._write(decide)) is None:
-            pass
-        event, profile, payload = issued
-        request = Request(event, profile, lambda: payload)
-        self._awaited, self._issued = AwaitedRequest(event.point, profile), request
-        return request
+        return self._await(self._write(lambda draft, _: next_request(draft, self._entered.profile, options, path)))
 
-    def record(self, response: Any) -> Message:
+    def record(self, response: Any, *, close: bool = False) -> Message:
         """Stores the response to the latest request: bytes, a dict, an SDK's object, or a stream that was read.
 
         Of a stream that was cut, only the text enters the history, and the message returned is `partial`.
         A response that gives no reply raises InvalidInput, and is kept with its request's failure.
+        With `close`, a final reply also closes the turn, in the same commit.
         """
+        self._closes_with_reply = close
         self.settle()
         response = gathered(response)
         try:
@@ -163,9 +166,12 @@ class Turn:
             raise InvalidInput(error.cause, f"The failed request keeps this response. {error.remedy}") from None
 
         def in_time(draft: Draft, turn: TurnState) -> ev.MessageAdded:
-            if admitted.whole:
-                return outcomes.record_reply(draft, turn, awaited, admitted)
-            return outcomes.record_unfinished(draft, awaited, admitted, "cut")
+            if not admitted.whole:
+                return outcomes.record_unfinished(draft, awaited, admitted, "cut")
+            reply = outcomes.record_reply(draft, turn, awaited, admitted)
+            if self._closes_with_reply and reply.traits & ev.FINAL:
+                turns.leave(draft, turn, "closed")
+            return reply
 
         try:
             message = self._reply = self._write(in_time)
@@ -175,6 +181,8 @@ class Turn:
             self._stop_awaiting(awaited)
             raise
         self._stop_awaiting(awaited)
+        if self._closes_with_reply and self.done:
+            self.detach()
         return Message(message)
 
     def fail(
@@ -205,6 +213,18 @@ class Turn:
         from .clients.streams import Stream
 
         return Stream(self, client, options)
+
+    def run(
+        self,
+        client: Any,
+        *,
+        run_tool: RunTool | None = None,
+        max_steps: int = MAX_STEPS,
+        max_parallel: int = MAX_PARALLEL,
+        **options: Any,
+    ) -> Message:
+        """Runs the rest of the turn as `Branch.ask` does, starting with any open calls, and closes it."""
+        return run_loop(self, ToolLoop(client, run_tool, max_steps, max_parallel, options))
 
     def tool_result(self, call_id: str, content: Json, is_error: bool = False) -> Message:
         """Answers an open call with text, any JSON value, the wire's own blocks, or Images and Documents."""
@@ -287,6 +307,11 @@ class Turn:
         if end := self.end_stream:
             end()
 
+    def _await(self, issued: IssuedRequest) -> Request:
+        request = Request(issued.event, issued.profile, lambda: issued.payload)
+        self._awaited, self._issued = AwaitedRequest(request.point, issued.profile), request
+        return request
+
     def _keep_unread(self) -> None:
         """A response that could not be read is logged once the turn moves on with no better one."""
         if self._unread:
@@ -311,6 +336,27 @@ class Turn:
         if not self._holding and self._awaited is None:
             raise InvalidInput("This turn is over.", "Read its `reply`, or start another.")
         return self._journal.write(self._ref, lambda draft: decide(draft, turns.held(draft, self.token)), holder=True)
+
+
+def has_first_request(turn: Turn) -> bool:
+    """Whether a request that was stored with the input is yet to be handed out."""
+    return turn._unsent is not None
+
+
+def steps_of(turn: Turn, loop: ToolLoop) -> Iterator[list[ToolCall]]:
+    """The steps of a turn that is to close with its final reply. Only this call may query, and the steps never do."""
+    turn._closes_with_reply = True
+    return loop.steps(turn, [] if has_first_request(turn) else turn.open_calls)
+
+
+def run_loop(turn: Turn, loop: ToolLoop) -> Message:
+    with turn:
+        for calls in steps_of(turn, loop):
+            if calls:
+                run_tools(loop, turn, calls)
+            else:
+                turn.send(loop.client, **loop.options)
+    return cast(Message, turn.reply)
 
 
 def open_calls(loaded: LoadedBranch) -> list[ToolCall]:

@@ -33,6 +33,12 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list
     copies = pieces_before(message, _events(conversation, origin, records))
     for version in versions:
         copies += copies_of(version, (event for branch in branches for event in _events(conversation, branch, records)))
+    if ev.may_be_restated(message):
+        stored = (event for branch in branches for event in _events(conversation, branch, records))
+        restatements = [event for event in stored if ev.is_restatement(message, event)]
+        copies += restatements
+        # It is through its delivered copy that queued input reaches a summary.
+        message = next((e for e in cast(list[MessageAdded], restatements) if e.traits & ev.DELIVERED), message)
     trace, losses, heirs = _Trace(message, copies, repeated=versions[0].erased), [], set[str | None]()
     for branch in branches:
         if inherits := branch is origin or (branch.parent in heirs and branch.forked_at >= point):
@@ -140,7 +146,7 @@ class _Trace:
         message = self.message
         if event.point <= message.point:
             seen = (event.branch, event.point) == (message.branch, message.point) and (
-                message.kind not in ("orphan", "observed") or message.through > 0
+                message.kind not in ev.OUTSIDE_HISTORY or message.through > 0
             )
         elif isinstance(event, ev.BranchRewound):
             seen = event.to not in self.unseen

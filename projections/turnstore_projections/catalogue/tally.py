@@ -57,7 +57,7 @@ class Tally(NamedTuple):
             id=stretch.conversation,
             times=[min(times), max(times)] if times else (),
             branches=int(live and stretch.first),
-            messages=sum(message.kind != "observed" for message in stored),
+            messages=sum(map(ev.in_transcript, stored)),
             requests=sum(type(event) is ev.RequestIssued for event in events),
             usage=_summed([usage for usage in billed if usage]),
             agents=sorted(

@@ -43,7 +43,7 @@ def pieces_before(message: ev.MessageAdded, events: Iterable[ev.LogEvent]) -> li
     for event in (
         takewhile(lambda e: e.point < message.point, events) if wire.resumption_field and message.request else ()
     ):
-        if isinstance(event, ev.MessageAdded) and event.kind not in ("orphan", "observed"):
+        if isinstance(event, ev.MessageAdded) and event.kind not in ev.OUTSIDE_HISTORY:
             found = []
         elif token_in(wire, event) or (found and isinstance(event, ev.RequestIssued)):
             found.append(event)

@@ -9,7 +9,8 @@ from ..errors import InvalidInput
 from ..format import events as ev
 from ..format.events import LogEvent, MessageAdded, ProfileStored
 from ..history.background import RunningCall, running_call
-from ..history.fold import History, OpenCalls
+from ..history.calls import OpenCalls
+from ..history.fold import History
 from ..history.views import HistoryViews
 from ..jsonio import Json
 from ..wires import wire_named
@@ -44,7 +45,8 @@ class Past(Protocol):
 class Draft:
     """One write to a branch, while it is being decided. Commands add events to it, and the journal stores all or none.
 
-    `history` stays as the write found it. `open` follows the draft's own events, so that they pair up among themselves.
+    `history` stays as the write found it, until `advance`. `open` follows the draft's own events, so that they
+    pair up among themselves.
     """
 
     def __init__(self, history: History, views: HistoryViews, past: Past, branch: str, time: int) -> None:
@@ -52,13 +54,26 @@ class Draft:
         self.abandoned_hold: str | None = None  # The holder of the turn with this token is known to be gone.
         self.events: list[LogEvent] = []
         self.open = history.open
+        self.folded = 0  # how many of `events` the history has taken in
+        self.before_advance: Callable[[], None] = lambda: None
         self._profiles: dict[str, ProfileStored] = {}
         self._call_ids: set[str] = set()
         self._searching, self._paused_dropped = True, False
 
     @property
     def next_point(self) -> int:
-        return self.history.point + len(self.events) + 1
+        return self.history.point + len(self.events) - self.folded + 1
+
+    def advance(self) -> None:
+        """Folds the events so far into the history itself, since a copy would cost as much as the history is long.
+
+        The history is then of no use unless this draft is stored, so `before_advance` tells its owner first.
+        """
+        if len(self.events) > self.folded:
+            if not self.folded:
+                self.before_advance()
+            self.history.fold(self.events[self.folded :])
+            self.folded = len(self.events)
 
     def add(self, event_type: Callable[Concatenate[int, str, bool, int, P], E], *_: P.args, **fields: P.kwargs) -> E:
         """Adds an event at the next point. Its fields are given by keyword, so that mypy checks each."""
@@ -103,11 +118,11 @@ class Draft:
             raise InvalidInput(f"A {kind} is there to be sent, so it cannot be an aside.", "Append the aside apart.")
         facts, kind = message.facts, "orphan" if message.aside else kind
         answers = None
-        if kind not in ("summary", "orphan", "observed") and not self.is_late(message):
+        if kind != "summary" and kind not in ev.OUTSIDE_HISTORY and not self.is_late(message):
             if not facts.results:
                 self.leave_running(profile, turn)
             answers = self._pair(message)
-        if kind in ("message", "boundary") and not (request or answers or self._paused_dropped):
+        if kind in ("message", "boundary", "context") and not (request or answers or self._paused_dropped):
             self._drop_paused_replies()
         signed = (facts.reasoning or request) and not message.foreign  # a reply may hold fields for its maker alone
         calls = self._named(facts.calls) if facts.calls else None
@@ -136,7 +151,7 @@ class Draft:
             data=message.data,
         )
         self.events.append(stored)
-        if (calls or answers) and kind not in ("orphan", "observed"):
+        if (calls or answers) and kind not in ev.OUTSIDE_HISTORY:
             still = OpenCalls.after(self.open, stored)
             self.open = still if still and still.waiting else None
         return stored
@@ -184,9 +199,9 @@ class Draft:
     def _running_call(self, call_id: str) -> RunningCall | None:
         if call_id not in self._call_ids and f"\n{call_id}\n".encode() not in self.history.call_ids:
             return None
-        drafted = (event for event in reversed(self.events) if type(event) is MessageAdded)
+        drafted = (event for event in reversed(self.events[self.folded :]) if type(event) is MessageAdded)
         stored = map(self.history.message, reversed(self.history.visible()))
-        return running_call(chain((new for new in drafted if new.kind not in ("orphan", "observed")), stored), call_id)
+        return running_call(chain((new for new in drafted if new.kind not in ev.OUTSIDE_HISTORY), stored), call_id)
 
     def _result(self, call_id: str, content: Json, is_error: bool) -> IncomingMessage:
         """A result, in the wire of its call."""
@@ -208,7 +223,7 @@ class Draft:
 
     def _message_at(self, point: int) -> MessageAdded:
         drafted = point - self.history.point - 1
-        return cast(MessageAdded, self.events[drafted]) if drafted >= 0 else self.history.message(point)
+        return cast(MessageAdded, self.events[self.folded + drafted]) if drafted >= 0 else self.history.message(point)
 
     def waiting(self) -> list[ToolCallRef]:
         return [ToolCallRef(*self.open.calls[index]) for index in self.open.waiting] if self.open else []

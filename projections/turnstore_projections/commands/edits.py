@@ -11,7 +11,7 @@ from ..payloads.render import reasoning_readable
 from ..validation import check_count, check_name
 from ..wires import wire_named
 from .draft import Draft
-from .inputs import Annotated, IncomingMessage, admit
+from .inputs import Annotated, IncomingMessage, admit, restated
 
 FIRST_POINT = 2  # a conversation starts with its creation and its first profile
 PARENT_HANDLES = "This call runs in the conversation that this one branched from. Its result is not available here."
@@ -83,7 +83,7 @@ def _check_continuable(history: History, profile: ProfileStored) -> None:
     wire = wire_named(profile.wire)
     for point in reversed(history.entries):
         message = history.message(point)
-        if message.wire != profile.wire or not wire.awaits_reply(message.role):
+        if message.wire != profile.wire or message.kind == "context" or not wire.awaits_reply(message.role):
             break
     else:
         point = FIRST_POINT
@@ -152,7 +152,7 @@ def _check_tool_loop(history: History, profile: ProfileStored, kept_from: int) -
     """A compaction voids the bound reasoning that it leaves behind, and a running tool loop needs its reasoning."""
     for point in reversed(history.entries[kept_from:] if profile.binding else ()):
         message = history.message(point)
-        if not (message.calls or message.answers):
+        if not (message.calls or message.answers or message.traits & ev.REMINDER):
             return
         if message.traits & ev.REASONING and reasoning_readable(message, history, profile):
             raise Conflict(
@@ -162,14 +162,17 @@ def _check_tool_loop(history: History, profile: ProfileStored, kept_from: int) -
 
 
 def rewind(draft: Draft, to: int) -> None:
-    """Returns to the history at a point. The rest of the draft builds on that."""
+    """Returns to the history at a point. The rest of the draft builds on that, and queued input goes on waiting."""
     check_reached(draft, to)
     then = draft.past.history_at(to)
     draft.add(ev.BranchRewound, to=then.point)
     profile = then.active
-    then.point, then.turn, then.inherited = draft.history.point, None, 0
+    waiting = list(map(draft.history.message, draft.history.queue))
+    then.point, then.turn, then.inherited, then.queue = draft.history.point, None, 0, []
     draft.history, draft.open = then, then.open
     draft.close_calls(profile)
+    for message in waiting:
+        draft.say(restated(message), profile, kind="queued")
 
 
 def exclude(draft: Draft, point: int) -> None:

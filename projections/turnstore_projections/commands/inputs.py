@@ -12,7 +12,8 @@ from ..history.message import Message, to_microseconds
 from ..jsonio import Json, check_size, dumps, serialise
 from ..payloads.render import results_opening
 from ..validation import check_count, check_optional_name
-from ..wires.base import Items, MessageFacts, Wire
+from ..wires import wire_named
+from ..wires.base import Items, MessageFacts, Wire, items_in
 from ..wires.neutral import Document, Image, Part, Role, Text, Usage
 
 
@@ -109,6 +110,26 @@ def incoming(wire: Wire, items: Items, data: bytes, repaired: bool = False) -> I
     )
     # orjson leaves kilobytes of spare room behind even a short result, which a cache would hold on to.
     return IncomingMessage(wire.name, bytes(memoryview(data)) if len(data) < 65536 else data, facts, traits)
+
+
+def restated(message: ev.MessageAdded, traits: int = 0) -> IncomingMessage:
+    """A stored message, to be stored again with its own time."""
+    again = incoming(wire_named(message.wire), items_in(message.data), message.data)
+    return again._replace(traits=message.traits | traits, time=message.time, attachment=message.attachment)
+
+
+def check_plain(messages: Sequence[IncomingMessage], what: str) -> None:
+    """Context and queued input are placed by the store, so they must be fit to stand anywhere."""
+    for message in messages:
+        if message.facts.role not in ("user", "system") or message.facts.results or message.aside:
+            raise InvalidInput(f"The {what} holds a reply, a tool's result or an aside.", "Append that instead.")
+        check_not_blank(message, what)
+
+
+def check_not_blank(message: IncomingMessage, what: str) -> None:
+    flawed = message.facts.flawed and message.facts.role == "user"
+    if flawed and not wire_named(message.wire).tidy(items_in(message.data), reasoning=True, markers=True):
+        raise InvalidInput(f"The {what} is blank, which providers refuse.", f"Pass some text, or no {what} at all.")
 
 
 def _flattened(inputs: Iterable[Any]) -> Iterator[Any]:

@@ -43,9 +43,9 @@ def repeated_append(
 
 
 def _messages(events: Iterator[LogEvent], count: int) -> list[MessageAdded]:
-    return list(
-        islice((event for event in events if isinstance(event, MessageAdded) and event.kind != "notice"), count)
-    )
+    """The caller's own, without what the store put among them."""
+    messages = (event for event in events if isinstance(event, MessageAdded) and not event.traits & ev.DELIVERED)
+    return list(islice((message for message in messages if message.kind not in ("notice", "context")), count))
 
 
 def _same(stored: list[MessageAdded], inputs: Sequence[Input]) -> bool:
@@ -66,13 +66,13 @@ def _is_set(event: LogEvent, state: Mapping[str, bytes]) -> bool:
 
 
 def _rewind_before(draft: Draft, used: ev.RetryKeyUsed) -> int | None:
-    """The point that the same write rewound to. Only a profile and the closing of calls can lie between the two."""
+    """The point that the same write rewound to. Only a profile, the queue and closed calls can lie between."""
     for point in range(used.point - 1, 0, -1):
         event = draft.past.event(point)
         if isinstance(event, ev.BranchRewound) and event.time == used.time:
             return event.to
-        closes_call = isinstance(event, MessageAdded) and event.kind == "notice"
-        if not (closes_call or isinstance(event, ev.ProfileStored | ev.ProfileAdopted)):
+        is_stores_own = isinstance(event, MessageAdded) and event.kind in ("notice", "queued")
+        if not (is_stores_own or isinstance(event, ev.ProfileStored | ev.ProfileAdopted)):
             break
     return None
 

@@ -64,8 +64,7 @@ def record_reply(draft: Draft, turn: TurnState, request: AwaitedRequest, respons
             "Make one model call at a time in a turn. For several at once, fork.",
         )
     reply = with_earlier_pieces(draft, *request, response)
-    history = draft.history
-    if is_summary_alone(reply.traits, reply.stop_reason) and history.message(history.entries[-1]).answers:
+    if is_summary_alone(reply.traits, reply.stop_reason) and (last := draft.history.last_said) and last.answers:
         reply = reply._replace(traits=reply.traits & ~ev.FINAL)  # The model has yet to act on those results.
     return draft.say(reply, request.profile, turn.id, request=request.point)
 

@@ -7,15 +7,16 @@ from ..errors import InvalidInput, PrefixBroken
 from ..format import events as ev
 from ..format.events import Item, ProfileStored
 from ..format.recipes import Payload, condense
-from ..history.fold import History, LastRequest
+from ..history.fold import History
+from ..history.sent import BeforeContext, LastRequest
 from ..history.views import HistoryView
-from ..payloads.build import assemble_body, extended_request
+from ..payloads.build import assemble_body, extended_request, varied
 from ..payloads.carried import carried_fields
 from ..payloads.compare import compare
 from ..payloads.layout import head_of, replace_in_tail
-from ..payloads.profile import with_options
 from ..payloads.render import current_view, repointed
 from ..payloads.upgrades import fitted, with_accepted_head
+from ..tokens import estimate
 from ..wires import wire_named
 from ..wires.json_access import without
 from .continuations import resumption
@@ -29,7 +30,7 @@ def issue(
     history = draft.history
     if draft.open:
         raise draft.calls_open()
-    profile, tail, changed, own_path = _with(fitted(own), options)
+    profile, tail, changed, own_path = varied(history, own, options)
     _refuse_server_state(profile, history)
     profile = with_accepted_head(profile, history)
     view = current_view(draft.views, history, profile)
@@ -46,8 +47,9 @@ def issue(
     stored = draft.store(profile)
     base, parts = _recipe(draft, view, profile, previous)
     extra = None
-    if marks or changed or payload.path != profile.path:
+    if marks or changed or payload.path != profile.path or view.checkpoint:
         given = {"marks": marks, "options": changed, "path": payload.path != profile.path and payload.path}
+        given["context"] = _before_context(view)
         extra = {name: value for name, value in given.items() if value}
     size = len(view.buffer)
     request = draft.add(
@@ -65,17 +67,11 @@ def issue(
     return request, stored, payload
 
 
-def _with(profile: ProfileStored, options: Mapping[str, Any]) -> tuple[ProfileStored, bytes, list[str], str]:
-    if not options:
-        return profile, profile.tail, [], profile.path
-    wire, fields = wire_named(profile.wire), dict(options)
-    stream = fields.pop("stream", None)
-    if stream:
-        fields = {**wire.stream_fields(), **fields}
-    elif "stream" in options:
-        fields = {**dict.fromkeys(wire.stream_fields()), **fields}
-    profile, tail, changed = with_options(profile, fields)
-    return profile, tail, changed, wire.path(profile.model, True) if stream else profile.path
+def _before_context(view: HistoryView) -> list[Any] | None:
+    if (checkpoint := view.checkpoint) is None:
+        return None
+    size, rest = checkpoint.size, estimate(bytes(memoryview(view.buffer)[checkpoint.size :]))
+    return list(BeforeContext(checkpoint.length, size, checkpoint.last, view.digest(size), rest))
 
 
 def _refuse_server_state(profile: ProfileStored, history: History) -> None:

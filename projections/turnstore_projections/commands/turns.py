@@ -8,12 +8,13 @@ from ..format import events as ev
 from ..format.events import MessageAdded, ProfileStored
 from ..history.fold import History, TurnState
 from ..wires import wire_named
-from ..wires.base import items_in
 from ..wires.neutral import Text
 from . import keys
+from .context import add_context
 from .draft import Draft, is_paused
-from .inputs import IncomingMessage, Input, admit, written
+from .inputs import Input, admit, check_not_blank, written
 from .outcomes import AwaitedRequest, is_summary_alone
+from .queue import deliver
 
 CARRY_ON = "Your reply was cut off. Continue from where it stopped."
 
@@ -44,29 +45,46 @@ def make_way(draft: Draft, *, interrupt: bool = False) -> None:
 
 
 def start(
-    draft: Draft, hold: str, profile: ProfileStored, inputs: Sequence[Input], key: str | None, actor: str | None
+    draft: Draft,
+    hold: str,
+    profile: ProfileStored,
+    inputs: Sequence[Input],
+    key: str | None,
+    actor: str | None,
+    context: Input | None = None,
 ) -> EnteredTurn:
+    """Queued input comes first, unless calls are open. The context comes last, but before a reply that is begun."""
     messages = admit(wire_named(profile.wire), inputs)
     if sent := [message for message in messages if not message.aside]:
-        if _is_blank(sent[-1]):
-            raise InvalidInput("The input is blank, which providers refuse.", "Pass some text, or no input at all.")
+        check_not_blank(sent[-1], "input")
         if not sent[0].facts.results:
             draft.close_calls(profile)
     started = draft.add(ev.TurnStarted, hold=hold, profile=profile.point, key=key, actor=actor, inputs=len(messages))
+    if draft.history.queue and not draft.open:
+        deliver(draft, profile, started.point)
+    begun = messages.pop() if context and messages and messages[-1].facts.role == "assistant" else None
     for message in messages:
         draft.say(message, profile, started.point)
+    add_context(draft, profile, started.point, context)
+    if begun:
+        draft.say(begun, profile, started.point)
     return EnteredTurn(started.point, profile, started.point)
 
 
-def _is_blank(message: IncomingMessage) -> bool:
-    flawed = message.facts.flawed and message.facts.role == "user"
-    return flawed and not wire_named(message.wire).tidy(items_in(message.data), reasoning=True, markers=True)
-
-
 def repeat(
-    draft: Draft, hold: str, key: str, inputs: Sequence[Input], actor: str | None, *, interrupt: bool
+    draft: Draft,
+    hold: str,
+    key: str,
+    inputs: Sequence[Input],
+    actor: str | None,
+    context: Input | None,
+    *,
+    interrupt: bool,
 ) -> EnteredTurn:
-    """A finished turn gives its reply. An unfinished one is taken up again, unless it waits for `resume`."""
+    """A finished turn gives its reply. An unfinished one is taken up again, unless it waits for `resume`.
+
+    Its context left when it was left, so it takes the one that is given now.
+    """
     history = draft.history
     started = keys.repeated_turn(draft, key, inputs)
     if reply := history.keys[key][1]:
@@ -79,13 +97,28 @@ def repeat(
     if turn is None or turn.id != started.point or overtaken:
         raise Conflict("The turn with this key was never finished, and the branch has moved on.", "Use a new key.")
     make_way(draft, interrupt=interrupt)
-    return _take_up(draft, turn, hold, actor)
+    entered = _take_up(draft, turn, hold, actor)
+    add_context(draft, entered.profile, turn.id, context)
+    return entered
 
 
 def resume(draft: Draft, hold: str, actor: str | None) -> EnteredTurn:
     turn = draft.history.turn
     if turn is None or turn.status != "suspended":
         raise Conflict(f"Branch {draft.branch!r} has no suspended turn.", "Another caller may have resumed it already.")
+    return _take_up(draft, turn, hold, actor)
+
+
+def recover(draft: Draft, hold: str, actor: str | None) -> EnteredTurn:
+    """The turn is never left, so its calls stay open. A suspended one waits for a person, and is not for recovery."""
+    turn = draft.history.turn
+    if turn is None or turn.status != "open":
+        raise Conflict(f"Branch {draft.branch!r} has no abandoned turn.", "Another caller may have ended it already.")
+    if turn.hold != draft.abandoned_hold:
+        raise BranchBusy(
+            f"The turn on branch {draft.branch!r} has a holder whose lease has not run out.",
+            'Try again if its status turns to "abandoned".',
+        )
     return _take_up(draft, turn, hold, actor)
 
 

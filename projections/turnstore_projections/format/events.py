@@ -11,10 +11,12 @@ from typing import Any, Literal, NamedTuple
 from ..jsonio import Object
 from ..wires.neutral import Role
 
-# The last two stay out of the history: an orphan is a result with no call or another aside, and an observed
-# message is a recorder's own copy of one that somebody else appends.
+# Context is in the history until its turn ends. The last three kinds stay out of it: an orphan is a result with no
+# call or another aside, an observed message is a recorder's own copy of one that somebody else appends, and a queued
+# one waits for a copy of it to be delivered.
 # An orphan with a point in `through` is an edit, which does enter the history, at that point.
-Kind = Literal["message", "boundary", "summary", "notice", "partial", "orphan", "observed"]
+Kind = Literal["message", "boundary", "summary", "notice", "partial", "context", "orphan", "observed", "queued"]
+OUTSIDE_HISTORY = ("orphan", "observed", "queued")
 
 # One piece of a request's history: the bytes at a point, those bytes less [point, front, back], or literal text.
 Item = int | str | list[int]
@@ -33,6 +35,9 @@ REPAIRED = 128  # a lone surrogate became U+FFFD
 QUOTES = 256  # a framework wrote it in place of earlier messages, so a redaction of any of those destroys it
 INSERTED = 512  # an edit that goes after the message at `through`, where any other takes that message's place
 KEEPS_OPENING = 1024  # a summary that leaves the earlier summaries, or if there are none the first message
+REMINDER = 2048  # context that the provider itself hides from the next user message on, and that so stays in place
+DELIVERED = 4096  # the copy of a queued message that enters the history
+CLEARED = 8192  # an edit that puts a placeholder in the place of tool results
 
 
 class ConversationCreated(NamedTuple):
@@ -173,6 +178,22 @@ class MessageAdded(NamedTuple):
     data: bytes = b""
 
 
+def in_transcript(message: MessageAdded) -> bool:
+    """Whether a person is to see the message, and so find it by searching."""
+    return message.kind not in ("context", "observed", "queued") and not message.traits & CLEARED
+
+
+def may_be_restated(message: MessageAdded) -> bool:
+    return message.kind in ("context", "queued") or bool(message.traits & DELIVERED)
+
+
+def is_restatement(one: MessageAdded, other: "LogEvent") -> bool:
+    """Whether both are the same queued input or context. Each copy of those keeps the time of the first."""
+    return (
+        isinstance(other, MessageAdded) and may_be_restated(other) and (other.time, other.data) == (one.time, one.data)
+    )
+
+
 class RenditionStored(NamedTuple):
     """Another rendition of a message, stored by the first request that used it."""
 
@@ -199,7 +220,7 @@ class RequestIssued(NamedTuple):
     parts: list[Item]
     size: int = 0  # of the history, in bytes
     last: int = 0  # where its last message starts
-    extra: Object | None = None  # any of: marks, separator, path, headers, options, observed
+    extra: Object | None = None  # any of: marks, separator, path, headers, options, observed, context
     digest: bytes = b""  # SHA-256 of the history
     tail: bytes = b""  # where it is not the profile's
 

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from ..errors import CorruptLog, Erased
+from ..tokens import estimate
 from .events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
 
 
@@ -26,6 +27,14 @@ class Payload:
     path: str
     headers: dict[str, str]
     omitted: tuple[Omission, ...]
+    # It gives the span of the body that is new since the provider last counted its tokens, and that count.
+    _counted: tuple[int, int, int] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def estimated_tokens(self) -> int:
+        """About how many input tokens it has. Where it extends an answered request, only what is new is estimated."""
+        start, stop, tokens = self._counted or (0, len(self.body), 0)
+        return tokens + estimate(self.body[start:stop])
 
 
 def assemble(head: bytes, history: bytes | bytearray, marks: Iterable[Sequence[object]], tail: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """What happened to a branch, as typed changes: the one way out for code that keeps a projection of its own.
 
-Turns, requests and profiles are left out, since they change neither the history nor the state.
+Turns, requests and profiles are left out, since they change neither the history nor the state. So are a turn's
+context and queued input, which are no lasting part of it.
 """
 
 from collections.abc import Iterable
@@ -103,6 +104,8 @@ def _change(event: ev.LogEvent) -> Change | None:
     if type(event) is ev.StateSet:
         return None if event.erased else StateChanged(event.point, event.name, event.value)
     if type(event) is ev.MessageAdded:
+        if event.kind in ("context", "queued"):
+            return None
         if event.through:
             return (Compacted if event.kind == "summary" else Edited)(event.point, Message(event))
         return (Observed if event.kind == "observed" else Added)(event.point, Message(event))

@@ -7,8 +7,11 @@ from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar, assert_never, cast
 
 from ..format import events as ev
-from ..format.events import Item, LogEvent, MessageAdded, ProfileStored
-from ..format.recipes import expand, opening_run, source_of
+from ..format.events import LogEvent, MessageAdded, ProfileStored
+from ..format.recipes import source_of
+from ..tokens import counted_input
+from .calls import OpenCalls
+from .sent import LastRequest
 
 PREFIXES_TRACKED = 16
 
@@ -25,55 +28,11 @@ class TurnState:
     request: int = 0  # the request that awaits its reply
     sent_under: int = 0  # that request's profile
     reply: int = 0  # the final reply
+    reminders: Sequence[int] = ()  # its reminders, where they were last stated
 
     @property
     def holds_branch(self) -> bool:
         return self.status in ("open", "suspended")
-
-
-class OpenCalls(NamedTuple):
-    """A message's tool calls, while any is unanswered. Its results enter the history together."""
-
-    point: int
-    wire: str
-    calls: list[list[str]]
-    waiting: list[int]  # positions in `calls`
-    results: list[list[int]]  # in order of arrival: a call's position, the result's point, its traits
-
-    @classmethod
-    def after(cls, before: "OpenCalls | None", message: MessageAdded) -> "OpenCalls | None":
-        if message.calls:
-            return cls(message.point, message.wire, message.calls, list(range(len(message.calls))), [])
-        if before and message.role == "tool":  # A late result has no position, and waits for the batch to end.
-            answers = message.answers or [len(before.calls)]
-            waiting = [index for index in before.waiting if index not in answers]
-            result = [answers[0], message.point, message.traits]
-            return cls(before.point, before.wire, before.calls, waiting, [*before.results, result])
-        return before
-
-    def with_edit(self, edit: MessageAdded) -> "OpenCalls":
-        results = [[r[0], edit.point, r[2]] if r[1] == edit.through else r for r in self.results]
-        return self._replace(point=edit.point if self.point == edit.through else self.point, results=results)
-
-    def result_points(self) -> list[int]:
-        own = [result for result in self.results if result[0] < len(self.calls)]
-        late = [result for result in self.results if result[0] == len(self.calls)]
-        movable = all(traits & ev.BUILT for _, _, traits in own)
-        return [point for _, point, _ in (sorted(own) if movable else own) + late]
-
-
-class LastRequest(NamedTuple):
-    """The latest request under one prefix. Requests that extend each other share one list of items."""
-
-    point: int
-    items: list[Item]
-    length: int  # how many of `items` are this request's
-    size: int
-    last: int
-    digest: str  # "" once erased
-    earlier: Sequence[int]  # where the last message of the request that it extended starts and ends
-    observed: bool  # another program built it
-    unmended: int  # its profile, if a release built it that had no table of providers and so mended nothing
 
 
 class Edit(NamedTuple):
@@ -102,6 +61,10 @@ class History:
     call_ids: bytearray = field(default_factory=lambda: bytearray(b"\n"))  # a line each: far smaller than a set
     blanked: set[int] = field(default_factory=set)  # excluded, but a placeholder must keep their calls paired
     voided: set[int] = field(default_factory=set)  # their reasoning was made over content since erased
+    context: list[int] = field(default_factory=list)  # the entries that are the running turn's context
+    unbound: set[int] = field(default_factory=set)  # their reasoning is bound to context that has left
+    reminded: bool = False  # some turn has had a reminder
+    queue: list[int] = field(default_factory=list)  # the input that waits to be delivered
     holds_erased: bool = False
     compacted_through: int = 0
     edits: list[Edit] = field(default_factory=list)
@@ -131,6 +94,11 @@ class History:
         """The open turn's profile, or else the standing one."""
         return self.profile(self.turn.profile if self.turn and self.turn.holds_branch else self.standing)
 
+    @property
+    def last_said(self) -> MessageAdded | None:
+        """The last entry that is not a reminder."""
+        return next((last for last in map(self.message, reversed(self.entries)) if not last.traits & ev.REMINDER), None)
+
     def visible(self) -> list[int]:
         """The entries, then any results that wait for the rest of their batch."""
         return self.entries + self.open.result_points() if self.open else self.entries[:]
@@ -143,7 +111,7 @@ class History:
                 break
             if edit.cause in ("compaction", "exclusion", "edit") and edit.touches < message.point:
                 return True
-        return message.point in self.voided
+        return message.point in self.voided or message.point in self.unbound
 
     def copy(self) -> "History":
         lists = {id(sent.items): sent.items for sent in self.sent.values()}
@@ -172,6 +140,8 @@ class History:
                 self._note_key(event.key, event.point)
             case ev.TurnLeft():
                 cast(TurnState, self.turn).status = event.status
+                if event.status != "suspended":
+                    self._end_context()
             case ev.TurnResumed():
                 self.turn = replace(cast(TurnState, self.turn), hold=event.hold, status="open", request=0)
             case ev.RenditionStored():
@@ -199,10 +169,13 @@ class History:
             case ev.ConversationCreated():
                 self.owner = event.owner
             case ev.BranchForked():
-                self.standing, self.turn = event.profile, None
+                if self.turn and self.turn.reply:  # A fork of an unfinished turn keeps its context, to extend it.
+                    self._end_context()
+                self.standing, self.turn, self.queue = event.profile, None, []
                 self.inherited = 0 if event.deliberate else event.profile
             case ev.BranchRewound():
-                self.turn, self.inherited = None, 0
+                self._end_context()
+                self.turn, self.inherited, self.queue = None, 0, []
                 self.edits.append(Edit(event.point, event.to + 1, "rewind"))
             case ev.MessageExcluded():
                 self._excluded(event)
@@ -221,8 +194,15 @@ class History:
         self.stored[point] = message
         if message.request:
             self._accepted(message.request)
-        if message.kind in ("orphan", "observed") and not message.through:
+            self._count(message)
+        if message.kind in ev.OUTSIDE_HISTORY and not message.through:
+            if message.kind == "queued" and not message.erased:
+                self.queue.append(point)
             return
+        if message.kind == "context":
+            self._context_added(message)
+        elif message.traits & ev.DELIVERED:  # One write delivers the whole queue.
+            self.queue = []
         if message.erased:
             self.holds_erased = True
         elif self.holds_erased and message.traits & ev.REASONING and not self._request_stands(message):
@@ -249,6 +229,39 @@ class History:
             calls = None
         self.open = calls
 
+    def _context_added(self, message: MessageAdded) -> None:
+        self.context.append(message.point)
+        if message.traits & ev.REMINDER and (turn := self.turn):
+            together = turn.reminders if message.point - 1 in turn.reminders else ()
+            self.reminded, turn.reminders = True, [*together, message.point]
+
+    def _end_context(self) -> None:
+        """Takes the context out of the history. A reminder that something has followed stays, hidden by the provider.
+
+        This needs no new `revision`, since a view can go back to where it stood before the context.
+        """
+        if self.turn:
+            self.turn.reminders = ()
+        if not self.context:
+            return
+        start = len(self.entries) - 1
+        while self.entries[start] != self.context[0]:
+            start -= 1
+        messages = list(map(self.message, self.entries[start:]))
+        followed = max((message.point for message in messages if message.kind != "context"), default=0)
+        leaving = [p for p in self.context if p > followed or not self.message(p).traits & ev.REMINDER]
+        if leaving:
+            self.unbound.update(m.point for m in messages if m.point > leaving[0] and _is_bound(m))
+            self.entries[start:] = [point for point in self.entries[start:] if point not in leaving]
+            self._drop(leaving)
+        self.sent = {prefix: sent.after_its_turn(bool(leaving)) for prefix, sent in self.sent.items()}
+        self.context = []
+
+    def _count(self, reply: MessageAdded) -> None:
+        prefix = next(reversed(self.sent), "")
+        if prefix and self.sent[prefix].point == reply.request and (tokens := counted_input(reply.usage, reply.data)):
+            self.sent[prefix] = self.sent[prefix].with_count(tokens)
+
     def _accepted(self, request: int) -> None:
         latest = next(reversed(self.sent.values()), None)
         if latest and latest.unmended and latest.point == request:
@@ -269,30 +282,18 @@ class History:
 
     def _requested(self, request: ev.RequestIssued) -> None:
         profile = self.profile(request.profile)
-        previous = self.sent.get(profile.prefix)
-        base = next((sent for sent in reversed(self.sent.values()) if sent.point == request.base), None)
-        earlier: Sequence[int] = ()
-        kept, rest = opening_run(request.parts)
-        if base and kept == base.length > 0:
-            items = base.items if len(base.items) == base.length else base.items[: base.length]
-            items += expand(rest, items)
-            if base is previous:
-                earlier = base.earlier if base.size == request.size else (base.last, base.size)
-        else:
-            items = expand(request.parts, base.items if base else ())
-        observed = bool(request.extra and request.extra.get("observed"))
-        unmended = 0 if observed or profile.fitted else profile.point
-        size, last, digest = request.size, request.last, request.digest.hex()
-        sent = LastRequest(request.point, items, len(items), size, last, digest, earlier, observed, unmended)
-        _put_latest(self.sent, profile.prefix, sent)
+        _put_latest(self.sent, profile.prefix, LastRequest.of(request, profile, self.sent))
         self.inherited = 0
         if self.turn and self.turn.id == request.turn:
             self.turn.request, self.turn.sent_under = request.point, request.profile
 
     def _compacted(self, summary: MessageAdded) -> None:
         start, stop = self.covered_by(summary.through, bool(summary.traits & ev.KEEPS_OPENING))
-        self._drop(self.entries[start:stop])
-        self.entries[start:stop] = [summary.point]
+        covered = self.entries[start:stop]
+        # The turn goes on, so its context stays. Its reminders are stated again before the next request.
+        kept = [point for point in self.context if point in covered and not self.message(point).traits & ev.REMINDER]
+        self._drop([point for point in covered if point not in kept])
+        self.entries[start:stop] = [summary.point, *kept]
         self.places[summary.point] = summary.through
         self.compacted_through, self.revision = summary.through, summary.point
         self.edits.append(Edit(summary.point, 0, "compaction"))
@@ -317,8 +318,9 @@ class History:
         if edit.traits & ev.INSERTED:
             entries.insert(self._after(target), edit.point)
             self.call_ids += "".join(f"{call[0]}\n" for call in edit.calls or ()).encode()
-        elif target in self.visible():
-            self.entries = [edit.point if point == target else point for point in entries]
+        elif target in (visible := self.visible()):
+            if (position := visible.index(target)) < len(entries):
+                entries[position] = edit.point
             self.open = self.open and self.open.with_edit(edit)
             self._drop([target])
         else:
@@ -367,6 +369,7 @@ class History:
     def _drop(self, points: list[int]) -> None:
         """Forgets messages that no later request can hold, with their renditions."""
         gone = set(points)
+        self.context = [point for point in self.context if point not in gone]
         stale = [key for key in self.renditions if int(key.partition(" ")[0]) in gone]
         for point in points + [self.renditions.pop(key) for key in stale]:
             self.stored.pop(point, None)
@@ -374,9 +377,15 @@ class History:
 
 
 _CONTAINERS = (
-    *("stored", "turn", "entries", "places", "call_ids", "blanked", "voided"),
+    *("stored", "turn", "entries", "places", "call_ids", "blanked", "voided", "context", "unbound", "queue"),
     *("edits", "profiles", "renditions", "keys", "state", "accepted_before", "accepted_heads"),
 )
+
+
+def _is_bound(message: MessageAdded) -> bool:
+    """Whether it has reasoning whose signature covers the messages before it. A provider's summary stands alone."""
+    has_binding = bool(message.origin) and not cast(str, message.origin).endswith("/")
+    return has_binding and message.traits & (ev.REASONING | ev.COMPACTION) == ev.REASONING
 
 
 def _put_latest(by_prefix: dict[str, T], prefix: str, value: T) -> None:

@@ -13,10 +13,12 @@ from ..format import codec
 from ..format.events import Item, LogEvent
 from ..format.recipes import Omission
 from ..jsonio import Object
-from .fold import Edit, History, LastRequest, OpenCalls, TurnState
+from .calls import OpenCalls
+from .fold import Edit, History, TurnState
+from .sent import LastRequest
 from .views import HistoryView, HistoryViews, RenderKey
 
-_LAYOUT = b"5"  # change it with History, View or how either is built: snapshots of other layouts are ignored
+_LAYOUT = b"6"  # change it with History, View or how either is built: snapshots of other layouts are ignored
 _SIZE_AT = len(_LAYOUT) + codec.HASH_SIZE  # after the layout and a checksum comes the size of a JSON index
 _HEADER = _SIZE_AT + 8
 _VIEWS_SAVED = 2
@@ -38,7 +40,7 @@ _VIEW_FIELDS = (
 
 
 def can_hold(view: HistoryView) -> bool:
-    return not view.unstored and len(view.buffer) <= _LARGEST_VIEW
+    return not (view.unstored or view.checkpoint) and len(view.buffer) <= _LARGEST_VIEW
 
 
 def pack(history: History, views: HistoryViews, link: bytes) -> bytes:
@@ -126,6 +128,7 @@ def _history(state: Object, lists: list[list[Item]], stored: dict[int, LogEvent]
         places=dict(state["places"]),
         blanked=set(state["blanked"]),
         voided=set(state["voided"]),
+        unbound=set(state["unbound"]),
         edits=[Edit(*edit) for edit in state["edits"]],
         sent={key: LastRequest(sent[0], lists[sent[1]], *sent[2:]) for key, sent in state["sent"].items()},
     )

@@ -1,4 +1,7 @@
-"""A history as the bytes that one kind of request carries. A view only grows: a warm turn renders what is new."""
+"""A history as the bytes that one kind of request carries. A view only grows, so a warm turn renders what is new.
+
+The one exception is a turn's context. When that leaves, the view goes back to its `Checkpoint`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +11,8 @@ from typing import Any, NamedTuple
 from ..format.events import Item, ProfileStored
 from ..format.recipes import Omission
 from ..wires.neutral import Role
-from .fold import History, LastRequest, reader_key
+from .fold import History, reader_key
+from .sent import LastRequest
 
 VIEWS_KEPT = 4
 _DIGESTS_KEPT = 32
@@ -42,6 +46,16 @@ class UnstoredRendition(NamedTuple):
     data: bytes
 
 
+class Checkpoint(NamedTuple):
+    """Where a view stood before it took in the context that starts with the message at `point`."""
+
+    point: int
+    length: int = 0  # in items
+    size: int = 0
+    last: int = 0
+    state: "HistoryView | None" = None  # the rest of it then; None where the context has changed what came before
+
+
 @dataclass(slots=True)
 class HistoryView:
     """The joined bytes of a history's messages, as the requests of one kind of profile carry them."""
@@ -61,6 +75,7 @@ class HistoryView:
     hosted: dict[str, str] = field(default_factory=dict)  # the provider's own calls that lack a result, by id
     inputs: list[list[int]] = field(default_factory=list)  # for Nova, where the user's last few messages start and end
     restarted_at: int = 0  # the provider's compaction that it starts from
+    checkpoint: Checkpoint | None = None
     digests: dict[int, str] = field(default_factory=dict)  # of the buffer's first so many bytes
     unstored: list[UnstoredRendition] = field(default_factory=list)
     buffer: bytearray = field(default_factory=bytearray)
@@ -80,6 +95,21 @@ class HistoryView:
 
     def extends(self, sent: LastRequest) -> bool:
         return sent.size <= len(self.buffer) and self.digest(sent.size) == sent.digest
+
+    def before(self, context: int) -> Checkpoint:
+        self.digest(len(self.buffer))
+        state = replace(self, items=[], buffer=bytearray(), unstored=[]).copy()
+        return Checkpoint(context, len(self.items), len(self.buffer), self.last, state)
+
+    def without_context(self) -> "HistoryView":
+        """The view as it stood at its checkpoint. That takes over this one's items and buffer."""
+        assert self.checkpoint is not None
+        _, length, size, _, state = self.checkpoint
+        if state is None:
+            return HistoryView(self.lane, self.revision)
+        del self.items[length:], self.buffer[size:]
+        unstored = [rendition for rendition in self.unstored if rendition.position < length]
+        return replace(state.copy(), items=self.items, buffer=self.buffer, unstored=unstored)
 
     def copy(self) -> "HistoryView":
         return replace(
@@ -101,12 +131,15 @@ class HistoryViews(list[HistoryView]):
 
     memo: Any = None  # what a recorder keeps of its last body: here, so that erasure and eviction drop it too
 
-    def take(self, lane: RenderKey, binding: str, tools: Callable[[], list[str]], revision: int) -> HistoryView:
+    def take(self, lane: RenderKey, binding: str, tools: Callable[[], list[str]], history: History) -> HistoryView:
         """A view is out of the list while it changes, so that an error leaves no half-rendered one behind."""
+        revision = history.revision
         if self and self[-1].revision != revision:  # then all are out of date
             self.clear()
         for index in range(len(self) - 1, -1, -1):
             view = self[index]
+            if view.checkpoint and view.checkpoint.point not in history.context:
+                view = self[index] = view.without_context()
             if view.lane == lane and view.binding in (None, binding) and (view.tools is None or view.tools == tools()):
                 return self.pop(index)
         del self[: max(0, len(self) + 1 - VIEWS_KEPT)]

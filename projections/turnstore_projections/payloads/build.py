@@ -1,14 +1,19 @@
 """The body of a request: a profile's head, a view of the history with its cache markers, and a tail."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..format.events import ProfileStored
 from ..format.recipes import Payload, assemble
-from ..history.fold import History, LastRequest
+from ..history.fold import History
+from ..history.sent import LastRequest
 from ..history.views import HistoryView, HistoryViews
+from ..wires import wire_named
+from ..wires.providers import provider_of
 from .carried import carried_fields
-from .layout import replace_in_tail
+from .layout import params_of, replace_in_tail
 from .markers import place_markers, without_markers
+from .profile import with_options
 from .render import current_view
 from .upgrades import fitted, with_accepted_head
 
@@ -20,11 +25,34 @@ class AssembledBody(NamedTuple):
     tail: bytes
 
 
-def project(history: History, views: HistoryViews, profile: ProfileStored) -> Payload:
-    profile = with_accepted_head(fitted(profile), history)
+def project(
+    history: History, views: HistoryViews, profile: ProfileStored, options: Mapping[str, Any] | None = None
+) -> Payload:
+    profile, tail, _, path = varied(history, profile, options or {})
+    profile = with_accepted_head(profile, history)
     view = current_view(views, history, profile)
-    tail = replace_in_tail(profile.tail, carried_fields(history, profile, profile.tail))
-    return assemble_body(view, profile, extended_request(history, view, profile), tail, profile.path).payload
+    tail = replace_in_tail(tail if options else profile.tail, carried_fields(history, profile, tail))
+    return assemble_body(view, profile, extended_request(history, view, profile), tail, path).payload
+
+
+def varied(
+    history: History, profile: ProfileStored, options: Mapping[str, Any]
+) -> tuple[ProfileStored, bytes, list[str], str]:
+    """One request's profile and tail, the options that may cost it the cache, and its path."""
+    profile = fitted(profile)
+    if not (options or history.reminded):
+        return profile, profile.tail, [], profile.path
+    wire, fields = wire_named(profile.wire), dict(options)
+    stream = fields.pop("stream", None)
+    if stream:
+        fields = {**wire.stream_fields(), **fields}
+    elif "stream" in options:
+        fields = {**dict.fromkeys(wire.stream_fields()), **fields}
+    if history.reminded and wire.takes_reminders(provider_of(profile), profile.model):
+        fields |= wire.reminder_options(params_of(profile) | fields)
+    profile, tail, changed = with_options(profile, fields)
+    changed = [name for name in changed if name in options] if history.reminded else changed
+    return profile, tail, changed, wire.path(profile.model, True) if stream else profile.path
 
 
 def extended_request(history: History, view: HistoryView, profile: ProfileStored) -> LastRequest | None:
@@ -40,5 +68,7 @@ def assemble_body(
 ) -> AssembledBody:
     profile, marks, tail = place_markers(view, profile, previous, tail)
     body = assemble(profile.head if view.buffer else profile.head.removesuffix(b","), view.buffer, marks, tail)
-    payload = Payload(body, profile.wire, profile.model, path, dict(profile.headers or {}), view.omitted)
+    size, tokens = previous.counted[:2] if previous and previous.counted else (0, 0)
+    counted = (len(body) - len(tail) - (len(view.buffer) - size), len(body) - len(tail), tokens) if tokens else None
+    payload = Payload(body, profile.wire, profile.model, path, dict(profile.headers or {}), view.omitted, counted)
     return AssembledBody(payload, marks, profile, tail)

@@ -28,7 +28,7 @@ def _reply_under_way(history: History) -> MessageAdded | None:
     """The model's last reply, if it has not ended its turn and only results have followed it."""
     for point in reversed(history.entries):
         message = history.message(point)
-        if not message.answers:
+        if not (message.answers or message.traits & ev.REMINDER):
             is_reply = message.cuts is not None and point not in history.blanked
             return message if is_reply and not message.traits & ev.FINAL else None
     return None

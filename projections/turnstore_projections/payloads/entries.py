@@ -32,6 +32,8 @@ class BranchState:
 def branch_state(history: History, wire: str | None) -> BranchState:
     """With no `wire`, each entry is as it is stored."""
     entries, turn = seen_by(history, history.active), history.turn
+    if history.context or history.reminded:  # A framework would keep it, and send it in later turns.
+        entries = [entry for entry in entries if entry.kind != "context"]
     if wire and any(e.erased or e.wire != wire or (e.role == "tool" and not e.answers) for e in entries):
         entries = list(_rendered(entries, wire))
     return BranchState(

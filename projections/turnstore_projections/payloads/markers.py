@@ -1,4 +1,5 @@
-"""Which cache markers one request carries: the user's newest, then its end, an earlier end, and the end of its head."""
+"""Which cache markers one request carries: the user's newest, then its end, the end of what comes before its
+context, an earlier end, and the end of its head."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..format.events import ProfileStored
 from ..format.recipes import assemble
-from ..history.fold import LastRequest
+from ..history.sent import LastRequest
 from ..history.views import HistoryView
 from ..jsonio import Object
 from ..wires import wire_named
@@ -37,13 +38,19 @@ def place_markers(
     marks = own if view.floating else []
     if profile.cache_key is None or not view.buffer:
         return PlacedMarkers(profile, marks, tail)
-    if not own and _has_nothing_to_add(view, profile, previous, tail):
+    if not own and not view.checkpoint and _has_nothing_to_add(view, profile, previous, tail):
         return PlacedMarkers(profile, marks, tail)
     if own and _end_lasts_an_hour(tail) and not _lasts_an_hour(own[-1]):
         tail = replace_in_tail(tail, {MARKER: without(fields_in_tail(tail)[MARKER], ("ttl",))})
     # Where the user has more markers than fit, the oldest that is left gives way to one that finds the last request.
     spare = bool(marks)
-    added, options = _wire_marks(view, profile, previous, tail, marks, profile.marker_room - len(own) + spare)
+    room = profile.marker_room - len(own) + spare
+    ahead = _marks_before_context(view, profile, tail, marks, own, room) if view.checkpoint else []
+    added, options = _wire_marks(view, profile, previous, tail, marks, room - bool(ahead))
+    if ahead and b'"tools":' not in profile.head:  # No request will follow with this context, so caching it only costs.
+        added = [mark for mark in added if mark[0] < ahead[0][0]]
+        options = {MARKER: None} if MARKER in fields_in_tail(tail) else options
+    added = sorted(added + [mark for mark in ahead if mark not in added], key=lambda mark: mark[0]) if ahead else added
     tail = replace_in_tail(tail, options or {})
     used = len(own) + sum("cache" in text for _, text in added) + bool(fields_in_tail(tail).get(MARKER))
     if spare and used > profile.marker_room:
@@ -107,6 +114,20 @@ def _wire_marks(
     earlier, fresh = _marked(view, own, start, end), _marked(view, own, end, len(view.buffer))
     placed = wire_named(profile.wire).marks(provider_of(profile), fields_in_tail(tail), earlier, fresh, room)
     return [[_in_buffer(start, offset, own), text] for offset, text in placed.inserts], placed.options
+
+
+def _marks_before_context(
+    view: HistoryView, profile: ProfileStored, tail: bytes, inserted: list[Mark], own: list[Mark], room: int
+) -> list[Mark]:
+    """The next turn will share only what comes before the context, and a provider keeps only what is marked."""
+    provider, checkpoint = provider_of(profile), view.checkpoint
+    if not checkpoint or not checkpoint.size or (provider.markers and room < 2):
+        return []
+    start, end = checkpoint.last, checkpoint.size
+    hour = any(_lasts_an_hour(mark) for mark in own if mark[0] > end)
+    message = _marked(view, inserted, start, end)
+    placed = wire_named(profile.wire).mark_end(provider, fields_in_tail(tail), message, hour)
+    return [[_in_buffer(start, offset, inserted), text] for offset, text in placed]
 
 
 def _marks_on_inputs(view: HistoryView, profile: ProfileStored, own: list[Mark], room: int) -> list[Mark]:

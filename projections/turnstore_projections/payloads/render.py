@@ -8,7 +8,7 @@ from ..format.events import Item, MessageAdded, ProfileStored
 from ..format.recipes import Omission
 from ..history.background import leaves_running
 from ..history.fold import History, rendition_key
-from ..history.views import HistoryView, HistoryViews, RenderKey, UnstoredRendition
+from ..history.views import Checkpoint, HistoryView, HistoryViews, RenderKey, UnstoredRendition
 from ..jsonio import dumps
 from ..wires import wire_named
 from ..wires.base import Items, Wire, items_in
@@ -41,7 +41,7 @@ def rendered_afresh(saved: HistoryView, history: History) -> HistoryView:
 def _caught_up(
     views: HistoryViews, history: History, profile: ProfileStored, lane: RenderKey, tools: Callable[[], list[str]]
 ) -> HistoryView:
-    view = views.take(lane, profile.binding, tools, history.revision)
+    view = views.take(lane, profile.binding, tools, history)
     if view.unstored and not _adopt_renditions(view, history):
         view = HistoryView(lane, history.revision)
     if view.taken < len(history.entries):
@@ -122,6 +122,7 @@ class _Renderer:
         self.wire: Wire = wire_named(profile.wire)
         self.provider = provider_for(profile.wire, view.lane.model, view.lane.provider)
         self.own_form = Variant(profile.wire)
+        self.reversible = True  # It turns false if context changes how the messages before it are rendered.
         self.omitted: list[Omission] = []
         self.calls_at = (0, 0)  # where in the buffer the message lies whose calls are being answered
         self.late_answers: list[ToolCallRef] = []  # It holds the call of the latest late result.
@@ -131,7 +132,9 @@ class _Renderer:
         index = self.view.taken
         while index < len(entries):
             message, stop = stored(entries[index]), index + 1
-            if self._is_plain(message):
+            if message.kind == "context":
+                self._add_context(message, index)
+            elif self._is_plain(message):
                 self._add_plain(message)
             elif message.answers:
                 while stop < len(entries) and stored(entries[stop]).answers:
@@ -164,8 +167,27 @@ class _Renderer:
         self._append(message.point, message.data)
 
     def _start_again(self, floating: bool, compaction: int = 0) -> None:
+        checkpoint = self.view.checkpoint
         self.view = HistoryView(self.view.lane, self.view.revision, floating=floating, restarted_at=compaction)
         self.omitted.clear()
+        if checkpoint:
+            self.reversible, self.view.checkpoint = False, Checkpoint(checkpoint.point) if compaction else None
+
+    def _add_context(self, message: MessageAdded, index: int) -> None:
+        view, is_running = self.view, message.point in self.history.context
+        if is_running and view.checkpoint is None:
+            view.taken, view.omitted, self.omitted = index, (*view.omitted, *self.omitted), []
+            checkpoint = view.before(message.point)
+            view.checkpoint = checkpoint if self.reversible else checkpoint._replace(state=None)
+        inputs, last = view.inputs, view.last
+        if not message.traits & ev.REMINDER:
+            self._add(message, index)
+        elif message.data and self.wire.takes_reminders(self.provider, view.lane.model):
+            self._add(message, index)
+            view.last = last  # It takes no cache marker, so it counts as the end of the message before it.
+        elif is_running:
+            self.omitted.append(Omission(message.point, "reminder"))
+        view.inputs = inputs  # Nova's cache points must stay on what the next turn has too.
 
     def _add_results(self, start: int, stop: int) -> None:
         """Where parallel results must share a message, each gives up the ends at which it meets another."""

@@ -20,7 +20,7 @@ def rewired(head: RequestHead, source: RequestHead, old: Wire, new: Wire) -> Req
     defaults = old.arrange(source._replace(params={}), "key").fields
     params = {name: value for name, value in head.params.items() if name not in defaults or value != defaults[name]}
     for name, value in params.items() if head.params is source.params else ():
-        if not _means_the_same(name, value, old, new):
+        if not means_the_same(name, value, old, new):
             raise _refusal(f"the param {name!r}", old, new, "params")
     return RequestHead(head.model, system, tools, params)
 
@@ -46,7 +46,7 @@ def _tools(tool: Tool | Object, old: Wire, new: Wire) -> list[Tool]:
     return tools
 
 
-def _means_the_same(name: str, value: Json, old: Wire, new: Wire) -> bool:
+def means_the_same(name: str, value: Json, old: Wire, new: Wire) -> bool:
     """OpenAI's two wires share most of their simple fields. Other wires share only some of the settings of sampling."""
     if name in old.neutral_options:
         return name in new.neutral_options and name not in _MARKERS

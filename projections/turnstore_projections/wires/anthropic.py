@@ -30,11 +30,12 @@ from .itemwise import ItemwiseWire
 from .json_access import count, is_blank, is_objects, obj, objects, present, require, string, type_of, without
 from .media import PDF, Media, read_media, read_text_file
 from .mending import Mender
-from .models import claude_binds_reasoning
+from .models import claude_binds_reasoning, claude_clears_system_messages
 from .neutral import Content, Opaque, Part, Role, Text, ToolCall, ToolCallRef, ToolResult
 from .providers import Provider
 
 NAME = replies.NAME
+_REMINDERS_BETA = "mid-conversation-system-clear-at-2026-08-21"
 ANSWER_TOKENS = 8192
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -109,6 +110,9 @@ class Anthropic(ItemwiseWire):
 
     def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
         return cache.mark_history(options, earlier, fresh, room)
+
+    def mark_end(self, provider: Provider, options: Object, message: bytes, hour: bool) -> Sequence[tuple[int, str]]:
+        return cache.mark_message(options, message, hour)
 
     def unmarked(self, item: Object) -> Object:
         return cache.unmarked(item)
@@ -228,6 +232,17 @@ class Anthropic(ItemwiseWire):
 
     def awaits_reply(self, role: Role) -> bool:
         return role == "system"
+
+    def takes_reminders(self, provider: Provider, model: str) -> bool:
+        return provider.name == "anthropic" and claude_clears_system_messages(model)
+
+    def reminder(self, text: str) -> Object:
+        return {"role": "system", "content": [{"type": "text", "text": text}], "clear_at": "next_user_message"}
+
+    def reminder_options(self, params: Object) -> Object:
+        field = "anthropic_beta" if string(params.get("anthropic_version")).startswith("bedrock") else "betas"
+        betas = params.get(field) or []
+        return {field: [*dict.fromkeys([*(betas.split(",") if isinstance(betas, str) else betas), _REMINDERS_BETA])]}
 
     def binds_reasoning(self, model: str) -> bool:
         return claude_binds_reasoning(model)

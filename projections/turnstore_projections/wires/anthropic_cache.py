@@ -76,7 +76,8 @@ def mark_history(options: Object, earlier: bytes, fresh: bytes, room: int) -> Ma
         return Marks(options={MARKER: None})
     change: Object | None = None
     if b'"cache_control"' in fresh or b'"cache_control"' in earlier:
-        blocks = [block for item in items_in(earlier + fresh) for block in blocks_of(item.get("content"))]
+        lasting = (item for item in items_in(earlier + fresh) if "clear_at" not in item)
+        blocks = [block for item in lasting for block in blocks_of(item.get("content"))]
         if next((block for block in reversed(blocks) if type_of(block) not in UNMARKABLE), {}).get(MARKER):
             change, room = {MARKER: None}, room + 1  # the end is marked already, and a second marker must not differ
         end = _marker_before(end, fresh)
@@ -85,6 +86,12 @@ def mark_history(options: Object, earlier: bytes, fresh: bytes, room: int) -> Ma
     sizes = (len(blocks_of(item.get("content"))) + len(objects(item.get("tool_calls"))) for item in items_in(fresh))
     far = sum(size or 1 for size in sizes) >= LOOKBACK
     return Marks(_mark_end(earlier, {MARKER: end}) if far else (), change)
+
+
+def mark_message(options: Object, message: bytes, hour: bool) -> list[Insert]:
+    """The marker is like the one at the request's end. A request without that one is not to be cached."""
+    end = obj(options.get(MARKER))
+    return _mark_end(message, {MARKER: {**end, "ttl": "1h"} if hour else end}) if end else []
 
 
 def _marker_before(end: Object, fresh: bytes) -> Object:

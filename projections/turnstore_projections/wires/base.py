@@ -156,6 +156,10 @@ class Wire(ABC):
         """
         return Marks()
 
+    def mark_end(self, provider: Provider, options: Object, message: bytes, hour: bool) -> Sequence[tuple[int, str]]:
+        """A marker at the end of a message that is not the request's last, if the provider takes and needs one."""
+        return ()
+
     def unmarked(self, item: Object) -> Object:
         """An item, checked or not, without its cache markers and otherwise as it is."""
         return item
@@ -249,6 +253,17 @@ class Wire(ABC):
     def awaits_reply(self, role: Role) -> bool:
         """Whether only the model may speak after a message of this role."""
         return False
+
+    def takes_reminders(self, provider: Provider, model: str) -> bool:
+        """Whether the provider has a form of system message that it hides once a user message follows."""
+        return False
+
+    def reminder(self, text: str) -> Object:
+        raise NotImplementedError
+
+    def reminder_options(self, params: Object) -> Object:
+        """The options that a request with these params needs in order to hold reminders."""
+        return {}
 
     def binds_reasoning(self, model: str) -> bool:
         """Whether a signature covers the system prompt, tools and messages that came before it."""

@@ -86,6 +86,9 @@ class BedrockConverse(ItemwiseWire):
     def marks(self, provider: Provider, options: Object, earlier: bytes, fresh: bytes, room: int) -> Marks:
         return Marks(cache.mark_history(provider.markers, earlier, fresh, room))
 
+    def mark_end(self, provider: Provider, options: Object, message: bytes, hour: bool) -> Sequence[tuple[int, str]]:
+        return cache.mark_message(provider.markers, message, hour)
+
     def unmarked(self, item: Object) -> Object:
         return {**item, "content": cache.unmarked(item["content"])} if is_objects(item.get("content")) else item
 

@@ -46,6 +46,10 @@ def mark_history(family: str, earlier: bytes, fresh: bytes, room: int) -> list[I
     return inserts
 
 
+def mark_message(family: str, message: bytes, hour: bool) -> list[Insert]:
+    return _mark_end(family, items_in(message), message, _point(hour)) if family == "claude" else []
+
+
 def _point(hour: bool = False) -> Object:
     return {POINT: {"type": "default", "ttl": "1h"} if hour else {"type": "default"}}
 

@@ -30,3 +30,9 @@ def claude_binds_reasoning(model: str) -> bool:
     if version is None:
         return may_be_claude(model)
     return version >= (5, 1)
+
+
+def claude_clears_system_messages(model: str) -> bool:
+    """Whether it obeys a system message with `clear_at`. Sonnet 5 takes one, but ignores the role."""
+    version = claude_version(model) or (0, 0)
+    return version >= ((5, 5) if "sonnet" in model or "haiku" in model else (4, 8))

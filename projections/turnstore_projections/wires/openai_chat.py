@@ -20,6 +20,7 @@ from .fitting import (
 from .heads import TOOL_NAMES, described, history_of, settle, spell_tools
 from .itemwise import ItemwiseWire
 from .json_access import is_blank, is_objects, obj, objects, present, require, string, type_of, without
+from .markers import Insert
 from .media import BY_EXTENSION, PDF, Media, read_media
 from .mending import Mender
 from .neutral import Content, Opaque, Part, Role, Text, Tool, ToolCall, ToolCallRef, ToolResult
@@ -91,6 +92,11 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
         if provider.markers:
             return claude.mark_history(options, earlier, fresh, room)
         return super().marks(provider, options, earlier, fresh, room)
+
+    def mark_end(self, provider: Provider, options: Object, message: bytes, hour: bool) -> list[Insert]:
+        if provider.markers:
+            return claude.mark_message(options, message, hour)
+        return super().mark_end(provider, options, message, hour)
 
     def input_key(self, item: Object) -> str | None:
         return None if item.get("role") in ("assistant", "function") else "content"

@@ -95,6 +95,10 @@ class OpenAIWire(Wire):
             return Marks()
         return Marks(self._mark_end(earlier)) if self._count_ends(items_in(fresh)) >= LOOKBACK else Marks()
 
+    def mark_end(self, provider: Provider, options: Object, message: bytes, hour: bool) -> list[Insert]:
+        is_ours = provider.breakpoints and obj(options.get("prompt_cache_options")).get("mode") != "explicit"
+        return self._mark_end(message) if is_ours else []
+
     def unmarked(self, item: Object) -> Object:
         bare = without(item, MARKERS)
         for key in _CONTENT_KEYS:

@@ -1,26 +1,29 @@
 """AsyncStore, AsyncBranch and AsyncTurn. See the sync classes for what each method does."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar
 
+from turnstore_projections.commands.inputs import Input
 from turnstore_projections.errors import BranchBusy, TurnstoreError
 from turnstore_projections.history.message import Message
 from turnstore_projections.jsonio import Object
 from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.wires.neutral import ToolCall
 
-from ..branch import Branch
+from ..branch import Branch, TurnOpening, enter
+from ..clients.loop import MAX_PARALLEL, MAX_STEPS, RunTool, ToolLoop
 from ..engine.leases import LONGEST_PAUSE
 from ..engine.pages import Page
 from ..engine.requests import Request
 from ..store import Store, context_of, open
 from ..turn import Turn
 from ..waiting import Retry
+from . import loop
 from .proxies import AsyncProxy, Known, Later, Queried, awaited, finished, opening, wrapped
-from .sending import send
+from .sending import read_whole, send
 from .streams import AsyncStream
 from .workers import Workers
 
@@ -58,11 +61,9 @@ class AsyncTurn(AsyncProxy[Turn]):
         """As `Turn.request`."""
         return await self.issue(options)
 
-    async def record(self, response: Any) -> Message:
+    async def record(self, response: Any, *, close: bool = False) -> Message:
         """As `Turn.record`. It also takes an async stream, and reads it to its end."""
-        if isinstance(response, AsyncIterable):
-            response = [piece async for piece in response]
-        return await self._workers.finish(partial(self._sync.record, response))
+        return await self._workers.finish(partial(self._sync.record, await read_whole(response), close=close))
 
     async def send(self, client: Any, **options: Any) -> Message:
         """As `Turn.send`, with an async client. A sync one, such as boto3's, runs in a thread of its own."""
@@ -71,6 +72,20 @@ class AsyncTurn(AsyncProxy[Turn]):
     def stream(self, client: Any, **options: Any) -> AsyncStream:
         """As `Turn.stream`, for `async for` and `async with`."""
         return AsyncStream(self._sync, client, options, self._workers)
+
+    async def run(
+        self,
+        client: Any,
+        *,
+        run_tool: RunTool | None = None,
+        max_steps: int = MAX_STEPS,
+        max_parallel: int = MAX_PARALLEL,
+        **options: Any,
+    ) -> Message:
+        """As `Turn.run`. The client and `run_tool` may be async."""
+        rules = ToolLoop(client, run_tool, max_steps, max_parallel, options, awaited=True)
+        started = await self._run(partial(loop.start, self._sync, rules, self._workers), loop.abandon)
+        return await loop.finish(started, rules, self._workers)
 
     async def __aenter__(self) -> Self:
         return self
@@ -114,9 +129,11 @@ class AsyncBranch(AsyncProxy[Branch]):
     metadata = Queried[Object]()
     profile = Queried[Profile]()
     open_calls = Queried[list[ToolCall]]()
+    queued = Queried[list[Message]]()
     status = Queried[str]()
 
     turn = opening(wrapped(Branch.turn, AsyncTurn, _put_back))
+    enqueue = awaited(Branch.enqueue)
     resume = opening(wrapped(Branch.resume, AsyncTurn, Turn.suspend))
     rejoin = opening(wrapped(Branch.rejoin, AsyncTurn, Turn.detach))
     interrupt = awaited(Branch.interrupt)
@@ -126,6 +143,7 @@ class AsyncBranch(AsyncProxy[Branch]):
     compact = awaited(Branch.compact)
     rewind = awaited(Branch.rewind)
     exclude = awaited(Branch.exclude)
+    clear_results = awaited(Branch.clear_results)
     redact = awaited(Branch.redact)
     delete = awaited(Branch.delete)
 
@@ -141,6 +159,29 @@ class AsyncBranch(AsyncProxy[Branch]):
     changes = awaited(Branch.changes)
     tree = awaited(Branch.tree)
     ledger = awaited(Branch.ledger)
+
+    async def ask(
+        self,
+        client: Any,
+        *input: Input,
+        run_tool: RunTool | None = None,
+        context: Input | None = None,
+        profile: Profile | None = None,
+        key: str | None = None,
+        actor: str | None = None,
+        interrupt: bool = False,
+        max_steps: int = MAX_STEPS,
+        max_parallel: int = MAX_PARALLEL,
+        **options: Any,
+    ) -> Message:
+        """As `Branch.ask`. The client and `run_tool` may be async. A plain function gets a thread of its own."""
+        rules = ToolLoop(client, run_tool, max_steps, max_parallel, options, awaited=True)
+        given = TurnOpening(input, context, profile, key, actor, interrupt)
+
+        def start() -> loop.StartedLoop:
+            return loop.start(enter(self._sync, given, rules.first_request), rules, self._workers)
+
+        return await loop.finish(await self._run(start, loop.abandon), rules, self._workers)
 
     async def _run(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
         """Waits for a busy branch here, where waiting takes no thread from its holder and can be cancelled."""

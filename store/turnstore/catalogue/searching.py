@@ -140,7 +140,7 @@ class _Finder:
 
 
 def _text(message: ev.MessageAdded) -> str:
-    return "" if message.erased or message.kind == "observed" else words.searchable(parts_of(message))
+    return "" if message.erased or not ev.in_transcript(message) else words.searchable(parts_of(message))
 
 
 def _owner_term(keyring: Keyring, tenant: str, owner: str | None) -> str:

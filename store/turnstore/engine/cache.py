@@ -16,13 +16,14 @@ _Key = tuple[int, int | None]
 class CacheSlot:
     """One branch's place in the cache. Hold its lock to read or change `loaded`."""
 
-    __slots__ = ("loaded", "lock", "ref", "written")
+    __slots__ = ("loaded", "lock", "ref", "shared", "written")
 
     def __init__(self, ref: BranchRef) -> None:
         self.ref = ref
         self.lock = RLock()
         self.loaded: LoadedBranch | None = None
         self.written = False
+        self.shared = False  # Another store has been seen to write to the branch.
 
 
 class BranchCache(ForkAware):

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from eventsourcing.persistence import StoredEvent
@@ -27,9 +28,13 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def _take_in(loaded: LoadedBranch, events: list[ev.LogEvent], rows: list[StoredEvent], used: list[Blob]) -> None:
-    states = [row.state for row in rows]
-    loaded.take_in(events, codec.hash_of(states[-1]), sum(map(held_size, events, states)))
+class _Overtaken(Exception):
+    """Another store has written since the cached state, which is still sound and can catch up."""
+
+
+def _take_in(loaded: LoadedBranch, draft: Draft, rows: list[StoredEvent], used: list[Blob]) -> None:
+    events, states = draft.events, [row.state for row in rows]
+    loaded.take_in(events, codec.hash_of(states[-1]), sum(map(held_size, events, states)), draft.folded)
     loaded.blobs.update([blob.name for blob in used])
 
 
@@ -73,6 +78,7 @@ class Journal:
     def _write(self, slot: CacheSlot, decide: Callable[[Draft], T], durable: bool, holder: bool) -> T:
         proved, retry = False, None  # a cached state needs no query first: the insert proves it
         while True:
+            loaded = None
             try:
                 if proved or slot.loaded is None:
                     self._state(slot, None)
@@ -80,19 +86,32 @@ class Journal:
                 loaded = slot.loaded
                 assert loaded is not None
                 draft = self._draft(slot.ref, loaded, slot.ref.id)
+                draft.before_advance = partial(self._lend, slot, loaded, proved)
                 result = decide(draft)
-                if self._commit(slot, loaded, draft.events, durable, holder) if draft.events else proved:
+                if self._commit(slot, loaded, draft, durable, holder) if draft.events else proved:
                     return result
+                slot.shared = slot.shared or bool(draft.events)
+            except _Overtaken:
+                pass
             except StaleRead:
                 slot.loaded = None
             except (StoreUnavailable, CorruptLog):
                 raise
             except TurnstoreError:
-                if proved or slot.loaded is None or self._is_current(slot.ref, slot.loaded):
+                if proved or loaded is None or self._is_current(slot.ref, loaded):
                     raise
             proved, retry = True, retry or Retry(self.timeout)
             if not retry.again():
                 raise Conflict(f"Other writes to branch {slot.ref.id!r} kept coming first.", "Try again.")
+
+    def _lend(self, slot: CacheSlot, loaded: LoadedBranch, proved: bool) -> None:
+        """Takes a state out of the cache while a draft changes it. Only that draft's commit puts it back.
+
+        If the commit is refused, the branch must be loaded afresh. So where that is likely, a query comes first.
+        """
+        if slot.shared and not proved and not self._is_current(slot.ref, loaded):
+            raise _Overtaken
+        slot.loaded = None
 
     def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str) -> Draft:
         return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now())
@@ -111,9 +130,8 @@ class Journal:
             link = codec.hash_of(state)
         return rows, used
 
-    def _commit(
-        self, slot: CacheSlot, loaded: LoadedBranch, events: list[ev.LogEvent], durable: bool, holder: bool
-    ) -> bool:
+    def _commit(self, slot: CacheSlot, loaded: LoadedBranch, draft: Draft, durable: bool, holder: bool) -> bool:
+        events = draft.events
         rows, used = self._chained(slot.ref, loaded, events)
         if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder, used):
             return False
@@ -121,7 +139,7 @@ class Journal:
         slot.loaded, slot.written = None, True
         if not any(type(event) is ev.BranchRewound for event in events):
             with suppress(StaleRead, TurnstoreError):
-                _take_in(loaded, events, rows, used)
+                _take_in(loaded, draft, rows, used)
                 slot.loaded = loaded
                 if loaded.snapshot_due():
                     self._save_snapshot(slot.ref, loaded)
@@ -163,7 +181,7 @@ class Journal:
         if not self.log.start(ref, rows, codec.GENESIS, 0, used):
             self.log.keyring.destroy([ref.conversation])
             return False
-        _take_in(loaded, draft.events, rows, used)
+        _take_in(loaded, draft, rows, used)
         slot = self.cache.slot(ref)
         with slot.lock:
             slot.loaded = slot.loaded or loaded

@@ -67,9 +67,10 @@ class LoadedBranch:
     dropped_view: int = 0  # the size of a view that the cache had no room for, and a snapshot would make again
     unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
 
-    def take_in(self, events: list[LogEvent], link: bytes, size: int) -> None:
+    def take_in(self, events: list[LogEvent], link: bytes, size: int, folded: int = 0) -> None:
+        """The history has taken in the first `folded` events already."""
         compacted = self.history.compacted_through
-        self.history.fold(events)
+        self.history.fold(events[folded:] if folded else events)
         self.hash = link
         self.size += size + _BYTES_AN_EVENT * len(events)
         self.lag += len(events)
@@ -97,6 +98,8 @@ class LoadedBranch:
     def snapshot_due(self, sooner: int = 1) -> bool:
         lag = self.lag * sooner
         if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
+            return False
+        if self.history.context:  # It could hold no view, so it waits for the turn to end.
             return False
         cost = len(self.views[-1].buffer) if self.views else _BYTES_AN_ENTRY * len(self.history.entries)
         return lag * _BYTES_A_LAG >= max(cost, self.dropped_view)
@@ -142,18 +145,19 @@ class StoredPast:
 
     def __init__(self, log: Log, ref: BranchRef, loaded: LoadedBranch) -> None:
         self._log, self._ref, self._loaded = log, ref, loaded
+        self._head = loaded.history.point  # A draft that advances takes the history past what is stored.
 
     def event(self, point: int) -> LogEvent:
         return self._reader().event(point)
 
     def events_from(self, first: int) -> Iterator[LogEvent]:
-        return self._reader().scan(first, self._loaded.history.point)
+        return self._reader().scan(first, self._head)
 
     def history_at(self, point: int) -> History:
         return load(self._reader(), point).history
 
     def _reader(self) -> Reader:
-        return self._loaded.reader(self._log, self._ref)
+        return Reader(self._log, self._ref, BranchTip(self._head, self._loaded.hash, self._loaded.epoch, "live"))
 
 
 def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBranch:

@@ -118,7 +118,7 @@ def events(reader: Reader, span: Span, inherited: bool) -> Page[Event, int]:
 
 def transcript(reader: Reader, span: Span) -> Page[Message, int]:
     events = span.scan(reader, standing_ranges(reader))
-    messages = (event for event in events if isinstance(event, ev.MessageAdded) and event.kind != "observed")
+    messages = (event for event in events if isinstance(event, ev.MessageAdded) and ev.in_transcript(event))
     taken, cursor = span.take(messages)
     return Page(map(Message, taken), cursor)
 

@@ -80,6 +80,24 @@ class AppendIn(MessagesIn):
     rewind: int | None = None
 
 
+class EnqueueIn(StrictBody):
+    model_config = _example(input=["Leave the tests as they are."])
+    input: list[Any] = Field(description="Each a user's text, or a message in the wire's form.")
+
+
+class ClearIn(StrictBody):
+    model_config = _example(placeholder="This result was cleared. Call the tool again to see it.")
+    placeholder: str
+    keep: int = Field(3, description="How many of the latest results stay.")
+    tools: list[str] | None = Field(None, description="Clear only these tools' results.")
+
+
+class ReplayIn(StrictBody):
+    model_config = _example(profile=_PROFILE)
+    profile: ProfileIn
+    options: Object = Field({}, description="Each replaces the request's own option of its name; null drops it.")
+
+
 class ForkIn(StrictBody):
     model_config = _example(boundary="The history above is for reference only.")
     at: int | None = None
@@ -123,11 +141,14 @@ class EraseIn(DeleteIn):
 class ResumeIn(StrictBody):
     model_config = _example(actor="reviewer-2")
     actor: str | None = None
+    abandoned: bool = Field(False, description="Take up a dead holder's turn, and not a suspended one.")
 
 
-class TurnIn(ResumeIn):
+class TurnIn(StrictBody):
     model_config = _example(input=["Where is my order?"])
+    actor: str | None = None
     input: list[Any] = Field([], description="Each a user's text, or a message in the wire's form.")
+    context: list[Any] = Field([], description="Inputs that follow it in this turn's requests, and in no later turn's.")
     profile: ProfileIn | None = Field(None, description="For this turn only.")
     standing: ProfileIn | None = Field(None, description="For this turn and those after it.")
     key: str | None = Field(None, description="Repeating it resumes the turn, or gives its reply if it finished.")
@@ -137,6 +158,10 @@ class TurnIn(ResumeIn):
 class RequestIn(StrictBody):
     model_config = _example(options={"max_tokens": 1024})
     options: Object = Field({}, description="Each replaces the profile's param of its name; null drops it.")
+
+
+class AskIn(TurnIn, RequestIn):
+    model_config = _example(input=["Where is my order?"], options={"max_tokens": 1024})
 
 
 class ResultIn(StrictBody):

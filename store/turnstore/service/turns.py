@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Header, Query, Response
 
-from turnstore_projections.jsonio import Json
+from turnstore_projections.jsonio import Json, Object, dumps_unlimited
 
 from .. import Interrupted, Turn
-from ..frontends import request_named
+from ..frontends import TurnOpening, enter, has_first_request, request_named
 from ..serialise import shape
 from . import schemas
 from .idempotency import Idempotent, WriteCall
-from .replies import exact_bytes
+from .replies import as_json, exact_bytes
 from .routing import BranchId, Writes, gives, raw_body, router
 from .schemas import profile_from
 
@@ -24,6 +25,7 @@ routes = router(Writes, "turns")
 
 Token = Annotated[str, Header(alias="Turnstore-Turn", description="The turn's token.", examples=["5be1c0de5be1c0de5b"])]
 Answered = Annotated[str | None, Query(description="The request's id. With it, a late response is still logged.")]
+Closing = Annotated[bool, Query(description="Whether a final reply also closes the turn, in the same commit.")]
 Hold = Annotated[
     float | None,
     Query(ge=0, le=3600, description=f"Seconds to keep the turn alive. Default: {HOLD}; {MODEL_HOLD} after a request."),
@@ -44,6 +46,13 @@ class TurnStep:
             yield turn
         finally:
             turn.detach(keep=default if self.hold is None else self.hold)
+
+    def enter(self, body: schemas.TurnIn, options: Object | None = None) -> Turn:
+        """With `options`, the first request is stored too."""
+        key = self.write.name if body.key is None else body.key
+        opening = TurnOpening(body.input, body.context, profile_from(body.profile), key, body.actor, body.interrupt)
+        branch = self.write.store.branch(self.branch, profile_from(body.standing))
+        return enter(branch, opening, None if options is None else lambda _: (options, None))
 
     def rejoin(self, token: str) -> Turn:
         return self.write.store.branch(self.branch).rejoin(token)
@@ -68,21 +77,35 @@ Stepping = Annotated[TurnStep, Depends(_step)]
 @routes.post("/turn", responses=gives(Turn))
 def start_turn(step: Stepping, body: schemas.TurnIn) -> Response:
     """Takes the branch and stores the input. With no input, it continues from the history as it is."""
-    key = step.write.name if body.key is None else body.key
+    return step.write.reply(lambda: step.standing(step.enter(body)), step.branch, repeatable=True)
 
-    def start() -> Json:
-        branch, own = step.write.store.branch(step.branch, profile_from(body.standing)), profile_from(body.profile)
-        turn = branch.turn(*body.input, profile=own, key=key, actor=body.actor, interrupt=body.interrupt)
-        return step.standing(turn)
 
-    return step.write.reply(start, step.branch, repeatable=True)
+@routes.post("/turn/ask", status_code=201, responses=gives(Turn))
+def ask(step: Stepping, body: schemas.AskIn) -> Response:
+    """Starts a turn and records its first request, in one commit. A 201 is that request, as from `turn/request`, with
+    the token in `Turnstore-Turn`. A 200 is the turn: its key has a final reply already, or calls are open."""
+    issued = []
+
+    def start() -> bytes:
+        with step.keeping(step.enter(body, body.options), MODEL_HOLD) as turn:
+            if not has_first_request(turn):
+                return dumps_unlimited(shape(turn))
+            issued.append(turn.issue(body.options))
+        return f"{turn.token} {issued[0].id}".encode()
+
+    if (answer := step.write.run(start, step.branch, repeatable=True)).startswith(b"{"):
+        return as_json(answer)
+    token, _, id = answer.decode().partition(" ")
+    response = exact_bytes(issued[0] if issued else step.write.store.replay(id))
+    response.status_code, response.headers["Turnstore-Turn"] = 201, token
+    return response
 
 
 @routes.post("/turn/resume", responses=gives(Turn))
 def resume_turn(step: Stepping, body: schemas.ResumeIn | None = None) -> Response:
-    """Takes up the suspended turn. Of several callers, one wins."""
-    store, actor = step.write.store, body.actor if body else None
-    return step.write.reply(lambda: step.standing(store.branch(step.branch).resume(actor=actor)), step.branch)
+    """Takes up the suspended turn or an abandoned one, with its calls open. Of several callers, one wins."""
+    store, given = step.write.store, dict(body or ())
+    return step.write.reply(lambda: step.standing(store.branch(step.branch).resume(**given)), step.branch)
 
 
 @routes.post("/turn/request")
@@ -103,16 +126,15 @@ _RESPONSE = {"role": "assistant", "content": [{"type": "text", "text": "It has s
 
 
 @routes.post("/turn/response", responses=gives(Turn), openapi_extra=raw_body("application/json", _RESPONSE))
-def record_response(step: Stepping, token: Token, request: Answered = None) -> Response:
+def record_response(step: Stepping, token: Token, request: Answered = None, close: Closing = False) -> Response:
     """Stores the provider's response to the latest request. Post its bytes as they came, a stream's too."""
+    store = partial(Turn.record, response=step.write.body, close=close)
     if request is None:
-        return step.reply(token, lambda turn: turn.record(step.write.body))
+        return step.reply(token, store)
 
     def record() -> Json:
         branch = step.write.store.branch(step.branch)
-        return step.standing(
-            branch.rejoin(token, request_named(step.write.store, request)), lambda turn: turn.record(step.write.body)
-        )
+        return step.standing(branch.rejoin(token, request_named(step.write.store, request)), store)
 
     return step.write.reply(record, step.branch)
 
