@@ -1,6 +1,9 @@
 """The tables, as the named steps that make them. A new database runs the same steps as an old one.
 
 To add a table, add a `Migration` at the end of `MIGRATIONS`. Never change one that has been released.
+
+Each table has a placement, which says where its rows lie on Citus: the column by which they are spread over the workers,
+or `ON_COORDINATOR`. That column must be part of each unique key. A statement may join tables only on that column.
 """
 
 from collections.abc import Mapping
@@ -11,6 +14,8 @@ from turnstore_projections.format.codec import FORMAT
 
 from .database import OnCreate, Query, SqlTransaction, StandIns
 
+ON_COORDINATOR = None
+
 
 class Migration(NamedTuple):
     """One step. Each dialect may add statements of its own, under the same name."""
@@ -18,6 +23,7 @@ class Migration(NamedTuple):
     name: str
     statements: tuple[str, ...]
     stand_ins: Mapping[str, str]  # what its tables and fragments mean to a reader until it has run
+    placements: Mapping[str, str | None]  # It has an entry for each table that the step makes.
 
 
 def no_rows(**columns: str) -> str:
@@ -124,7 +130,19 @@ _KEYS = (
 )
 
 MIGRATIONS = (
-    Migration("format 1", (*_DERIVED, *_SHORT_LIVED, *_LOG), {}),
+    Migration(
+        "format 1",
+        (*_DERIVED, *_SHORT_LIVED, *_LOG),
+        {},
+        {
+            **dict.fromkeys(
+                ("events", "branches", "snapshots", "intake", "catalogue", "labels", "documents"), "conversation"
+            ),
+            "clearings": "tenant",
+            "retries": "key",
+            "format": ON_COORDINATOR,
+        },
+    ),
     Migration(
         "ids",
         _IDS,
@@ -135,21 +153,29 @@ MIGRATIONS = (
             "b_has_the_id": "b.tenant = :tenant AND b.id = :id",
             "b_is_in_ids": "TRUE",
         },
+        {"ids": "name", "migrations": ON_COORDINATOR},
     ),
     Migration(
         "tombstones",
         _TOMBSTONES,
         {"tombstones": no_rows(conversation="BIGINT", tenant="TEXT", name="{bytes}", life="BIGINT", data="{bytes}")},
+        {"tombstones": "conversation"},
     ),
     Migration(
         "blobs",
         _BLOBS,
         {"blobs": no_rows(name="{bytes}", data="{bytes}"), "blob_uses": no_rows(conversation="BIGINT", name="{bytes}")},
+        {"blobs": "name", "blob_uses": "name"},  # A foreign key holds only between rows on one worker.
     ),
     Migration(
-        "keys", _KEYS, {"encrypted": no_rows(store="{bytes}"), "keyring": no_rows(store="{bytes}", secret="{bytes}")}
+        "keys",
+        _KEYS,
+        {"encrypted": no_rows(store="{bytes}"), "keyring": no_rows(store="{bytes}", secret="{bytes}")},
+        # A change of the master key locks and rewrites all keys at one moment, which takes one server.
+        {**dict.fromkeys(("encrypted", "keyring", "keys"), ON_COORDINATOR), "doomed_keys": "conversation"},
     ),
 )
+PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
 
 
 def _pending(query: Query) -> list[Migration]:
