@@ -59,8 +59,8 @@ class SessionBackend:
 
         return recording(self.branch, **{"asynchronous": "boto3" not in options, **options, "messages": False})
 
-    def _forked(self, at: int | None, before: int | None, boundary: str | None, id: str | None) -> Self:
-        """This is for a subclass's own `fork`, which may be async."""
+    def forked(self, at: int | None, before: int | None, boundary: str | None, id: str | None) -> Self:
+        """A backend on a new fork. A subclass offers this as its own `fork`, which may be async."""
         fork = self.reopening(lambda branch: self.branches.fork(branch, id, at, before=before, boundary=boundary))
         return type(self)(id or fork.id, self.store, owner=self.owner, profile=self.branches.profile)
 

@@ -82,7 +82,8 @@ def _item_ids_are_unique(request, body):
 
 def _results_take_no_files(request, body):
     """github.com/google-gemini/gemini-cli/issues/19436"""
-    for part in (part for content in body["contents"] for part in content["parts"] if "gemini-2" in request.model):
+    contents = body["contents"] if "gemini-2" in (request.model or "") else ()
+    for part in (part for content in contents for part in content["parts"]):
         need(not part.get("functionResponse", {}).get("parts"), "function_response.parts is not supported")
 
 

@@ -83,7 +83,7 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         self, at: int | None = None, *, before: int | None = None, boundary: str | None = None, id: str | None = None
     ) -> Self:
         """A session on a new branch, as `Branch.fork` makes it. Its `session_id` opens it again."""
-        fork = await WORKERS.run(partial(self._forked, at, before, boundary, id))
+        fork = await WORKERS.run(partial(self.forked, at, before, boundary, id))
         fork.session_settings = self.session_settings
         return fork
 

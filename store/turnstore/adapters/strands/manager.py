@@ -55,7 +55,7 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         self, at: int | None = None, *, before: int | None = None, boundary: str | None = None, id: str | None = None
     ) -> Self:
         """A manager for a new branch, as `Branch.fork` makes it. Its `session_id` opens it again."""
-        return self._forked(at, before, boundary, id)
+        return self.forked(at, before, boundary, id)
 
     def recording(self, **options: Any) -> Any:
         """Strands closes an OpenAI client after each request, and gives each invocation an event loop of its own.
