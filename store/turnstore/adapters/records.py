@@ -32,7 +32,7 @@ _BYTES_AN_EVENT = 900  # This is Python's own share, with what a backend indexes
 
 
 class Position(NamedTuple):
-    """The framework's latest checkpoint or entry, and the point through which that reflects the branch's history."""
+    """`id` names the framework's latest checkpoint or entry. It reflects every change through the point `heard`."""
 
     id: str | None
     heard: int
@@ -46,10 +46,14 @@ class CaughtUp(NamedTuple):
 
 
 class Records(Follower):
-    """Numbers a branch's messages, and notes when others change its history. What that history is, it asks the core."""
+    """Numbers a branch's messages in the order of storing, so that a framework's records can refer to them.
+
+    It also notes when code other than the backend changes the history. It never works out that history itself, but
+    reads it with `read_branch`.
+    """
 
     STATE: ClassVar[str]
-    COPIES: ClassVar[int]  # A decoded message takes so many times its stored size.
+    COPIES: ClassVar[int]  # In memory, a message takes about this many times its stored size.
 
     def __init__(self, branch: Branch) -> None:
         super().__init__(branch)
@@ -62,7 +66,8 @@ class Records(Follower):
         self.spoken_at = self.edited_at = self.rewound_at = self.redacted_at = 0
         self.changed_time = 0
         self._positions = [(0, self.position)]
-        self._loose: list[MessageAdded] = []  # These may be the backend's own or anyone else's, and so may the next.
+        # Only the next record can tell whether these messages and changes are the backend's own or somebody else's.
+        self._loose: list[MessageAdded] = []
         self._unsettled: list[Excluded | Rewound] = []
 
     def recorded(self, record: Object, change: StateChanged, quoted: bytes) -> None:
@@ -130,7 +135,10 @@ class Records(Follower):
             self._number(len(record.get("added", ())), record.get("points"))
 
     def _number(self, own: int, points: list[int] | None) -> None:
-        """The store's notices count only ahead of somebody else's message: a framework closes its own calls itself."""
+        """Numbers the waiting messages, of which the last `own` are the backend's.
+
+        The store's notices get a number only ahead of somebody else's message, since a framework closes its own calls.
+        """
         loose = self._loose
         if len(loose) == own and not points:  # This is the usual case, and a cold load meets it at every message.
             for message in loose:
@@ -201,7 +209,10 @@ class Records(Follower):
         return CaughtUp(merged, placeholders)
 
     def _gone(self, numbers: Sequence[int], visible: dict[int, MessageAdded], heard: int) -> tuple[set[int], int]:
-        """Those that others took out of the history, and the last point that a destroyed summary among them covered."""
+        """Returns the numbers of the messages that others took out of the history.
+
+        If one is a summary that a redaction destroyed, it also returns the last point that the summary covered.
+        """
         before = {entry.point for entry in read_branch(self.branch, at=heard).entries} if numbers else set()
         summaries = (entry for entry in visible.values() if entry.kind == "summary" and entry.point > heard)
         covered = max((summary.through for summary in summaries), default=0)

@@ -18,7 +18,11 @@ def store_record(
     rewind: int | None = None,
     rewrite: "Callable[[Placement], None] | None" = None,
 ) -> None:
-    """The messages take the next numbers. Those that `rewrite` does not place are appended."""
+    """Stores a record with its new messages, which take the next numbers, in one transaction.
+
+    `quoted` is the part of the record that a redaction must destroy, and `rewind` a point to return to first. The
+    messages are appended, except for those that `rewrite` puts elsewhere in the history.
+    """
     if records.billed:
         messages = [replace(message, usage=None) for message in messages]
 
@@ -40,7 +44,10 @@ def store_record(
 
 
 def summary_length(messages: Sequence[Annotated]) -> int:
-    """How many of the messages that replace a whole history stand for it. A question that is answered is no summary."""
+    """Counts the leading messages that are a summary, among those that replace a whole history.
+
+    A summary is any system messages and the one after them, unless that is a question which the next message answers.
+    """
     roles = [message.message["role"] for message in messages]
     length = next((index + 1 for index, role in enumerate(roles) if role != "system"), len(roles))
     alone = len(roles) == length
@@ -62,7 +69,7 @@ class Placement:
         self._points |= {number: message.point for number, message in zip(numbers, stored, strict=True)}
 
     def edit(self, versions: Iterable[int], number: int) -> None:
-        """A new message takes the place of whichever of these the history has. With none, it stays as it was given."""
+        """Puts the new message `number` in the place of its earlier version, if the history has one of `versions`."""
         if points := self._in_history(map(self._point, versions)):
             self._unplaced[number] = replace(self._unplaced[number], aside=False)
             self._replace(points[-1:], [number])
@@ -107,7 +114,7 @@ class Placement:
 
 
 def _leaving(dropped: list[MessageAdded], wanted: set[int]) -> list[int]:
-    """A message that has only moved stays, and so does the store's notice for a call that stays."""
+    """Returns the points to remove. It spares a message that has only moved, and the notice for a call that stays."""
     points: list[int] = []
     for entry in dropped:
         if entry.point not in wanted and (points or entry.kind != "notice"):

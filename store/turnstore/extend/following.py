@@ -25,7 +25,7 @@ CACHE_BYTES = 128 * 1024 * 1024
 _BYTES_A_BRANCH = 4000
 
 
-class _Overtaken(Exception):
+class _FollowerBehind(Exception):
     """Another write came first, so the follower must catch up and decide again."""
 
 
@@ -50,7 +50,7 @@ class Follower:
         except Conflict:
             if self.branch.head == self.point:
                 raise
-            raise _Overtaken from None
+            raise _FollowerBehind from None
 
 
 class _Slot(Generic[F]):
@@ -98,7 +98,7 @@ class Followers(ForkAware, Generic[F]):
                         raise not_found(name)
                     try:
                         return use(follower)
-                    except _Overtaken:
+                    except _FollowerBehind:
                         if not retry.again():
                             raise Conflict(f"Other writes to {name!r} kept coming first.", "Try again.") from None
                 return None

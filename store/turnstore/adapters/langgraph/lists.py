@@ -6,9 +6,9 @@ from operator import sub
 
 from ...extend import Json
 
-Runs = list[list[int]]  # each a first number and a length
+Runs = list[list[int]]  # Each run is a first number and a length.
 
-FEW_RUNS = 6  # so many are written out in place
+FEW_RUNS = 6  # A list of at most this many runs is written out in its record.
 _RESOLVED_KEPT = 8
 
 

@@ -20,20 +20,20 @@ from .. import chat
 from .values import EXACT, Packer, Types, Unpacker, class_name, fields_of, model, tagged
 
 _KEY = "langgraph"
-_LONGEST_HEADER = 5  # of a msgpack array, in bytes
+_LONGEST_HEADER = 5  # A msgpack array's header takes at most this many bytes.
 _ROLES = {"assistant": "assistant", "ai": "assistant", "system": "system", "developer": "system"}
 # Frozen bytes name a class by its id(), which is safe because they are never stored.
 _CLASSES: dict[int, type[BaseMessage]] = {}
 
 
 def freeze(message: BaseMessage, types: Types) -> bytes:
-    """Equal for equal messages, and for a message and what the store gives back for it."""
+    """Returns bytes that are equal for equal messages, including a message and the store's copy of it."""
     try:
         return _quickly(message)
     except TypeError:
         data = dumps(Packer(types).pack(message), "message")
     try:
-        return _quickly(Unpacker(types).unpack(loads(data)))  # a lone surrogate may have been all that was odd
+        return _quickly(Unpacker(types).unpack(loads(data)))  # Storing it has mended any lone surrogate.
     except TypeError:
         return data
 
@@ -62,7 +62,7 @@ def thaw(frozen: bytes, types: Types) -> BaseMessage:
 
 
 def annotated(message: BaseMessage, types: Types, aside: bool) -> Annotated:
-    """Content that the wire's form holds as it is, is not kept again among the other fields."""
+    """Returns the message in the wire's form, with its other fields as `extra`. Its content is stored only once."""
     item, fields = _in_wire_form(message), fields_of(message) or {}
     if shared := item["content"] == message.content:
         fields["content"] = None
@@ -108,7 +108,7 @@ def restored(stored: MessageAdded, types: Types) -> BaseMessage | None:
     if (extra := chat.own_extra(stored, _KEY)) is None:
         return None
     message = Unpacker(types).unpack(extra[0])
-    if not isinstance(message, BaseMessage):  # its class is not loaded
+    if not isinstance(message, BaseMessage):  # The program has not loaded its class.
         message = messages_from_dict(
             [{"type": message["type"], "data": {**message, "content": message["content"] or ""}}]
         )[0]
@@ -118,7 +118,7 @@ def restored(stored: MessageAdded, types: Types) -> BaseMessage | None:
 
 
 def pieces_in(message: MessageAdded) -> int:
-    """Other wires put several results, and text too, in one message, where LangChain has one for each."""
+    """Counts the LangChain messages that a stored one makes: one for each result, and one for any other content."""
     return len(message.answers) + bool(message.traits & MIXED) if message.answers else 1
 
 

@@ -9,14 +9,17 @@ from ...extend import ForkAware
 from .writing import Task
 
 _READS_KEPT = 100_000
-_PATIENCE = 600  # seconds, after which a checkpoint that has writes waiting is taken to have failed
+_PATIENCE = 600  # After this many seconds, a checkpoint that has writes waiting is taken to have failed.
 
 
 class Read(NamedTuple):
-    """How a run came by a checkpoint, which is all that tells time travel from a race."""
+    """When and how a run read a checkpoint. Only this tells a return to an old checkpoint from a lost race.
+
+    The run asked for the "latest", or had "chosen" one by its id, or is "travelling" on from one that it chose.
+    """
 
     point: int
-    way: Literal["latest", "chosen", "travelling"]  # a run travels on from a checkpoint that it chose
+    way: Literal["latest", "chosen", "travelling"]
 
 
 class Runs(ForkAware):

@@ -31,8 +31,9 @@ from .thread import MESSAGES, Thread
 from .values import Types
 from .writing import Task, Writer
 
-_NO_TASK = str(UUID(int=0))  # LangGraph applies this task's writes as soon as it loads a checkpoint
-_BLANK = "00000000-0000-6000-8000-000000000000"  # the checkpoint of a conversation that no graph has run on yet
+_NO_TASK = str(UUID(int=0))  # LangGraph applies this task's writes as soon as it loads a checkpoint.
+# This stands for the checkpoint of a conversation that no graph has run on yet.
+_BLANK = "00000000-0000-6000-8000-000000000000"
 
 ToolMessages = list[ToolMessage]
 

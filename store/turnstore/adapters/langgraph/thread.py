@@ -24,7 +24,7 @@ from .private import TranscriptContents, TranscriptEntry, TranscriptRef
 from .transcripts import Entry, Transcripts
 from .values import Types, Unpacker, tagged
 
-MESSAGES = "messages"  # the channel that gets what others add to the branch
+MESSAGES = "messages"  # This channel gets what others add to the branch.
 _LONG = 16
 
 
@@ -32,7 +32,7 @@ class Saved(NamedTuple):
     record: int
     parent: str | None
     point: int
-    holders: dict[str, int]  # the record that has each channel's value
+    holders: dict[str, int]  # For each channel, this is the record that has its value.
 
 
 class Write(NamedTuple):
@@ -47,13 +47,13 @@ class Write(NamedTuple):
 class Namespace:
     latest: str | None = None
     checkpoints: dict[str, Saved] = field(default_factory=dict)
-    pruned: set[str] = field(default_factory=set)  # out of sight, but a DeltaChannel still needs their writes
+    pruned: set[str] = field(default_factory=set)  # These are hidden, but a DeltaChannel needs their writes.
     writes: dict[str, dict[tuple[str, int], Write]] = field(default_factory=dict)
     transcripts: Transcripts = field(default_factory=Transcripts)
 
 
 class Thread(Records):
-    """Its `position` is the latest checkpoint of the graph itself, as against those of subgraphs."""
+    """One LangGraph thread. Its `position` is the latest checkpoint of the graph itself, and never a subgraph's."""
 
     STATE = "langgraph"
     COPIES = 2
@@ -62,10 +62,10 @@ class Thread(Records):
         super().__init__(branch)
         self.types, self.lists = types, Lists()
         self.namespaces: dict[str, Namespace] = {}
-        self.speaker = ""  # the namespace that last added to the history
+        self.speaker = ""  # This namespace was the last to add to the history.
         self.by_id: dict[str | None, list[int]] = defaultdict(list)
         self.by_call: dict[str, int] = {}
-        self.known: dict[bytes, list[int]] = {}  # the messages decoded so far, by their frozen bytes
+        self.known: dict[bytes, list[int]] = {}  # This has the decoded messages' numbers, by frozen bytes.
         self.last_overheard: int | None = None
         self._records: list[tuple[bytes, bytes]] = []
         self._stubs: dict[int, list[Any]] = {}
@@ -98,7 +98,11 @@ class Thread(Records):
                     self.move(Position(id, self._heard(record, change.point)), change.point)
 
     def _heard(self, record: Object, point: int) -> int:
-        """A checkpoint's messages lack what its run missed, and an input's lack those of the input."""
+        """Returns the point through which a checkpoint's `messages` reflect the history.
+
+        That is earlier than the checkpoint if its run missed somebody's change, or if it holds an input, since
+        LangGraph adds an input's messages to the channel only in the next step.
+        """
         if record.get("missed"):
             return self.position.heard
         if START in record["values"] and record.get("added"):
@@ -107,7 +111,7 @@ class Thread(Records):
 
     def overheard(self, number: int) -> None:
         message, calls = self.messages[number], [id for id, _ in self.answered_by(number)]
-        own = messages.restored(message, self.types)  # a fork may part a message from its record
+        own = messages.restored(message, self.types)  # A fork may part our own message from its record.
         self.messages += [message] * (messages.pieces_in(message) - 1)
         for nth in range(messages.pieces_in(message)):
             id = own.id if own else f"turnstore-{message.point}-{nth}"
@@ -141,7 +145,7 @@ class Thread(Records):
             self._recent = numbers
 
     def recognised(self, values: Sequence[BaseMessage]) -> list[int]:
-        """The numbers of as many of the first messages as can be told at once."""
+        """Returns the numbers of the leading messages, if they are the list that was last remembered."""
         if len(values) <= _LONG or None in self.by_id:
             return []
         frozen: list[Any] = list(takewhile(bool, map(self._frozen.get, self._recent)))
@@ -241,7 +245,10 @@ class Thread(Records):
         return TranscriptEntry(seq, entry[0], RecordReader(self, b"{}", b"").unpack(loads(entry[1])))
 
     def deltas(self, ns: str, id: str | None, channel: str) -> DeltaChannelHistory:
-        """A write that came after a checkpoint's child is some other run's, and no part of that child."""
+        """Returns a DeltaChannel's last snapshot before a checkpoint, and the writes since.
+
+        It leaves out a write that was stored after the next checkpoint, since that belongs to another run.
+        """
         history, steps = DeltaChannelHistory(writes=[]), []
         child = self.find(ns, id or self.latest(ns))
         while child and (parent := self.find(ns, child.parent)) and parent.record < child.record:

@@ -9,25 +9,25 @@ from ...extend import Json, dumps
 from .lists import expand
 from .private import TranscriptRef, TranscriptWrite
 
-Entry = int | tuple[str, bytes]  # a message's number, or else an id and any packed value
+Entry = int | tuple[str, bytes]  # It is a message's number, or else an id and any packed value.
 
 
-class Transcript(NamedTuple):
+class StoredTranscript(NamedTuple):
     parent: str | None
     fork_seq: int
-    entries: list[Entry]  # its own, which follow `fork_seq`
+    entries: list[Entry]  # These are its own entries, which follow `fork_seq`.
 
     @property
     def head(self) -> int:
         return self.fork_seq + len(self.entries)
 
 
-class Transcripts(dict[str, Transcript]):
-    """Those of one namespace, by id."""
+class Transcripts(dict[str, StoredTranscript]):
+    """The transcripts of one namespace, by id."""
 
     def take_in(self, described: Iterable[Json]) -> None:
         for id, parent, base, runs, others in described:
-            entries = self.setdefault(id, Transcript(parent, base, [])).entries
+            entries = self.setdefault(id, StoredTranscript(parent, base, [])).entries
             entries += expand(runs)
             entries += [(message_id, dumps(packed)) for message_id, packed in others]
 
@@ -51,7 +51,7 @@ class Transcripts(dict[str, Transcript]):
             raise TranscriptConflictError(f"Transcript {write.transcript_id} already has entry {write.base + 1}.")
 
     def _misplaced(
-        self, write: TranscriptWrite, stored: Transcript | None, changed: bool, parents: Mapping[str, int]
+        self, write: TranscriptWrite, stored: StoredTranscript | None, changed: bool, parents: Mapping[str, int]
     ) -> str | None:
         parent, fork_seq = write.parent_transcript_id, write.fork_seq or 0
         if stored and parent is not None and (parent, fork_seq) != stored[:2]:

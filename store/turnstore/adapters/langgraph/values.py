@@ -37,7 +37,7 @@ EXACT = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_WRITTEN: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # finds classes made inside functions
+_WRITTEN: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # It finds local classes.
 _set = object.__setattr__
 
 
@@ -159,7 +159,7 @@ class Unpacker:
 
 
 def fields_of(value: Any) -> Object | None:
-    """None unless it is a model, a dataclass or a named tuple."""
+    """Returns the fields of a model, a dataclass or a named tuple, and None for any other value."""
     if isinstance(value, BaseModel):
         declared = type(value).__pydantic_fields__
         return {name: item for name, item in vars(value).items() if name in declared} | (value.model_extra or {})
@@ -176,7 +176,7 @@ def class_name(kind: type) -> tuple[str, str]:
 def _loaded(module: str, name: str) -> Any:
     found: Any = sys.modules.get(module)
     for step in name.split("."):
-        found = getattr(found, "__dict__", {}).get(step)  # a module's own __getattr__ may import
+        found = getattr(found, "__dict__", {}).get(step)  # A module's own __getattr__ could import something.
     return found if isinstance(found, type) else _WRITTEN.get((module, name))
 
 

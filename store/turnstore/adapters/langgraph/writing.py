@@ -29,7 +29,7 @@ from .values import Packer, tagged
 
 # What passes through these often quotes a message, so any redaction blanks it. The last is an agent's parsed reply.
 _QUOTING = (START, TASKS, INTERRUPT, RESUME, ERROR, "structured_response")
-_LABELS = ("id", "type", "role", "name")  # the fields that are kept even so
+_LABELS = ("id", "type", "role", "name")  # A redaction leaves these fields, which quote nothing.
 
 
 class Task(NamedTuple):
@@ -39,20 +39,22 @@ class Task(NamedTuple):
 
 
 class Writer(Packer):
+    """Builds one record for the checkpoint `id` in the namespace `ns`, and stores it with `commit`."""
+
     def __init__(self, thread: Thread, ns: str, id: str, read_at: int | None) -> None:
         """`read_at` is the point at which the run read the thread, if that is known."""
         super().__init__(thread.types)
         self.thread, self.ns, self.id, self.read_at = thread, ns, id, read_at
         self.record: Object = {"ns": ns, "id": id}
         self.rewind: int | None = None
-        self.aside = False  # new messages stay out of the history
+        self.aside = False  # If it is true, new messages stay out of the history.
         self.added: list[Annotated] = []
         self._fresh: dict[bytes, list[int]] = {}
         self._fresh_ids: set[str | None] = set()
         self._fresh_calls: dict[str, tuple[int, Object]] = {}
         self._unheard = thread.unheard()  # It becomes None once it is met here.
         self._effects = Effects(thread)
-        self._by_hand = False  # it is `update_state`, from the thread as it now is
+        self._by_hand = False  # If it is true, `update_state` is writing, and has seen every redaction.
         self._texts: list[Json] = []
         self._listed: list[int] | None = None  # These are the numbers of the checkpoint's `messages`, if they changed.
         self._parent: Saved | None = None
@@ -277,7 +279,7 @@ class Writer(Packer):
         numbers, repeats = self.thread.recognised(values), dict[bytes, int]()
         for message in values[len(numbers) :]:
             frozen, nth = freeze(message, types), 0
-            if message.id is None:  # with no id to tell them apart, each "yes" in a list is a message of its own
+            if message.id is None:  # Equal messages with no id, such as two that say "yes", are still distinct.
                 nth = repeats[frozen] = repeats.get(frozen, -1) + 1
             copies = known.get(frozen)
             numbers.append(copies[nth] if copies and nth < len(copies) else self._number(message, frozen, nth))
@@ -295,7 +297,7 @@ class Writer(Packer):
         versions: list[int] = thread.by_id.get(message.id, []) if message.id else []
         redacted = [number for number in versions if thread.messages[number].erased]
         if redacted and not self._by_hand:
-            return redacted[-1]  # a run may still hold the original, which must not come back
+            return redacted[-1]  # A run may still hold the original, which must not come back.
         if message.id is None and self._missed_a_redaction:
             raise Conflict("A message was redacted while the graph ran.", "Run it again.")
         replaces = any(self.rewind is None or thread.messages[number].point <= self.rewind for number in versions)

@@ -73,7 +73,11 @@ def replace_latest(transaction: Transaction, seen: list[MessageAdded], count: in
 
 
 def _place_result(transaction: Transaction, item: Object) -> list[Object]:
-    """What to append for a result. Its call may have been closed without it, and what was sent must stay as it was."""
+    """Returns the items to append for a result whose call may already have a stand-in.
+
+    A stand-in at the end of the history is replaced. An earlier one has been sent and must stay, so the result is told
+    in a user message.
+    """
     entries = transaction.read(WIRE).entries
     [result] = wire_named(WIRE).read([item])
     assert isinstance(result, ToolResult)

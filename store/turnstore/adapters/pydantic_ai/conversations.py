@@ -74,7 +74,7 @@ class TurnstoreConversationStore(ConversationStore):
             records: list[ConversationRecord] = []
             for time, name in sorted(self._activity(scope), reverse=True):
                 if limit is not None and len(records) >= limit and (not limit or records[limit - 1].updated_at >= time):
-                    break  # no record is newer than its branch's last event
+                    break  # No record is newer than its branch's last event.
                 with suppress(Erased):
                     records += filter(None, [self._with(name, Dialogue.record)])
                 records.sort(key=lambda record: record.updated_at, reverse=True)
@@ -155,7 +155,7 @@ class TurnstoreConversationStore(ConversationStore):
             return self._save(record, source, None)
         if source is None:
             raise ConversationConflict(id)
-        return self._with(id, lambda fork: fork.save(record, (), source.bequest(head, fork)))
+        return self._with(id, lambda fork: fork.save(record, (), source.entries_missing_from(head, fork)))
 
     async def write_details(
         self,

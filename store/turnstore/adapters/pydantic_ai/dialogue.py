@@ -33,11 +33,14 @@ class StoredEntry(NamedTuple):
     parent: str | None
     envelope: Object | None
     numbers: Sequence[int]
-    point: int  # at which the branch's history ends with it
+    point: int  # At this point, the branch's history ends with the entry.
 
 
 class Dialogue(Records):
-    """Its `position` is the head entry. What others do to the branch becomes entries too, with ids made of points."""
+    """One pydantic-ai conversation, as a tree of entries. Its `position` is the head entry.
+
+    What others do to the branch becomes entries too, with ids that are made from points.
+    """
 
     STATE = "pydantic-ai"
     COPIES = 5
@@ -46,7 +49,7 @@ class Dialogue(Records):
         super().__init__(branch)
         self.entries: dict[str, StoredEntry] = {}
         self._fields: Object = {}
-        self._instructions: list[str] = []  # each request repeats them
+        self._instructions: list[str] = []  # Each is stored once, though every request repeats it.
         self._calls: dict[int, list[str]] = {}
         self._quoted = b""
         self._saved_at, self._saved_head = 0, None
@@ -162,7 +165,7 @@ class Dialogue(Records):
         return _RECORD.validate_json(dumps({**fields, "revision": self.revision}))
 
     def _unquoted(self) -> Object:
-        """The calls that wait, once a redaction has destroyed the copy of them: their messages have the arguments."""
+        """Rebuilds the deferred calls from their messages, once a redaction has destroyed the record's copy."""
         if not self._fields.get(_WAITING) and not self._fields.get(_LEFT_WAITING):
             return {}
         parts = (part for message in self.messages if message.calls for part in parts_of(message))
@@ -190,7 +193,7 @@ class Dialogue(Records):
     def copies(self, ids: list[str]) -> list[ModelMessage]:
         """The entries' messages, which share nothing that can change with this object or with each other."""
         copiers = self._copiers
-        if not self._read_before:  # many processes read only once, and a copier costs more than parsing does
+        if not self._read_before:  # Many processes read only once, and making a copier costs more than parsing.
             self._read_before = True
             return self._parsed(ids)
         if unread := [id for id in ids if id not in copiers]:
@@ -278,9 +281,9 @@ class Dialogue(Records):
         stored["added"] += calls
         return added
 
-    def bequest(self, head: str, heir: "Dialogue") -> list[Json]:
-        """The entries that a fork at `head` lacks, since it left ahead of the record that names them."""
-        ids = [id for id in self.line(head) if id not in heir.entries] or [head]
+    def entries_missing_from(self, head: str, fork: "Dialogue") -> list[Json]:
+        """Describes the entries that a fork at `head` lacks, because the record that names them is past the fork."""
+        ids = [id for id in self.line(head) if id not in fork.entries] or [head]
         return list(map(self._placed, ids))
 
 
@@ -296,7 +299,7 @@ def json_of(record: ConversationRecord) -> Object:
 
 
 def _with_arguments(fields: Object, arguments: Callable[[Object], Any] | None) -> Object:
-    """The calls that wait, with these arguments, and with nothing else that may quote a message."""
+    """Returns the deferred calls with these arguments, and with nothing else that may quote a message."""
 
     def requests(waiting: Object | None) -> Object | None:
         if waiting is None:

@@ -16,9 +16,11 @@ _KEY = "pydantic-ai"
 
 
 class Split(NamedTuple):
-    envelope: Object | None  # a request, with None for each part that is among `messages`
+    """One of pydantic-ai's messages, taken apart. Only a request has an envelope."""
+
+    envelope: Object | None  # This is the request, with None for each part that is among `messages`.
     messages: list[Annotated]
-    calls: list[list[str]]  # for each, the id and name of the call that it answers, if it does
+    calls: list[list[str]]  # For each message, this has the id and name of any call that it answers.
 
 
 def split(message: ModelMessage) -> Split:
@@ -99,7 +101,7 @@ def _response(fields: Object) -> Annotated:
 
 
 def joined(envelope: Object | None, stored: Sequence[tuple[MessageAdded, list[list[str]]]]) -> Object:
-    """What `split` took apart. Each message comes with the calls that it answers."""
+    """Puts together what `split` took apart. Each message comes with the calls that it answers."""
     if envelope is None:
         return _as_response(stored[0][0])
     spoken = iter(stored)

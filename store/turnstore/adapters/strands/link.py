@@ -25,7 +25,7 @@ class Link:
     """
 
     def __init__(self, branch: Branch, agent: Agent) -> None:
-        """A stored history replaces the agent's own, which otherwise becomes the first."""
+        """Gives the agent the stored history. If there is none, it stores the messages that the agent came with."""
         self.hold, self._fields = Hold(branch), AgentFields(agent)
         self.awaits_input = False
         self._stateful = agent.model.stateful
@@ -180,7 +180,7 @@ class Link:
         try:
             with self._pausing_as(state):
                 added = self.hold.finish(write) if finishes else self.hold.transact(write)
-        except TurnstoreError:  # They must not reach the model, nor turn up later after somebody else's turn.
+        except TurnstoreError:  # Refused messages must not reach the model, nor be stored after a later turn.
             del agent.messages[len(agent.messages) - len(new) :]
             raise
         self._fields.saved(state)

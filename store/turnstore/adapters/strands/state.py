@@ -63,7 +63,7 @@ class AgentFields:
         self._stored |= fields
 
     def redacted(self) -> None:
-        """A redaction destroyed the fields that quote."""
+        """Forgets the stored fields that may quote a message, since a redaction has destroyed them."""
         for field in (MANAGER, INTERRUPT):
             self._had[field] = self._initial[field]
             self._stored.pop(field, None)
@@ -74,7 +74,7 @@ def is_interrupted(agent: Agent) -> bool:
 
 
 def _captured(agent: Agent) -> Object:
-    """As JSON would give it back, so that it compares equal with what is stored."""
+    """Returns the agent's fields as JSON would give them back, so that they compare equal with stored ones."""
     fields: Object = json.loads(json.dumps(encode_bytes_values(agent.take_snapshot(include=_FIELDS).data)))
     return fields
 
