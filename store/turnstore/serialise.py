@@ -21,7 +21,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     Node: ("id", "parent", "forked_at", "head", "deleted"),
     Branch: ("id", "conversation", "forked_at", "head", "status", "owner", "metadata"),
     Turn: ("id", "branch", "token", "wire", "model", "done", "reply", "open_calls"),
-    Payload: ("wire", "model", "path", "headers", "omitted"),
+    Payload: ("wire", "model", "path", "headers", "omitted", "estimated_tokens"),
 }
 
 

@@ -134,7 +134,6 @@ class AsyncBranch(AsyncProxy[Branch]):
 
     turn = opening(wrapped(Branch.turn, AsyncTurn, _put_back))
     enqueue = awaited(Branch.enqueue)
-    resume = opening(wrapped(Branch.resume, AsyncTurn, Turn.suspend))
     rejoin = opening(wrapped(Branch.rejoin, AsyncTurn, Turn.detach))
     interrupt = awaited(Branch.interrupt)
     append = awaited(Branch.append)
@@ -159,6 +158,14 @@ class AsyncBranch(AsyncProxy[Branch]):
     changes = awaited(Branch.changes)
     tree = awaited(Branch.tree)
     ledger = awaited(Branch.ledger)
+
+    @opening
+    async def resume(self, *, actor: str | None = None, abandoned: bool = False) -> AsyncTurn:
+        """As `Branch.resume`. If it is cancelled, the turn is left to be resumed in the same way."""
+        take_up = partial(self._sync.resume, actor=actor, abandoned=abandoned)
+        return AsyncTurn(
+            await self._run(take_up, Turn.detach if abandoned else Turn.suspend), self._workers, self._wait
+        )
 
     async def ask(
         self,

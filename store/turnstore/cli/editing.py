@@ -57,3 +57,21 @@ def compact(
         say_json(message)
     else:
         say(f"The summary at point {message.point} replaces the history of {branch} through point {message.through}.")
+
+
+@command("enqueue")
+def enqueue(
+    db: Database,
+    branch: BranchId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What the user says.")],
+    as_json: AsJson = False,
+) -> None:
+    """Steer a running turn.
+
+    The text enters the history before that turn's next request, or else opens the next turn.
+    """
+    [message] = db.open().branch(branch).enqueue(text)
+    if as_json:
+        say_json(message)
+    else:
+        say(f"The input is queued at point {message.point} of {branch}.")

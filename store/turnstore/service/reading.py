@@ -7,7 +7,19 @@ from fastapi import Query, Request, Response
 
 from turnstore_projections.jsonio import parse
 
-from .. import Branch, Comparison, Hit, Ledger, Listing, Message, Node, Page, Request as Recorded, ToolCall, compare
+from .. import (
+    Branch,
+    Comparison,
+    Hit,
+    Ledger,
+    Listing,
+    Message,
+    Node,
+    Page,
+    Request as Recorded,
+    ToolCall,
+    compare,
+)
 from ..frontends import ledger_named
 from ..serialise import shape
 from . import schemas
@@ -154,6 +166,12 @@ def payload(store: Tenant, branch: BranchId, at: At = None) -> Response:
 def state(store: Tenant, branch: BranchId, prefix: str = "", at: At = None) -> Response:
     """The named values that travel with the branch."""
     return reply(store.branch(branch).states(prefix, at))
+
+
+@routes.get("/branch/queued", responses=gives(list[Message]))
+def queued(store: Tenant, branch: BranchId) -> Response:
+    """The queued input that has yet to enter the history."""
+    return reply(store.branch(branch).queued)
 
 
 @routes.get("/branch/calls", responses=gives(list[ToolCall]))

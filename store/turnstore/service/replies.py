@@ -51,6 +51,8 @@ def exact_bytes(source: Payload | Request) -> Response:
     named = {"Wire": source.wire, "Model": source.model}
     if isinstance(source, Request):
         named["Request-Id"] = source.id
+    else:
+        named["Estimated-Tokens"] = str(source.estimated_tokens)
     headers = {f"Turnstore-{name}": quote(value, safe="@:/") for name, value in named.items()}
     headers["Turnstore-Path"] = quote(source.path, safe="/:?=&%@")
     headers["Turnstore-Headers"] = json.dumps(source.headers)

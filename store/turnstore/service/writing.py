@@ -32,6 +32,12 @@ def append(write: Idempotent, branch: BranchId, body: schemas.AppendIn) -> Respo
     )
 
 
+@routes.post("/branch/enqueue", responses=gives(list[Message]))
+def enqueue(write: Idempotent, branch: BranchId, body: schemas.EnqueueIn) -> Response:
+    """Stores input beside a running turn. It enters the history before the next request, or opens the next turn."""
+    return write.reply(lambda: write.store.branch(branch).enqueue(*body.input), branch)
+
+
 @routes.post("/branch/fork", responses=gives(Branch))
 def fork(write: Idempotent, branch: BranchId, body: schemas.ForkIn) -> Response:
     """A new branch with this one's history through `at`, up to `before`, or as it is now."""
@@ -55,6 +61,12 @@ def rewind(write: Idempotent, branch: BranchId, body: schemas.PointIn) -> Respon
 def exclude(write: Idempotent, branch: BranchId, body: schemas.PointIn) -> Response:
     """Keeps one message out of later requests."""
     return write.reply(lambda: write.store.branch(branch).exclude(body.point))
+
+
+@routes.post("/branch/clear-results", responses=gives(list[int]))
+def clear_results(write: Idempotent, branch: BranchId, body: schemas.ClearIn) -> Response:
+    """Puts a placeholder in the place of old tool results, in one write. Gives their points."""
+    return write.reply(lambda: write.store.branch(branch).clear_results(**dict(body)))
 
 
 @routes.post("/branch/interrupt")
