@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from . import feed
 from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in
 from .database import Database, Row, SqlTransaction
 
@@ -83,6 +84,7 @@ def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set
     dialect.insert(transaction, "{intake}", advanced, _ADVANCE % (stage, stage))
     if stage == "listed":
         transaction.execute(_MARK_FRESH, conversations)
+        feed.note(transaction, read[0].ref.tenant, (lag.ref.conversation for lag in read))
     return {lag.key for lag in won}
 
 

@@ -129,6 +129,24 @@ _KEYS = (
     "CREATE TABLE {doomed_keys} (conversation BIGINT PRIMARY KEY) {clustered}",
 )
 
+# A tenant has rows in these only once it has read its feed. `feed_runs` gives positions to stretches of events,
+# `feed_reach` is the last point of each branch that has one, and `feed_due` has the conversations that may have more.
+_FEED = (
+    """CREATE TABLE {feeds} (
+        tenant TEXT PRIMARY KEY, id BIGINT NOT NULL, position BIGINT NOT NULL, begun BOOLEAN NOT NULL) {clustered}""",
+    """CREATE TABLE {feed_runs} (
+        tenant TEXT NOT NULL, position BIGINT NOT NULL, conversation BIGINT NOT NULL, stream BIGINT NOT NULL,
+        first_point BIGINT NOT NULL, last_point BIGINT NOT NULL, nonce BIGINT NOT NULL,
+        PRIMARY KEY (tenant, position)) {clustered}""",
+    "CREATE INDEX turnstore_feed_runs_conversation ON {feed_runs} (conversation, tenant)",
+    """CREATE TABLE {feed_reach} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, point BIGINT NOT NULL,
+        PRIMARY KEY (conversation, stream)) {clustered}""",
+    """CREATE TABLE {feed_due} (
+        conversation BIGINT PRIMARY KEY, tenant TEXT NOT NULL, buried BOOLEAN NOT NULL) {clustered}""",
+    "CREATE INDEX turnstore_feed_due_tenant ON {feed_due} (tenant, buried)",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -173,6 +191,13 @@ MIGRATIONS = (
         {"encrypted": no_rows(store="{bytes}"), "keyring": no_rows(store="{bytes}", secret="{bytes}")},
         # A change of the master key locks and rewrites all keys at one moment, which takes one server.
         {**dict.fromkeys(("encrypted", "keyring", "keys"), ON_COORDINATOR), "doomed_keys": "conversation"},
+    ),
+    Migration(
+        "feed",
+        _FEED,
+        {"feeds": no_rows(tenant="TEXT", id="BIGINT", position="BIGINT", begun="BOOLEAN")},
+        # All of a tenant's runs lie on one server, so that no reader sees a position before an earlier one.
+        {"feeds": "tenant", "feed_runs": "tenant", "feed_reach": "conversation", "feed_due": "conversation"},
     ),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
