@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Each name is loaded on first use, so that a program waits only for the parts that it needs.
 _PUBLIC = {
+    "turnstore_projections.audit.repeats": ("StoredState",),
     "turnstore_projections.audit.verification": ("Problem", "Report"),
     "turnstore_projections.commands.inputs": ("Annotated",),
     "turnstore_projections.errors": (
@@ -48,6 +49,7 @@ _PUBLIC = {
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 if TYPE_CHECKING:
+    from turnstore_projections.audit.repeats import StoredState as StoredState
     from turnstore_projections.audit.verification import Problem as Problem, Report as Report
     from turnstore_projections.commands.inputs import Annotated as Annotated
     from turnstore_projections.errors import (

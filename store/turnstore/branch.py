@@ -34,6 +34,7 @@ from .log.branches import BranchRef
 from .turn import Turn, open_calls, run_loop
 
 if TYPE_CHECKING:
+    from turnstore_projections.audit.repeats import StoredState
     from turnstore_projections.ledger import Ledger
 
     from .audit.erasure import Receipt
@@ -260,8 +261,11 @@ class Branch:
         breaks once. `tools` limits it to those tools' results. Returns the points of the messages that it cleared."""
         return self._journal.write(self._ref, lambda draft: clearing.clear_results(draft, placeholder, keep, tools))
 
-    def redact(self, point: int, *, reason: str | None = None) -> list[Message]:
-        """Destroys one message on every branch that has it. Returns the summaries that covered it."""
+    def redact(self, point: int, *, reason: str | None = None) -> "list[Message | StoredState]":
+        """Destroys one message on every branch that has it, and the later replies and summaries that repeat it.
+
+        Returns what stays and may still hold it: summaries that covered it, and other repeats in messages or state.
+        """
         from .audit.erasure import redact
 
         return redact(self._context, self._ref, point, reason)

@@ -1,9 +1,12 @@
 """What the command line and the HTTP service need beyond the public API. They reach the engine only through here."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from turnstore_projections.format.recipes import request_id_at
+from turnstore_projections.history.message import Message
 
 from .audit.files import File, reading, spool
 from .branch import Branch, TurnOpening, address_of, enter
@@ -31,6 +34,7 @@ __all__ = [
     "reading",
     "redaction",
     "request_named",
+    "requests_answered",
     "spool",
     "store_holding",
 ]
@@ -49,11 +53,22 @@ def ledger_named(store: Store, id: str, forks: bool | None) -> "Ledger":
 
 def request_named(store: Store, id: str) -> Request:
     """A request with its outcome. Unlike `replay`, this rebuilds no body, and so finds an erased request too."""
-    branch, point = parse_id(id)
+    branch, point, _ = parse_id(id)
     found = store.branch(branch).requests(limit=1, cursor=max(point - 1, 0)) if store.status(branch) else []
     if not found or found[0].id != id:
         raise no_such_request(id)
     return found[0]
+
+
+def requests_answered(branch: Branch, messages: Sequence[Message]) -> list[str | None]:
+    """The id of the request that each of a branch's messages answers, if any."""
+    context, ref = address_of(branch)
+    ancestors = {message.branch for message in messages if message.event.request} - {ref.id}
+    found = (context.log.find_stored(ref.tenant, id) for id in ancestors)
+    lives = {ref.id: ref.life} | {ancestor.id: ancestor.life for ancestor, _ in filter(None, found)}
+    return [
+        request_id_at(m.branch, m.event.request, lives.get(m.branch, 0)) if m.event.request else None for m in messages
+    ]
 
 
 def redaction(branch: Branch, point: int, reason: str | None, dry_run: bool) -> "Receipt":

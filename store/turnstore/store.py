@@ -100,35 +100,39 @@ class Store:
         """Opens a conversation's root branch, or with a `profile` creates it. Opening writes nothing.
 
         Turns taken through the handle run under `profile`. Another owner's conversation is `NotFound`.
+        With a `profile`, the id of a conversation that was erased starts afresh.
         """
         if isinstance(id, Profile) or (id is None and profile is None):
             raise InvalidInput("A conversation needs an id, a profile or both.", "For a new id, pass only profile=.")
         check_optional_name(owner, "owner")
         packed = pack_metadata(metadata)
-        new = BranchRef.new_root(self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id"))
-        found = self._log.find(new.tenant, new.id)
-        if found is None and profile is not None:
+        tenant, name = self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id")
 
-            def decide(draft: Draft) -> None:
-                draft.add(ev.ConversationCreated, tenant=new.tenant, id=new.id, owner=owner, metadata=packed)
-                draft.store(stored_profile_in(new, profile))
+        def decide(draft: Draft) -> None:
+            assert profile is not None
+            draft.add(ev.ConversationCreated, tenant=tenant, id=name, owner=owner, metadata=packed)
+            draft.store(stored_profile_in(BranchRef.new_root(tenant, name), profile))
 
-            if self._context.journal.create(new, decide):
-                return Branch(self._context, new, profile)
-            found = self._log.find(new.tenant, new.id)
-        if found is None:
-            raise NotFound(f"There is no conversation {new.id!r}.", "Check the id, or pass a profile to create it.")
-        branch = self._opened(*found, profile, owner)
+        if profile is not None:
+            ref, created = self._context.journal.open_or_create(tenant, name, decide)
+        elif found := self._log.find(tenant, name):
+            ref, created = found[0], False
+            check_live(*found)
+        else:
+            raise NotFound(f"There is no conversation {name!r}.", "Check the id, or pass a profile to create it.")
+        branch = self._opened(ref, profile, None if created else owner)
         if branch.forked_at:
-            raise Conflict(f"{new.id!r} is a fork, not a conversation.", "Open it as a branch.")
+            raise Conflict(f"{name!r} is a fork, not a conversation.", "Open it as a branch.")
         return branch
 
     def branch(self, id: str, profile: Profile | None = None, *, owner: str | None = None) -> Branch:
         """Opens any branch by its id. `profile` and `owner` are as for `conversation`."""
-        return self._opened(*self._named(id), profile, check_optional_name(owner, "owner"))
+        ref, tip = self._named(id)
+        check_live(ref, tip)
+        return self._opened(ref, profile, check_optional_name(owner, "owner"))
 
     def status(self, id: str) -> str | None:
-        """Whether a branch is "live", "deleted" or "erased". None for an id that is free."""
+        """Whether a branch is "live", "deleted" or "erased". None for an id that has never been used."""
         found = self._log.find(self.tenant_name, check_name(id, "branch id"))
         return found[1].status if found else None
 
@@ -144,8 +148,7 @@ class Store:
             raise not_found(id)
         return found
 
-    def _opened(self, ref: BranchRef, tip: BranchTip, profile: Profile | None, owner: str | None) -> Branch:
-        check_live(ref, tip)
+    def _opened(self, ref: BranchRef, profile: Profile | None, owner: str | None) -> Branch:
         branch = Branch(self._context, ref, profile)
         if owner is not None and branch.owner != owner:
             raise not_found(ref.id)
@@ -260,15 +263,25 @@ class Store:
         self,
         conversation: str | None = None,
         *,
-        owner: str | None = None,
+        owner: str | EllipsisType | None = ...,
         before: datetime | None = None,
         reason: str | None = None,
         dry_run: bool = False,
     ) -> "Receipt":
-        """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
+        """Destroys a conversation, or all that have this `owner`, or no activity since `before`, or both.
+
+        Beside `before`, an `owner` of None is refused, so that a missing value never means everyone's.
+        """
         from .audit.erasure import erase
 
-        return erase(self._context, self.tenant_name, conversation, owner, before, reason, dry_run)
+        if owner is None and before is not None:
+            raise InvalidInput("`owner` is None.", "Pass a value. To cover every owner, leave it out.")
+        whose = None if owner is ... else owner
+        return erase(self._context, self.tenant_name, conversation, whose, before, reason, dry_run)
+
+    def migrate(self) -> list[str]:
+        """Brings an older database's tables up to date, as the first write would. Returns the names of its steps."""
+        return self._context.database.migrate()
 
     def close(self) -> None:
         if self._owns_database:

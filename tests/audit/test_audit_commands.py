@@ -29,7 +29,7 @@ def test_a_bundle_is_piped_verified_replayed_and_restored(full, tmp_path):
     (bundle := tmp_path / "all.jsonl").write_bytes(run("export", "-", "--all-tenants", *naming(full)).bytes)
     assert run("verify", "--bundle", bundle, "--db", tmp_path / "none.db").status == 0
     assert run("replay", "ticket@5", "--bundle", bundle).bytes == full.open().replay("ticket@5").body
-    assert run("restore", "-", "--json", "--db", tmp_path / "new.db", stdin=bundle.read_bytes()).json["added"] == 3
+    assert run("restore", "-", "--json", "--db", tmp_path / "new.db", stdin=bundle.read_bytes()).json["added"] == 2
 
 
 @pytest.mark.parametrize("words", ["erase ticket", "erase --owner ana", "redact side 4", "delete deep"])
@@ -58,7 +58,7 @@ def test_an_export_takes_ids_or_an_owner_and_no_empty_value(full):
         return None if done.status else re.findall(r'{"conversation":"(\w+)"', done.bytes.decode())
 
     assert exported("--owner", "ana") == exported("--conversation", "ticket") == ["ticket"]
-    assert (exported("--owner", "nobody"), len(exported())) == ([], 3)
+    assert (exported("--owner", "nobody"), len(exported())) == ([], 2)
     assert [exported(*words) for words in (["--owner", ""], ["--conversation", ""], ["ticket"])] == [None] * 3
 
 

@@ -16,12 +16,11 @@ SECRET = "zqxjkvwpin"
 _GREP = "import glob, sys; sys.exit(any(sys.argv[2].encode() in open(f, 'rb').read() for f in glob.glob(sys.argv[1])))"
 
 
-def leaks(database, store, export=True):
+def leaks(database, store):
     """Where the secret still is. Another process reads SQLite's files, since closing one here would drop its locks."""
     found = ["tables"] if SECRET.encode() in histories.everything(store) else []
-    if export:
-        store.export(file := io.BytesIO())
-        found += ["export"] if SECRET.encode() in file.getvalue() else []
+    store.export(file := io.BytesIO())
+    found += ["export"] if SECRET.encode() in file.getvalue() else []
     if database.kind == "sqlite" and subprocess.call([sys.executable, "-S", "-c", _GREP, f"{database.url}*", SECRET]):
         found.append("files")
     return found
@@ -53,7 +52,8 @@ def test_a_secret_is_nowhere_once_erased(database, action):
         chat.redact(point) if action == "redact" else store.erase(owner="ana")
     assert leaks(database, store) == [] and not other.search(SECRET)
     report = store.verify()
-    assert report.ok and [(e.branch, e.action) for e in report.erasures] == [("chat", action), ("side", action)]
+    recorded = [("chat", action), ("side", action)] if action == "redact" else [(None, action)]
+    assert report.ok and [(e.branch, e.action) for e in report.erasures] == recorded
     for request in later:
         with pytest.raises(Erased):
             store.replay(request.id)
@@ -111,7 +111,7 @@ def test_a_redaction_returns_the_summaries_that_covered_the_message_and_spares_o
     talk(chat, "One.")
     early = chat.fork()
     kept = talk(early, "Not the same message, at nearly the same point.")
-    talk(chat, "Two.")
+    talk(chat, "A second question.")
     point = chat.messages()[2].point
     chat.fork().compact("Covers it, on a fork.")
     (rewound := chat.fork()).rewind(point - 2)
@@ -170,7 +170,7 @@ def test_retention_spares_what_is_active_on_any_branch_even_at_the_last_moment(s
     [message] = chats["redacted"].append("Hello.")
     cutoff = datetime.now(UTC)
     chats["redacted"].redact(message.point)
-    chats["forked"].fork()
+    chats["forked"].fork().append("On a fork.")
     transaction = store._context.database.erasing
 
     def woken(**options):
@@ -182,11 +182,12 @@ def test_retention_spares_what_is_active_on_any_branch_even_at_the_last_moment(s
     assert store.erase(before=cutoff).conversations == ["idle", "redacted"]
 
 
-def test_a_damaged_conversation_can_be_erased_and_stays_reported(database):
+def test_a_damaged_conversation_can_be_erased_and_a_seal_still_shows_the_damage(database):
     store = database.open()
     _, point = planted(store)
+    seal = store.seal()
     database.sql("UPDATE {events} SET state = :state WHERE point = :point", state=SECRET.encode() * 9, point=point)
     database.sql("UPDATE {branches} SET head = 3 WHERE id = 'chat'")
     database.sql("DELETE FROM {branches} WHERE id = 'side'")
     store.erase(owner="ana")
-    assert leaks(database, store, export=False) == [] and not store.verify().ok
+    assert leaks(database, store) == [] and not store.verify(seal=seal).ok

@@ -38,7 +38,7 @@ def test_every_request_replays_to_the_same_bytes_in_the_other_database(database,
     source, target = database.open(), new_database({"sqlite": "postgres", "postgres": "sqlite"}[database.kind]).open()
     histories.build(source)
     source.export(path := tmp_path / "all.jsonl")
-    assert (target.restore(path).added, target.restore(path).added) == (3, 0)
+    assert (target.restore(path).added, target.restore(path).added) == (2, 0)
     bodies = histories.bodies(source)
     assert histories.bodies(target) == bodies == {id: Bundle(path).replay(id).body for id in bodies}
     assert target.verify(seal=source.seal()).ok
@@ -133,7 +133,7 @@ def test_a_failed_export_leaves_the_old_file_and_none_replaces_a_database(new_da
     with pytest.raises(CorruptLog, match="ticket"):
         store.export(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
-    assert store.export(path, skip_damaged=True).problems and Bundle(path).verify().conversations == 2
+    assert store.export(path, skip_damaged=True).problems and Bundle(path).verify().conversations == 1
 
 
 def test_an_export_holds_what_was_selected_and_never_more(store):

@@ -69,12 +69,12 @@ def test_a_sound_store_passes_and_reports_its_erasures(full):
     told = []
     report = full.verify(progress=lambda *pair: told.append(pair))
     assert report.ok and report.problems == []
-    assert (report.conversations, report.branches, report.events) == (3, 6, len(rows(full)))
+    assert (report.conversations, report.branches, report.events) == (2, 5, len(rows(full)))
     assert report.requests == len(histories.bodies(full))
     assert {(e.branch, e.action) for e in report.erasures} == {
         ("card", "redact"),
         ("draft", "delete"),
-        ("gone", "erase"),
+        (None, "erase"),
     }
     assert told[-1] == (report.events, report.events)
     assert full.tenant("other").verify().events == 0
@@ -100,8 +100,8 @@ def test_any_changed_dropped_swapped_or_blanked_row_is_reported_where_it_is(full
 
 def test_any_change_to_a_branchs_record_is_reported(full):
     changes = ["id = id || 'x'", "tenant = 'other'", "parent = 7", "forked_at = forked_at + 1", "head = head - 1"]
-    changes += ["head = head + 1", "hash = substr(hash, 2)", "status = 'deleted'", "stream = 9", "conversation = 9"]
-    for id in ("ticket", "deep", "gone"):
+    changes += ["head = head + 1", "hash = substr(hash, 2)", "status = 'erased'", "stream = 9", "conversation = 9"]
+    for id in ("ticket", "deep", "draft"):
         sql(full, "CREATE TABLE {kept} AS SELECT * FROM {branches}")
         for statement in (*(f"UPDATE {{branches}} SET {change}" for change in changes), "DELETE FROM {branches}"):
             sql(full, f"{statement} WHERE id = :id", id=id)

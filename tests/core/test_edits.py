@@ -161,7 +161,8 @@ def test_an_image_that_the_provider_refuses_can_be_excluded_and_is_stored_once(m
         chat.compact(f"Summary {n}", through=through)
         talk(chat.fork(), "On a fork")
         talk(chat, "Later")
-    assert memory._context.database.query("SELECT count(*) FROM {events} WHERE length(state) > 9000", {}) == [(1,)]
+    stored = "SELECT (SELECT count(*) FROM {events} WHERE length(state) > 9000), (SELECT count(*) FROM {blobs})"
+    assert memory._context.database.query(stored, {}) == [(0, 1)]
     chat.exclude(chat.messages()[1].point)
     assert "image" not in json.dumps(history(talk(chat, "Last"))) and texts(chat.messages()).count("Later") == 5
     with pytest.raises(turnstore.NotFound):

@@ -137,15 +137,24 @@ def test_a_read_only_copy_can_be_audited(new_database, monkeypatch):
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("listing", ["transcript", "events"])
-def test_a_page_bounded_by_bytes_reads_little_more_than_it_gives(store, monkeypatch, listing, reverse):
+@pytest.mark.parametrize("filler", ["x ", "xx"], ids=["in rows", "in blobs"])
+def test_a_page_bounded_by_bytes_reads_little_more_than_it_gives(database, monkeypatch, listing, reverse, filler):
+    store = database.open(cache_bytes=0)
     chat = store.conversation("chat", profile())
-    chat.append(*[f"{number} " + "x" * 50_000 for number in range(10)])
+    chat.append(*[f"{number}{filler * 25_000}" for number in range(10)])
     fork = chat.fork()
-    fork.append(*[f"{number} " + "x" * 50_000 for number in range(10)])
+    fork.append(*[f"{number}{filler * 25_000}" for number in range(10, 20)])
     read = partial(getattr(fork, listing), reverse=reverse)
-    whole, pages, rows, sizes = read(), [], store._context.log.rows, []
-    monkeypatch.setattr(store._context.log, "rows", lambda *args: sizes.append(len(found := rows(*args))) or found)
+    whole, pages, query, sizes = read(), [], store._context.database.query, []
+
+    def measured(sql, params):
+        rows = query(sql, params)
+        sizes[-1] += sum("{blobs}" in sql or len(repr(row)) > 50_000 for row in rows)
+        return rows
+
+    monkeypatch.setattr(store._context.database, "query", measured)
     while not pages or pages[-1].cursor is not None:
+        sizes.append(0)
         pages.append(read(limit=100, cursor=pages[-1].cursor if pages else None, max_bytes=120_000))
     assert [item for page in pages for item in page] == whole
-    assert len(pages) >= 4 and max(sizes) <= 6
+    assert len(pages) >= 4 and 3 <= max(sizes) <= 10

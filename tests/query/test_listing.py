@@ -35,7 +35,7 @@ def test_a_listing_sums_up_every_branch_and_counts_an_inherited_message_once(sto
     assert listing.agents == ("billing", "support")
     assert set(listing.models) == {profile().model, profile("openai-chat").model}
     assert listing.usage == Usage(*map(sum, zip(*usages, strict=True)))
-    assert (listing.created, listing.updated) == (chat.events()[0].time, side.transcript()[-1].time)
+    assert (listing.created, listing.updated) == (chat.events()[0].time, side.events()[-1].time)
     assert (listing.latest_branch, listing.damage) == ("side", None)
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import subprocess
 from pathlib import Path
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "stores-0.1.0"
@@ -37,3 +38,9 @@ def run(database, statement):
         return cursor.fetchall() if cursor.description else None
     finally:
         connection.close()
+
+
+def raw_files(database):
+    """The bytes of a SQLite database's files. Another process reads them, or this one could lose its locks."""
+    files = sorted(Path(database.url).parent.glob(f"{Path(database.url).name}*")) if database.kind == "sqlite" else []
+    return subprocess.check_output(["cat", *files]) if files else b""

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from ..format.conversation import BranchRecord, ConversationRows, descent
-from ..format.unchecked import ends_conversation, is_destroyed, is_erasure
+from ..format.unchecked import is_destroyed, is_erasure
+from .burial import is_over
 
 
 class BranchErasure(NamedTuple):
@@ -16,13 +17,15 @@ class BranchErasure(NamedTuple):
 
 
 def erasing(conversation: ConversationRows) -> list[BranchErasure]:
-    """Everything goes, the reasons for earlier erasures too. No row is decoded, so damage is no obstacle."""
-    losses = []
-    for branch in conversation.records:
-        rows = (row for row in conversation.rows(branch) if not is_destroyed(row[2]) and not ends_conversation(row))
-        if (topics := {point: topic for point, topic, _ in rows}) or branch.status != "erased":
-            losses.append(BranchErasure(branch, "erased", topics))
-    return losses
+    """Everything goes. No row is decoded, so damage is no obstacle."""
+    if is_over(conversation):
+        return []
+    return [
+        BranchErasure(
+            branch, "erased", {p: topic for p, topic, state in conversation.rows(branch) if not is_destroyed(state)}
+        )
+        for branch in conversation.records
+    ]
 
 
 def deleting(conversation: ConversationRows, id: str) -> list[BranchErasure]:

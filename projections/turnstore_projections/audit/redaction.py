@@ -1,7 +1,7 @@
 """Which rows go when a message is redacted: all that hold it, quote it or could confirm a guess at it."""
 
 from collections.abc import Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..commands.continuations import pieces_before
 from ..commands.edits import no_such_point
@@ -12,15 +12,27 @@ from ..format.events import LogEvent, MessageAdded
 from ..format.recipes import source_of, walk
 from ..recording.copies import copies_of
 from .erasure_plans import BranchErasure
+from .repeats import Repeats
 
 
-def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list[BranchErasure], list[MessageAdded]]:
-    """What goes with the message at a point of a branch's history, and the summaries that covered it."""
+class Redaction(NamedTuple):
+    """What a redaction destroys, and what it leaves that may still hold the message."""
+
+    losses: list[BranchErasure]
+    summaries: list[MessageAdded]
+    repeats: list[MessageAdded | ev.StateSet]
+
+
+def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
+    """What goes with the message, or the value of state, at a point of a branch's history."""
     records = {record.id: record for record in conversation.records}
     origin = records[id]
     if not 0 < point <= origin.head:
         raise no_such_point(id, point, origin.head)
     origin, message = _stored_at(conversation, records, origin, point)
+    if isinstance(message, ev.StateSet):
+        alone = BranchErasure(origin, origin.status, {point: ev.TOPICS[ev.StateSet]})
+        return Redaction([] if message.erased else [alone], [], [])
     if not isinstance(message, MessageAdded):
         raise NotFound(
             f"Point {point} of branch {id!r} is not a message.", "Take the point from the branch's transcript."
@@ -39,7 +51,8 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list
         copies += restatements
         # It is through its delivered copy that queued input reaches a summary.
         message = next((e for e in cast(list[MessageAdded], restatements) if e.traits & ev.DELIVERED), message)
-    trace, losses, heirs = _Trace(message, copies, repeated=versions[0].erased), [], set[str | None]()
+    trace = _Trace(message, copies, Repeats(versions), repeated=versions[0].erased)
+    losses, heirs = [], set[str | None]()
     for branch in branches:
         if inherits := branch is origin or (branch.parent in heirs and branch.forked_at >= point):
             heirs.add(branch.id)
@@ -47,7 +60,11 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> tuple[list
         topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
         if topics or (inherits and branch.status == "live" and not trace.repeated):
             losses.append(BranchErasure(branch, branch.status, topics, point if inherits else 0))
-    return losses, trace.summaries
+    return Redaction(losses, sorted(trace.summaries, key=_place), sorted(trace.repeats, key=_place))
+
+
+def _place(event: LogEvent) -> tuple[int, str]:
+    return event.point, event.branch
 
 
 def _stored_at(
@@ -85,32 +102,58 @@ def _events(
 class _Trace:
     """Follows one message through the events of a conversation, in the order of `descent`."""
 
-    def __init__(self, message: MessageAdded, copies: list[LogEvent], repeated: bool) -> None:
-        self.message, self.repeated = message, repeated
+    def __init__(self, message: MessageAdded, copies: list[LogEvent], texts: Repeats, repeated: bool) -> None:
+        self.message, self.texts, self.repeated = message, texts, repeated
         self.targets = {(event.branch, event.point) for event in (message, *copies)}
         self.answered = {
             (event.branch, event.request) for event in (message, *copies) if isinstance(event, MessageAdded)
         }
         self.summaries: list[MessageAdded] = []
+        self.repeats: list[MessageAdded | ev.StateSet] = []
         self.copies: set[int] = set()  # the targets and their renditions
         self.held: dict[int, list[int]] = {}  # for each request that held one, the positions among its items
         self.places: dict[int, int] = {}  # the earlier point that each summary and edit stands at
         self.unseen: set[int] = set()  # the points at which the model could not see it
 
     def holds(self, event: LogEvent) -> bool:
+        """Whether the event must go. One that stays, and may yet repeat the message, is noted."""
+        summarises = self._watch(event)
+        if self._must_go(event):
+            return True
+        if summarises:
+            self.summaries.append(cast(MessageAdded, event))
+        elif isinstance(event, MessageAdded | ev.StateSet) and (
+            self.texts.surely_in(event) or (self._follows(event) and self._may_quote(event))
+        ):
+            self.repeats.append(event)
+        return False
+
+    def _follows(self, event: LogEvent) -> bool:
+        """Whether the event comes after the message, in a history that has it."""
+        return event.point > self.message.point and self.message.point in self.copies
+
+    def _may_quote(self, event: MessageAdded | ev.StateSet) -> bool:
+        return (isinstance(event, ev.StateSet) or event.role == "assistant") and self.texts.perhaps_in(event)
+
+    def _is_quoting_reply(self, event: LogEvent) -> bool:
+        """Whether it is a later reply, summary or response that has the message word for word."""
+        written_from_it = isinstance(event, ev.RequestEnded) or (
+            isinstance(event, MessageAdded) and (event.role == "assistant" or event.kind == "summary")
+        )
+        return written_from_it and self._follows(event) and self.texts.surely_in(event)
+
+    def _must_go(self, event: LogEvent) -> bool:
         """Whether the event's content holds the message, may quote it unseen, or could confirm a guess at it."""
         point = event.point
         self.copies.discard(point)
         self.held.pop(point, None)
-        self.places.pop(point, None)
-        if isinstance(event, MessageAdded) and event.through:
-            summary = event.kind == "summary"
-            self.places[point] = event.through if summary else self.places.get(event.through, event.through)
-        self._watch(event)
         if (event.branch, point) in self.targets or (isinstance(event, ev.RenditionStored) and self._is_copy(event)):
             self.copies.add(point)
             return True
         if isinstance(event, MessageAdded) and event.through and not self.repeated and self._is_made_of_it(event):
+            self.copies.add(point)
+            return True
+        if self._is_quoting_reply(event):
             self.copies.add(point)
             return True
         if isinstance(event, ev.RequestIssued) and (positions := self._positions(event)):
@@ -142,8 +185,13 @@ class _Trace:
                 length += 1
         return positions
 
-    def _watch(self, event: LogEvent) -> None:
-        message = self.message
+    def _watch(self, event: LogEvent) -> bool:
+        """Follows what the model can see, and says whether the event is a summary that covers the message."""
+        message, summarises = self.message, False
+        self.places.pop(event.point, None)
+        if isinstance(event, MessageAdded) and event.through:
+            place = event.through if event.kind == "summary" else self.places.get(event.through, event.through)
+            self.places[event.point] = place
         if event.point <= message.point:
             seen = (event.branch, event.point) == (message.branch, message.point) and (
                 message.kind not in ev.OUTSIDE_HISTORY or message.through > 0
@@ -154,9 +202,9 @@ class _Trace:
             seen = False
         else:
             seen = event.point - 1 not in self.unseen
-            if seen and isinstance(event, MessageAdded) and not event.erased and self._summarises(event):
-                self.summaries.append(event)
+            summarises = seen and isinstance(event, MessageAdded) and not event.erased and self._summarises(event)
         (self.unseen.discard if seen else self.unseen.add)(event.point)
+        return summarises
 
     def _summarises(self, later: MessageAdded) -> bool:
         kept = later.kind == "summary" and not later.traits & ev.QUOTES

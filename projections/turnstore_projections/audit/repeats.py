@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..format.events import LogEvent, MessageAdded, StateSet
+from ..format.events import LogEvent, MessageAdded, RequestEnded, StateSet
 from ..history.message import parts_of
 from ..recording.copies import bare
 from ..recording.similarity import flattened
@@ -17,6 +18,19 @@ def _texts(message: MessageAdded) -> Iterator[str]:
     return filter(None, (bare(part.text) for part in parts if isinstance(part, Text)))
 
 
+class StoredState(NamedTuple):
+    """A value of named state that repeats a redacted message. `text` is its JSON. Redact its point to destroy it."""
+
+    branch: str
+    point: int
+    name: str
+    text: str
+
+    @classmethod
+    def of(cls, event: StateSet) -> "StoredState":
+        return cls(event.branch, event.point, event.name, event.value.decode())
+
+
 class Repeats:
     """The texts of a message that is being redacted, in each of its versions."""
 
@@ -27,14 +41,26 @@ class Repeats:
         self._short = re.compile(rf"(?<!\w)(?:{short})(?!\w)") if short else None
 
     def surely_in(self, event: LogEvent) -> bool:
-        """Whether a message or a state holds a text that is too long to be there by chance, even in its reasoning."""
-        if not self._telling or not isinstance(event, MessageAdded | StateSet):
+        """Whether the event holds a text that is too long to be there by chance, even in its reasoning."""
+        if not self._telling:
             return False
-        stored = event.value if isinstance(event, StateSet) else event.data + b"\n" + event.attachment
-        held = bare(stored.decode(errors="replace"))
+        held = _held_by(event)
         return any(text in held for text in self._telling)
 
-    def perhaps_in(self, message: MessageAdded) -> bool:
-        """Whether a message holds any of the texts, or a short one as whole words."""
-        short = self._short
-        return self.surely_in(message) or bool(short and any(map(short.search, _texts(message))))
+    def perhaps_in(self, event: MessageAdded | StateSet) -> bool:
+        """Whether the event holds one of the short texts, as whole words."""
+        texts = _texts(event) if isinstance(event, MessageAdded) else [_held_by(event)]
+        return bool(self._short and any(map(self._short.search, texts)))
+
+
+def _held_by(event: LogEvent) -> str:
+    match event:
+        case MessageAdded():
+            stored = event.data + b"\n" + event.attachment
+        case StateSet():
+            stored = event.value
+        case RequestEnded():
+            stored = event.response + b"\n" + (event.error or "").encode()
+        case _:
+            return ""
+    return bare(stored.decode(errors="replace"))

@@ -10,6 +10,7 @@ from ..format import codec, events as ev
 from ..format.conversation import BranchRecord, ConversationRows, descent, event_at
 from ..format.events import LogEvent
 from ..format.ranges import points_in, ranges_of
+from ..format.tombstones import TombstoneRecord, name_of
 from ..history.message import to_datetime
 from .digests import Digests
 
@@ -28,11 +29,14 @@ class Problem(NamedTuple):
 
 
 class ReportedErasure(NamedTuple):
-    """The record, at a point of a branch, of so many events' content being destroyed."""
+    """The record of so many events' content being destroyed: at a point of a branch, or in a tombstone.
+
+    A tombstone holds no id, so its conversation and branch are None unless the call or the seal has named them.
+    """
 
     tenant: str
-    conversation: str
-    branch: str
+    conversation: str | None
+    branch: str | None
     point: int
     action: str
     message: int | None
@@ -75,6 +79,20 @@ def verify(
 ) -> Report:
     """`sealed` has a seal's hashes, by branch and point. `advance` counts events, and `watch` sees each."""
     return _Verifier(conversation, sealed or {}, advance, watch).run()
+
+
+def verify_tombstone(tombstone: TombstoneRecord, id: str | None, sealed: Mapping[tuple[str, int], bytes]) -> Report:
+    """Reports the erasure, and checks that each sealed branch reached its sealed point before that."""
+    time, report = to_datetime(tombstone.time), Report()
+    details = (tombstone.root.head, tombstone.action, None, tombstone.events, time, tombstone.reason)
+    report.erasures.append(ReportedErasure(tombstone.tenant, id, id, *details))
+    ends = {branch.name: branch for branch in tombstone.branches}
+    for (branch, point), expected in sealed.items():
+        end = ends.get(name_of(tombstone.tenant, branch).hex())
+        if end is None or end.head < point or (end.head == point and end.hash != expected.hex()):
+            what = "The conversation that was erased did not have the history that was sealed."
+            report.fail(Problem(tombstone.tenant, id, branch, point, what))
+    return report
 
 
 class _Verifier:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from ..format import events as ev
+from ..history.activity import billed, is_activity
 from ..history.message import Message
 
 PREVIEW = 160  # characters
@@ -28,7 +29,7 @@ class Tally(NamedTuple):
 
     id: str
     created: int = 0
-    times: Sequence[int] = ()  # of the first and the last message
+    times: Sequence[int] = ()  # of the first and the last activity
     branches: int = 0
     messages: int = 0
     requests: int = 0
@@ -44,13 +45,11 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, stretch: BranchStretch) -> "Tally":
         events, live = stretch.events, stretch.live
-        times = [event.time for event in events if type(event) is ev.MessageAdded]
+        times = [event.time for event in events if is_activity(event)]
+        spoken = max((event.time for event in events if type(event) is ev.MessageAdded), default=0)
         kept = [event for event in events if not event.erased]
         stored = [event for event in kept if type(event) is ev.MessageAdded]
         profiles = [event for event in kept if type(event) is ev.ProfileStored]
-        logged = [event for event in kept if type(event) is ev.RequestEnded]
-        # A partial reply repeats the usage of the response that it was cut from.
-        billed = [m.usage for m in stored if not (m.kind == "partial" and m.request)] + [e.usage for e in logged]
         asked = (message for message in stored if message.role == "user" and message.kind == "message")
         openings = ([stretch.forked_at, m.point, stretch.branch, text] for m in asked if (text := _preview(m)))
         tally = cls(
@@ -59,13 +58,13 @@ class Tally(NamedTuple):
             branches=int(live and stretch.first),
             messages=sum(map(ev.in_transcript, stored)),
             requests=sum(type(event) is ev.RequestIssued for event in events),
-            usage=_summed([usage for usage in billed if usage]),
+            usage=_summed([usage for usage in map(billed, events) if usage]),
             agents=sorted(
                 {profile.name for profile in profiles} | {message.agent for message in stored if message.agent}
             ),
             models=sorted({profile.model for profile in profiles}),
             opening=next(openings, ()),
-            active=[max(times, default=0), -stretch.forked_at, stretch.branch] if live else (),
+            active=[spoken, -stretch.forked_at, stretch.branch] if live else (),
             damage=stretch.damage,
         )
         if events and type(first := events[0]) is ev.ConversationCreated:

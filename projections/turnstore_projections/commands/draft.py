@@ -49,8 +49,9 @@ class Draft:
     pair up among themselves.
     """
 
-    def __init__(self, history: History, views: HistoryViews, past: Past, branch: str, time: int) -> None:
+    def __init__(self, history: History, views: HistoryViews, past: Past, branch: str, time: int, life: int) -> None:
         self.history, self.views, self.past, self.branch, self.time = history, views, past, branch, time
+        self.life = life
         self.abandoned_hold: str | None = None  # The holder of the turn with this token is known to be gone.
         self.events: list[LogEvent] = []
         self.open = history.open

@@ -57,6 +57,7 @@ def issue(
         turn=turn,
         profile=stored.point,
         base=base,
+        life=draft.life,
         parts=parts,
         size=size,
         last=view.last,

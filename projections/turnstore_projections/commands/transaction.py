@@ -128,7 +128,7 @@ class Transaction:
             history = draft.history.copy() if draft.history is self._found else draft.history
             history.fold(draft.events)
             self._hand_over()
-            self._draft = Draft(history, HistoryViews(), draft.past, draft.branch, draft.time)
+            self._draft = Draft(history, HistoryViews(), draft.past, draft.branch, draft.time, draft.life)
             self._draft.abandoned_hold = draft.abandoned_hold
         return self._draft
 

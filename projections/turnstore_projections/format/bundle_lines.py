@@ -4,17 +4,19 @@ from base64 import b64decode, b64encode
 
 import orjson
 
-from ..errors import InvalidInput
+from ..errors import CorruptLog, InvalidInput
 from ..jsonio import Object, dumps_unlimited, loads
 from ..validation import check_count, check_name
 from . import codec
 from .blobs import NAME_SIZE, Blob
 from .conversation import BranchRecord, ConversationRows, EventRow
+from .tombstones import TombstoneRecord
 
 OPENINGS = [b'{"turnstore":"bundle","format":%d}' % version for version in range(1, codec.FORMAT + 1)]
 OPENING = OPENINGS[-1]
-CONVERSATION, BLOB, CLOSING = b'{"conversation":', b'{"blob":"', b'{"sha256":'  # how those lines start
-UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, InvalidInput)
+# These are how the lines of each kind start.
+CONVERSATION, BLOB, TOMBSTONE, CLOSING = b'{"conversation":', b'{"blob":"', b'{"tombstone":', b'{"sha256":'
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, InvalidInput, CorruptLog)
 
 _BODY = 1 + codec.SALT_SIZE
 _OPAQUE = {codec.COMPRESSED: "zlib", codec.SHARING: "sharing", codec.ENCRYPTED: "encrypted"}  # These are in base64.
@@ -51,6 +53,16 @@ def _record(branch: Object) -> BranchRecord:
         branch["status"],
         check_count(branch.get("life", 0), "life"),
     )
+
+
+def tombstone_line(tombstone: TombstoneRecord) -> bytes:
+    return orjson.dumps({"tombstone": tombstone.packed().decode()})
+
+
+def tombstone_in(line: bytes) -> TombstoneRecord:
+    tombstone = TombstoneRecord.unpacked(orjson.loads(line)["tombstone"].encode())
+    check_name(tombstone.tenant, "tenant")
+    return tombstone
 
 
 def blob_line(blob: Blob) -> bytes:

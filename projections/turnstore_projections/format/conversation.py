@@ -1,6 +1,7 @@
 """A whole conversation as stored rows, wherever they are kept: what audits and erasures work on."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from ..errors import CorruptLog
@@ -54,6 +55,11 @@ def descent(records: list[BranchRecord]) -> list[BranchRecord]:
     return ordered + [record for rest in forks.values() for record in rest]
 
 
+def life_of(conversation: ConversationRows) -> int:
+    """How many earlier conversations or branches have had its id."""
+    return next((record.life for record in conversation.records if record.id == conversation.id), 0)
+
+
 def hash_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> bytes | None:
     row = conversation.row(branch, point)
     return codec.hash_of(row[2]) if row else None
@@ -67,3 +73,15 @@ def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -
     if row is None or previous is None:
         raise CorruptLog(f"The event at point {point - (row is not None)} of branch {branch.id!r} is missing.")
     return conversation.codec.decode(point, branch.id, row[1], row[2], previous)
+
+
+def readable_events(
+    conversation: ConversationRows, branch: BranchRecord, parent: BranchRecord | None, topics: Container[str]
+) -> Iterator[LogEvent]:
+    """The branch's own events of some topics, less any that are damaged. Erasure must work on what is left."""
+    link = (hash_at(conversation, parent, branch.forked_at) if parent else None) or codec.GENESIS
+    for point, topic, state in conversation.rows(branch):
+        if topic in topics:
+            with suppress(CorruptLog):
+                yield conversation.codec.decode(point, branch.id, topic, state, link)
+        link = codec.hash_of(state)

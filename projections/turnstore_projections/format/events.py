@@ -21,6 +21,8 @@ OUTSIDE_HISTORY = ("orphan", "observed", "queued")
 # One piece of a request's history: the bytes at a point, those bytes less [point, front, back], or literal text.
 Item = int | str | list[int]
 
+Spared = list[tuple[int, Object]]  # These are the fields that outlast an erased event, by its point.
+
 QUOTING = "quoting:"  # state under a name that starts so may quote messages, and any redaction destroys it
 
 # A message's traits, as bits.
@@ -218,6 +220,7 @@ class RequestIssued(NamedTuple):
     profile: int
     base: int
     parts: list[Item]
+    life: int  # It is its branch's, and sets its id apart from those of an erased branch that had the same id.
     size: int = 0  # of the history, in bytes
     last: int = 0  # where its last message starts
     extra: Object | None = None  # any of: marks, separator, path, headers, options, observed, context
@@ -277,6 +280,7 @@ class ContentErased(NamedTuple):
     message: int  # the redacted point, or 0
     destroyed: list[list[int]]  # inclusive ranges of this stream's own points
     reason: str | None = None
+    spared: Spared | None = None
 
 
 LogEvent = (

@@ -162,4 +162,8 @@ class Replayer:
 
 
 def request_id(request: RequestIssued) -> str:
-    return f"{request.branch}@{request.point}"
+    return request_id_at(request.branch, request.point, request.life)
+
+
+def request_id_at(branch: str, point: int, life: int) -> str:
+    return f"{branch}@{point}.{life}" if life else f"{branch}@{point}"

@@ -28,6 +28,8 @@ class DaySpent(NamedTuple):
     day: str
     wire: str
     model: str
+    provider: str  # It is empty where the profile declared none.
+    requests: int  # So many responses were billed.
     input: int
     cache_read: int
     cache_write: int
@@ -41,7 +43,7 @@ class TombstoneRecord(NamedTuple):
     time: int
     action: Literal["erase", "delete"]
     reason: str | None
-    origin: str  # The hash of the conversation's first event tells it from any other with the same id.
+    origin: str  # The digest of its first event's envelope tells it from another store's conversation with its id.
     branches: list[BuriedBranch]  # The root comes first.
     events: int
     messages: int
@@ -83,12 +85,13 @@ class TombstoneRecord(NamedTuple):
         """A checksum vouches for no field's type."""
         counts = [self.time, self.events, self.messages, self.requests]
         counts += [count for branch in self.branches for count in (branch.life, branch.head)]
-        counts += [count for day in self.spent for count in day[3:]]
-        texts = [self.tenant, self.reason or "", self.origin, *(text for day in self.spent for text in day[:3])]
+        counts += [count for day in self.spent for count in day[4:]]
+        texts = [self.tenant, self.reason or "", self.origin, *(text for day in self.spent for text in day[:4])]
         return (
             self.action in ("erase", "delete")
             and 0 <= self.time < 2**57
             and all(type(count) is int and 0 <= count < 2**63 for count in counts)
             and all(type(text) is str for text in texts)
             and {len(bytes.fromhex(branch.name)) for branch in self.branches} == {32}
+            and all(type(branch.hash) is str for branch in self.branches)
         )

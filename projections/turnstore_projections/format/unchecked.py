@@ -52,11 +52,11 @@ def is_erasure(row: EventRow) -> bool:
     return row[1] == _ERASURE
 
 
-def ends_conversation(row: EventRow) -> bool:
-    return is_erasure(row) and (_envelope(row[2]) or [])[1:2] == ["erase"]
+def envelope_bytes(state: bytes) -> bytes:
+    return state[HASH_SIZE:].partition(b"\n")[0]
 
 
-def active_since(row: EventRow, time: int) -> bool:
-    """Whether the row shows activity at or after a time. An erasure is not activity."""
+def time_of(row: EventRow) -> int:
+    """It is 0 where damage has made the time unreadable."""
     envelope = _envelope(row[2])
-    return not is_erasure(row) and bool(envelope and isinstance(envelope[0], int) and envelope[0] >= time)
+    return envelope[0] if envelope and isinstance(envelope[0], int) else 0

@@ -1,15 +1,17 @@
 """What counts as activity in a conversation, and as spending. Lists, ledgers and erasure all ask here."""
 
-from collections.abc import Iterable
-
 from ..format import events as ev
 
-ACTIVE_TOPICS = (ev.TOPICS[ev.MessageAdded], ev.TOPICS[ev.TurnStarted])
+TALK = (ev.MessageAdded, ev.TurnStarted, ev.TurnResumed, ev.TurnLeft)
+TALK_TOPICS = {ev.TOPICS[kind] for kind in TALK}
+ACTIVE_TOPICS = {*TALK_TOPICS, ev.TOPICS[ev.StateSet]}
+
+BOOKKEEPING = "turnstore."  # State under a name that starts so is the store's own, such as an import's progress.
 
 
-def last_activity(created: int, active_times: Iterable[int]) -> int:
-    """The time of the latest message or turn on any branch, or with none of the conversation's creation."""
-    return max(active_times, default=created)
+def is_activity(event: ev.LogEvent) -> bool:
+    """Whether it is a message, a turn or a change of state. A conversation with none was last active when created."""
+    return isinstance(event, TALK) or (type(event) is ev.StateSet and not event.name.startswith(BOOKKEEPING))
 
 
 def billed(event: ev.LogEvent) -> list[int] | None:

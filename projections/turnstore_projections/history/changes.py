@@ -102,7 +102,7 @@ def changes_in(events: Iterable[ev.LogEvent]) -> list[Change]:
 
 def _change(event: ev.LogEvent) -> Change | None:
     if type(event) is ev.StateSet:
-        return None if event.erased else StateChanged(event.point, event.name, event.value)
+        return None if event.erased and not event.name else StateChanged(event.point, event.name, event.value)
     if type(event) is ev.MessageAdded:
         if event.kind in ("context", "queued"):
             return None

@@ -245,6 +245,7 @@ class _RequestWriter:
             turn=0,
             profile=self.profile.point,
             base=base,
+            life=self.draft.life,
             parts=parts,
             size=size,
             last=last,

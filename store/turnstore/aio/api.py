@@ -219,6 +219,7 @@ class AsyncStore(AsyncProxy[Store]):
     restore = awaited(Store.restore)
     rekey = awaited(Store.rekey)
     erase = awaited(Store.erase)
+    migrate = awaited(Store.migrate)
 
     def tenant(self, name: str) -> "AsyncStore":
         """As `Store.tenant`. It needs no `await`."""

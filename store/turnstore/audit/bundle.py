@@ -13,6 +13,7 @@ from turnstore_projections.errors import CorruptLog, InvalidInput, NotFound, Wro
 from turnstore_projections.format import bundle_lines
 from turnstore_projections.format.contents import ContentCodec, Encryption
 from turnstore_projections.format.conversation import BranchRecord, EventRow
+from turnstore_projections.format.tombstones import TombstoneRecord, name_of
 
 from ..ciphers import AesGcm, ConvergentKeys, MasterKey, master_cipher
 from ..engine.context import Context
@@ -59,7 +60,7 @@ def loaded_for(
     source: File, master: AesGcm | None, request_id: str, tenant: str | None
 ) -> Iterator[tuple[Context, str]]:
     """A database in memory that holds the request's conversation, and that conversation's tenant."""
-    branch, _ = parse_id(request_id)
+    branch = parse_id(request_id).branch
     with reading(source) as file, closing(Context(":memory:")) as context:
         scan = Scan(file, master)
         found = [c for c in scan.conversations(lambda each: branch in each.events) if tenant in (None, c.tenant)]
@@ -80,8 +81,15 @@ def check(scan: "Scan", tenant: str | None, conversations: Sequence[str], seal: 
     for conversation in scan.conversations():
         tenants.add(conversation.tenant)
         if tenant in (None, conversation.tenant) and (not named or conversation.id in named):
-            report.add(verification.verify(conversation, expected.take(conversation)))
+            report.add(verification.verify(conversation, expected.hashes_of(conversation)))
+            expected.met(conversation)
             met |= named & {conversation.id}
+    for tombstone in scan.tombstones:
+        tenants.add(tombstone.tenant)
+        ids = {id for id in named if name_of(tombstone.tenant, id).hex() == tombstone.root.name}
+        if tenant in (None, tombstone.tenant) and (ids or not named):
+            report.add(expected.check(tombstone))
+            met |= ids
     report.fail(*scan.problems, *expected.missing())
     report.unsealed = expected.unsealed
     if report.ok and tenant and tenants and tenant not in tenants:
@@ -146,12 +154,13 @@ def _unlocked(master: AesGcm | None, wrapped: bytes) -> Encryption:
 
 
 class Scan:
-    """One pass over a bundle. What is wrong with the file itself is in `problems` once the pass has ended."""
+    """One pass over a bundle. Once it has ended, it has the `tombstones`, and the `problems` of the file itself."""
 
     def __init__(self, file: IO[bytes], master: AesGcm | None, meter: Meter | None = None) -> None:
         self.file, self.master, self.meter = file, master, meter or Meter(None, 0)
         self.blob_cache, self._blobs = BlobCache(ONE_READ), dict[bytes, int]()  # A blob is read again from its offset.
         self.problems: list[Problem] = []
+        self.tombstones: list[TombstoneRecord] = []
         self.checksum = sha256()
 
     def conversations(self, wanted: Callable[[Bundled], bool] = lambda _: True) -> Iterator[Bundled]:
@@ -165,6 +174,8 @@ class Scan:
             try:
                 if line.startswith(bundle_lines.BLOB):
                     self._blobs[bundle_lines.blob_name_in(line)] = offset
+                elif line.startswith(bundle_lines.TOMBSTONE):
+                    self.tombstones.append(bundle_lines.tombstone_in(line))
                 elif opens:
                     current, skipping = None, True
                     if wanted(opened := Bundled(self, line)):

@@ -1,19 +1,22 @@
-"""Redacting a message, deleting a branch and erasing conversations. Each leaves a record in the streams it touches."""
+"""Redacting a message, deleting a branch and erasing conversations. Each leaves a record, or a tombstone."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from turnstore_projections.audit import erasure_plans
+from turnstore_projections.audit import burial, erasure_plans
 from turnstore_projections.audit.erasure_plans import BranchErasure
 from turnstore_projections.audit.redaction import redacting
+from turnstore_projections.audit.repeats import StoredState
 from turnstore_projections.errors import Erased, InvalidInput
-from turnstore_projections.format import codec, events as ev, unchecked
+from turnstore_projections.format import codec, events as ev, spared, unchecked
+from turnstore_projections.format.conversation import BranchRecord, readable_events
 from turnstore_projections.format.ranges import ranges_of
+from turnstore_projections.history.activity import TALK_TOPICS
 from turnstore_projections.history.message import Message, to_datetime, to_microseconds
 from turnstore_projections.validation import check_count, check_name
 
@@ -28,6 +31,7 @@ from ..log.database import SqlTransaction
 from .scope import named, owned_by
 from .seals import SealedHead
 
+Plan = Callable[[StoredConversation], list[BranchErasure] | None]  # It gives None for a conversation that is spared.
 Action = Literal["redact", "delete", "erase"]
 MAX_REASON = 2000
 
@@ -45,12 +49,16 @@ class Receipt:
     events: int = 0
     messages: int = 0
     requests: int = 0
-    records: list[SealedHead] = field(default_factory=list)  # the erasure events that it appended
-    summaries: list[Message] = field(default_factory=list)  # those that covered a redacted message
+    records: list[SealedHead] = field(
+        default_factory=list
+    )  # These are the records that it appended, or where branches ended.
+    summaries: list[Message] = field(default_factory=list)  # These covered a redacted message, and stay.
+    repeats: list[Message | StoredState] = field(default_factory=list)  # These repeat it, and stay.
 
 
-def redact(context: Context, ref: BranchRef, point: int, reason: str | None) -> list[Message]:
-    return redaction(context, ref, point, reason, False).summaries
+def redact(context: Context, ref: BranchRef, point: int, reason: str | None) -> list[Message | StoredState]:
+    receipt = redaction(context, ref, point, reason, False)
+    return [*receipt.summaries, *receipt.repeats]
 
 
 def redaction(context: Context, ref: BranchRef, point: int, reason: str | None, dry_run: bool) -> Receipt:
@@ -59,20 +67,22 @@ def redaction(context: Context, ref: BranchRef, point: int, reason: str | None, 
 
     def plan(conversation: StoredConversation) -> list[BranchErasure]:
         check_live(ref, _tip(conversation, ref))
-        losses, covering = redacting(conversation, ref.id, point)
-        erasure.receipt.summaries += map(Message, sorted(covering, key=lambda message: (message.point, message.branch)))
-        return losses
+        found = redacting(conversation, ref.id, point)
+        erasure.receipt.summaries += map(Message, found.summaries)
+        erasure.receipt.repeats += (
+            StoredState.of(e) if isinstance(e, ev.StateSet) else Message(e) for e in found.repeats
+        )
+        return found.losses
 
-    return erasure.run([ref.conversation], plan)
+    if not erasure.run([ref.conversation], plan).conversations:
+        check_live(ref, context.log.tip(ref))
+    return erasure.receipt
 
 
 def delete(context: Context, ref: BranchRef, reason: str | None, dry_run: bool = False) -> Receipt:
-    def plan(conversation: StoredConversation) -> list[BranchErasure]:
-        if _tip(conversation, ref).status == "erased":
-            raise Erased(f"Conversation {ref.root!r} was erased.", "Nothing of it is left to delete.")
-        return erasure_plans.deleting(conversation, ref.id)
-
-    return _Eraser(context, "delete", reason, dry_run).run([ref.conversation], plan)
+    if (tip := context.log.tip(ref)) and tip.status == "erased":
+        raise Erased(f"Conversation {ref.root!r} was erased.", "Nothing of it is left to delete.")
+    return _Eraser(context, "delete", reason, dry_run).run([ref.conversation], partial(_deleting, ref))
 
 
 def erase(
@@ -85,26 +95,39 @@ def erase(
     dry_run: bool,
 ) -> Receipt:
     """Finds its conversations in the events themselves, so that no state of a derived table can hide one."""
-    if [conversation, owner, before].count(None) != 2:
-        raise InvalidInput("An erasure takes exactly one selector.", "Name a conversation, an owner or a time.")
-    erasure, database = _Eraser(context, "erase", reason, dry_run), context.database
+    if (conversation is None) == (owner is None and before is None):
+        raise InvalidInput("An erasure needs one selection.", "Name a conversation, or else an owner, a time or both.")
+    erasure = _Eraser(context, "erase", reason, dry_run)
     if conversation is not None:
         return _erase_named(erasure, tenant, check_name(conversation, "conversation id"))
-    if owner is not None:
-        return erasure.run(owned_by(context.log, tenant, owner), erasure_plans.erasing)
+    owned = None if owner is None else owned_by(context.log, tenant, owner)
+    if before is None:
+        return erasure.run(owned or (), erasure_plans.erasing)
     if not isinstance(before, datetime):
         raise InvalidInput(f"`before` is of type {type(before).__name__}.", "Pass a datetime.")
     time = to_microseconds(before)
-    quiet = (key for key, row in conversations.latest_rows(database, tenant) if not unchecked.active_since(row, time))
-    return erasure.run(quiet, partial(_erasing_if_idle, time))
+    return erasure.run(_quiet(context, tenant, time) if owned is None else owned, partial(_erasing_if_idle, time))
+
+
+def _quiet(context: Context, tenant: str, time: int) -> Iterator[int]:
+    """The conversations that may have been idle since a time. Most that are not show it by their last row."""
+    for key, row in conversations.latest_rows(context.database, tenant):
+        if unchecked.time_of(row) < time:
+            yield key
+        elif row[1] not in TALK_TOPICS:
+            conversation = StoredConversation.read(context.log, key)
+            if conversation and burial.is_idle(conversation, time):
+                yield key
 
 
 def _erase_named(erasure: "_Eraser", tenant: str, id: str) -> Receipt:
     """A backend may have used the id again after deleting it. Of a use that is a fork, only that branch goes."""
     log, receipt = erasure.context.log, erasure.receipt
     found = log.find(tenant, id)
-    reused = [] if found and found[1].status == "live" else names.reuses_of(log, tenant, id)
-    if not reused or (found and not found[0].forked_at):
+    reused = names.reuses_of(log, tenant, id)
+    if found and found[1].buried:
+        erasure.run([], erasure_plans.erasing)  # This finishes an erasure that was cut short.
+    elif not reused or (found and not found[0].forked_at):
         erasure.run([named(log, tenant, id).key], erasure_plans.erasing)
     for ref in reused:
         receipt.action = "delete" if ref.forked_at else "erase"
@@ -114,13 +137,13 @@ def _erase_named(erasure: "_Eraser", tenant: str, id: str) -> Receipt:
 
 
 def _deleting(ref: BranchRef, conversation: StoredConversation) -> list[BranchErasure]:
+    _tip(conversation, ref)
     return erasure_plans.deleting(conversation, ref.id)
 
 
-def _erasing_if_idle(time: int, conversation: StoredConversation) -> list[BranchErasure]:
-    """Decided under the conversation's lock, so a write that comes first saves it."""
-    rows = (row for branch in conversation.records for row in conversation.rows(branch))
-    return [] if any(unchecked.active_since(row, time) for row in rows) else erasure_plans.erasing(conversation)
+def _erasing_if_idle(time: int, conversation: StoredConversation) -> list[BranchErasure] | None:
+    """This is decided under the conversation's lock, so a write that comes first saves it."""
+    return erasure_plans.erasing(conversation) if burial.is_idle(conversation, time) else None
 
 
 def _tip(conversation: StoredConversation, ref: BranchRef) -> BranchTip:
@@ -139,16 +162,17 @@ class _Eraser:
         reason = None if reason is None else check_name(reason, "reason", MAX_REASON)
         self.receipt = Receipt(action, to_datetime(self.time), reason, bool(dry_run))
 
-    def run(self, keys: Iterable[int], plan: Callable[[StoredConversation], list[BranchErasure]]) -> Receipt:
-        """One transaction a conversation, so that a long sweep holds up no writer for long."""
+    def run(self, keys: Iterable[int], plan: Plan) -> Receipt:
+        """Each conversation has a transaction of its own, so that a long sweep holds up no writer for long."""
         for key in keys:
             if self.receipt.dry_run:
                 if conversation := StoredConversation.read(self.context.log, key):
-                    self._count(conversation, plan(conversation))
+                    self._count(conversation, plan(conversation) or [])
                 continue
             with self.database.erasing() as transaction:
-                if conversation := rewriting.lock(self.context.log, transaction, key):
-                    self._apply(transaction, conversation, plan(conversation))
+                conversation = rewriting.lock(self.context.log, transaction, key)
+                if conversation and (losses := plan(conversation)) is not None:
+                    self._apply(transaction, conversation, losses)
             self.context.journal.cache.forget(key)
         if not self.receipt.dry_run:
             self.context.keyring.destroy_doomed()
@@ -159,26 +183,34 @@ class _Eraser:
     def _apply(
         self, transaction: SqlTransaction, conversation: StoredConversation, losses: list[BranchErasure]
     ) -> None:
-        for loss in losses:
-            doomed = (row for row in conversation.rows(loss.branch) if row[0] in loss.topics) if loss.topics else ()
-            rewriting.overwrite(transaction, conversation.stream(loss.branch), map(unchecked.destroyed, doomed))
-        if losses and self.receipt.action == "erase":
-            self._destroy_strays(transaction, conversation)
-        for loss in losses:
-            self._record(transaction, conversation, loss)
-        if losses and self.receipt.action == "erase":
-            self.context.keyring.doom(transaction, conversation.key)
-        if losses:
-            rewriting.invalidate(self.context.log, transaction, conversation.key)
+        log, receipt = self.context.log, self.receipt
+        statuses = {r.id: r.status for r in conversation.records} | {loss.branch.id: loss.status for loss in losses}
+        if burial.is_over(conversation):
+            rewriting.bury(log, transaction, conversation.key, burial.belated_tombstone_of(conversation))
+        elif receipt.action != "redact" and set(statuses.values()) <= {"erased", "deleted"}:
+            tombstone = burial.tombstone_of(conversation, self.time, receipt.action, receipt.reason)
+            rewriting.bury(log, transaction, conversation.key, tombstone)
+            receipt.records += (SealedHead.of(conversation, loss.branch) for loss in losses)
+        elif losses:
+            records = {record.id: record for record in conversation.records}
+            for loss in losses:
+                kept = self._spared(conversation, loss, records.get(loss.branch.parent or ""))
+                self._destroy(transaction, conversation, loss, kept)
+            rewriting.invalidate(log, transaction, conversation.key)
         self._count(conversation, losses)
 
-    def _destroy_strays(self, transaction: SqlTransaction, conversation: StoredConversation) -> None:
-        """Rows that damage has parted from their branch's record hold content too."""
-        for stream in ({"conversation": conversation.key, "stream": row[0]} for row in conversation.strays()):
-            rewriting.overwrite(transaction, stream, map(unchecked.destroyed, conversation.stream_rows(stream)))
+    def _spared(self, conversation: StoredConversation, loss: BranchErasure, parent: BranchRecord | None) -> ev.Spared:
+        topics = spared.TOPICS.intersection(loss.topics.values())
+        events = readable_events(conversation, loss.branch, parent, topics) if topics else ()
+        fields = ((e.point, spared.spared_of(e, self.receipt.action)) for e in events if e.point in loss.topics)
+        return [(point, kept) for point, kept in fields if kept]
 
-    def _record(self, transaction: SqlTransaction, conversation: StoredConversation, loss: BranchErasure) -> None:
+    def _destroy(
+        self, transaction: SqlTransaction, conversation: StoredConversation, loss: BranchErasure, kept: ev.Spared
+    ) -> None:
         branch, stream, receipt = loss.branch, conversation.stream(loss.branch), self.receipt
+        doomed = (row for row in conversation.rows(branch) if row[0] in loss.topics) if loss.topics else ()
+        rewriting.overwrite(transaction, stream, map(unchecked.destroyed, doomed))
         # The two differ only after damage, which following the later of them does not hide.
         head, link = max((branch.head, branch.hash), rewriting.last_row(transaction, stream), key=lambda end: end[0])
         event = ev.ContentErased(
@@ -190,6 +222,7 @@ class _Eraser:
             message=loss.message,
             destroyed=ranges_of(loss.topics),
             reason=receipt.reason,
+            spared=kept or None,
         )
         topic, state, _ = conversation.codec.encode(event, link, os.urandom(codec.SALT_SIZE))
         moved = branch._replace(head=event.point, hash=codec.hash_of(state), status=loss.status)

@@ -5,17 +5,26 @@ from contextlib import suppress
 from typing import Literal
 
 from turnstore_projections.audit import verification
+from turnstore_projections.audit.burial import belated_tombstone_of, is_over, origin_of
 from turnstore_projections.errors import Conflict, CorruptLog, WrongKey
 from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.contents import names_in
-from turnstore_projections.format.conversation import BranchRecord, ConversationRows, EventRow, descent, hash_at
+from turnstore_projections.format.conversation import (
+    BranchRecord,
+    ConversationRows,
+    EventRow,
+    descent,
+    hash_at,
+    life_of,
+)
 from turnstore_projections.format.recoding import Recoded
+from turnstore_projections.format.tombstones import BuriedBranch, TombstoneRecord, name_of
 from turnstore_projections.format.unchecked import destroyed, is_destroyed
 
-from ..log import blobs, conversations, rewriting
-from ..log.branches import BranchRef, Log
+from ..log import blobs, conversations, rewriting, tombstones
+from ..log.branches import TAKE_ID, BranchRef, Log, new_key
 from ..log.conversations import StoredConversation
-from ..log.database import Params, SqlTransaction
+from ..log.database import Params, Query, SqlTransaction
 
 Outcome = Literal["added", "extended", "unchanged", "erased"]
 
@@ -27,11 +36,13 @@ def settled_outcome(log: Log, incoming: ConversationRows) -> Outcome | None:
 
     This needs no lock, since no later write can make the store lack what it has now.
     """
+    if _was_buried(log.database.query, incoming):
+        return "erased"
     key = conversations.key_of(log.database.query, incoming.tenant, incoming.id)
     stored = None if key is None else StoredConversation.read(log, key)
     if stored is None or stored.id != incoming.id:
         return None
-    if _is_erased(stored):
+    if is_over(stored):
         return "erased"
     if not _is_ahead(incoming, stored):
         with suppress(CorruptLog, Conflict):  # An erasure that overtakes this read looks like damage.
@@ -40,8 +51,61 @@ def settled_outcome(log: Log, incoming: ConversationRows) -> Outcome | None:
     return None
 
 
-def _is_erased(conversation: ConversationRows) -> bool:
-    return all(record.status == "erased" for record in conversation.records)
+def _was_buried(query: Query, incoming: ConversationRows) -> bool:
+    """Whether this life of the conversation's id has ended here. A later life shows that as well as a tombstone."""
+    holder, life = tombstones.holder(query, name_of(incoming.tenant, incoming.id)), life_of(incoming)
+    return bool(holder and (holder.life > life or (holder.life == life and tombstones.at(query, holder.conversation))))
+
+
+def has_tombstone(query: Query, tombstone: TombstoneRecord) -> bool:
+    rows = tombstones.rows_named(query, tombstone.tenant, bytes.fromhex(tombstone.root.name))
+    return any(tombstones.record_in(row).root.life == tombstone.root.life for row in rows)
+
+
+def merge_tombstone(log: Log, transaction: SqlTransaction, tombstone: TombstoneRecord) -> int | None:
+    """Applies an erasure that was made elsewhere. Gives the key of any conversation that it buried."""
+    if has_tombstone(transaction.execute, tombstone):
+        return None
+    holder = tombstones.holder(transaction.execute, bytes.fromhex(tombstone.root.name))
+    stored = (
+        rewriting.lock(log, transaction, holder.conversation) if holder and holder.life <= tombstone.root.life else None
+    )
+    key = stored.key if stored else new_key()
+    if stored is None:
+        tombstones.add(transaction, key, tombstone)
+    else:
+        _check_covered(stored, tombstone)
+        rewriting.bury(log, transaction, key, tombstone)
+    for branch in tombstone.branches:
+        _mark_as_used(transaction, key, branch)
+    return key if stored else None
+
+
+def _check_covered(stored: StoredConversation, tombstone: TombstoneRecord) -> None:
+    """A tombstone buries only its own conversation, and none that has events which the erasure never saw."""
+    if origin_of(stored) != tombstone.origin:
+        raise _taken(stored.id)
+    heads = {branch.name: branch.head for branch in tombstone.branches}
+    if any(record.head > heads.get(name_of(stored.tenant, record.id).hex(), 0) for record in stored.records):
+        raise _diverged(f"Conversation {stored.id!r} had an erasure on one side, and new events on the other.")
+
+
+def _mark_as_used(transaction: SqlTransaction, key: int, branch: BuriedBranch) -> None:
+    name = bytes.fromhex(branch.name)
+    holder = tombstones.holder(transaction.execute, name)
+    if (
+        holder
+        and holder.conversation != key
+        and holder.life <= branch.life
+        and _is_kept(transaction, holder, branch.life)
+    ):
+        raise _diverged("An erased branch in the bundle has the id of another conversation's branch in the store.")
+    transaction.execute(TAKE_ID, {"name": name, "conversation": key, "stream": 0, "life": branch.life})
+
+
+def _is_kept(transaction: SqlTransaction, holder: tombstones.IdHolder, life: int) -> bool:
+    """Whether an id's holder keeps it from a branch of this life. Only a buried, earlier life gives way."""
+    return holder.life >= life or not tombstones.at(transaction.execute, holder.conversation)
 
 
 def _is_ahead(one: ConversationRows, other: ConversationRows) -> bool:
@@ -61,18 +125,28 @@ def _suited(log: Log, incoming: ConversationRows, key: int) -> ConversationRows:
 
 def merge(log: Log, transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
     """What became of it, and its key if that applied an erasure."""
+    if is_over(incoming):
+        if _was_buried(transaction.execute, incoming):
+            return "erased", None
+        key = merge_tombstone(log, transaction, belated_tombstone_of(incoming))
+        return "added" if key is None else "extended", key
     key = conversations.key_of(transaction.execute, incoming.tenant, incoming.id)
     stored = None if key is None else rewriting.lock(log, transaction, key)
+    if _was_buried(transaction.execute, incoming):
+        return "erased", None
     if stored is None:
-        root, encryption = BranchRef.new_root(incoming.tenant, incoming.id), incoming.codec.encryption
+        root, encryption = (
+            BranchRef.new_root(incoming.tenant, incoming.id, life_of(incoming)),
+            incoming.codec.encryption,
+        )
         log.keyring.add(
             root.conversation, encryption.cipher.key if encryption and encryption.cipher else None, transaction
         )
         _add_branches(transaction, _suited(log, incoming, root.conversation), {incoming.id: root}, {}, 0)
         return "added", None
-    if stored.id != incoming.id:
+    if (stored.id, life_of(stored)) != (incoming.id, life_of(incoming)):
         raise _taken(incoming.id)
-    if _is_erased(stored):
+    if is_over(stored):
         return "erased", None
     gains, erases = _compare(stored, incoming := _suited(log, incoming, stored.key))
     if not gains:
@@ -108,9 +182,9 @@ def _compare(stored: StoredConversation, incoming: ConversationRows) -> tuple[bo
         return id not in side or point > side[id].head
 
     gains, leads = _is_ahead(incoming, stored), _is_ahead(stored, incoming)
-    erases = gains and any(beyond(ours, e.branch, e.point) for e in verification.verify(incoming).erasures)
+    erases = gains and any(beyond(ours, e.branch or "", e.point) for e in verification.verify(incoming).erasures)
     # An erasure never saw the other side's own events, which may hold what it destroyed.
-    if gains and leads and (erases or any(beyond(theirs, e.branch, e.point) for e in report.erasures)):
+    if gains and leads and (erases or any(beyond(theirs, e.branch or "", e.point) for e in report.erasures)):
         raise _diverged(f"Conversation {stored.id!r} had an erasure on one side, and new events on the other.")
     return gains, erases
 
@@ -141,9 +215,10 @@ def _add_branches(
 ) -> None:
     for record in (record for record in descent(incoming.records) if record.id not in known):
         if record.parent is not None:
-            if conversations.key_of(transaction.execute, incoming.tenant, record.id) is not None:
+            holder = tombstones.holder(transaction.execute, name_of(incoming.tenant, record.id))
+            if holder and _is_kept(transaction, holder, record.life):
                 raise _taken(record.id)
-            refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at)
+            refs[record.id] = refs[record.parent].new_fork(record.id, record.forked_at, record.life)
         rewriting.add_branch(transaction, refs[record.id], record, epoch)
         _copy(transaction, refs[record.id].key, incoming, incoming.rows(record))
 

@@ -12,18 +12,22 @@ from turnstore_projections.format.unchecked import owner_mark
 from turnstore_projections.validation import check_name
 
 from ..engine.reader import not_found
-from ..log import conversations
+from ..log import conversations, tombstones
 from ..log.branches import Log
 from ..log.conversations import StoredConversation
-from ..log.database import Database
+from ..log.database import Database, Row
 from ..progress import Progress
 
 
 class Scope(NamedTuple):
-    """The conversations to go through, and how many events they have in all."""
+    """The conversations to go through, and how many events they have in all.
+
+    The `tombstones` are read only as they are taken. Take them last, so that no erasure meanwhile is missed.
+    """
 
     conversations: Iterable[StoredConversation]
     events: int
+    tombstones: Iterable[Row]
 
 
 def scope(log: Log, tenant: str | None, ids: Iterable[str] | None = None, owner: str | None = None) -> Scope:
@@ -31,20 +35,27 @@ def scope(log: Log, tenant: str | None, ids: Iterable[str] | None = None, owner:
     if ids is not None or owner is not None:
         if tenant is None:
             raise InvalidInput("An id or an owner holds within one tenant.", "Name that tenant, not all of them.")
-        found = deque(_selected(log, tenant, ids, owner))
-        return Scope((found.popleft() for _ in range(len(found))), sum(conversation.size for conversation in found))
+        chosen = None if ids is None else _distinct(ids)
+        found = deque(_selected(log, tenant, chosen, owner))
+        buried = tombstones.rows_of(log.database.query, tenant, chosen) if owner is None else ()
+        return Scope((found.popleft() for _ in range(len(found))), sum(each.size for each in found), buried)
     tenants = tenants_in(log.database, tenant)
     every = (conversation for name in tenants for conversation in conversations.of_tenant(log, name))
-    return Scope(every, sum(conversations.count_events(log.database, name) for name in tenants))
+    events = sum(conversations.count_events(log.database, name) for name in tenants)
+    return Scope(every, events, tombstones.rows_of(log.database.query, tenant))
 
 
-def _selected(log: Log, tenant: str, ids: Iterable[str] | None, owner: str | None) -> list[StoredConversation]:
+def _distinct(ids: Iterable[str]) -> list[str]:
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise InvalidInput(f"`ids` is of type {type(ids).__name__}.", "Pass a list of conversation ids.")
+    return list(dict.fromkeys(check_name(id, "conversation id") for id in ids))
+
+
+def _selected(log: Log, tenant: str, ids: list[str] | None, owner: str | None) -> list[StoredConversation]:
     if ids is None:
         keys = owned_by(log, tenant, owner or "")
         return [found for key in keys if (found := StoredConversation.read(log, key))]
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise InvalidInput(f"`ids` is of type {type(ids).__name__}.", "Pass a list of conversation ids.")
-    chosen = [named(log, tenant, id) for id in dict.fromkeys(check_name(id, "conversation id") for id in ids)]
+    chosen = [named(log, tenant, id) for id in ids if owner is not None or not is_buried(log, tenant, id)]
     if owner is not None:
         for conversation in chosen:
             first = conversation.row(next(r for r in conversation.records if r.id == conversation.id), 1)
@@ -75,6 +86,12 @@ def _has_owner(log: Log, tenant: str, key: int, first_row: bytes, owner: str) ->
 
 def tenants_in(database: Database, tenant: str | None) -> list[str]:
     return conversations.tenants(database) if tenant is None else [tenant]
+
+
+def is_buried(log: Log, tenant: str, id: str) -> bool:
+    """Whether the id is that of a conversation of which only a tombstone is left."""
+    found = log.find(tenant, id)
+    return bool(found and found[1].buried)
 
 
 def named(log: Log, tenant: str, id: str) -> StoredConversation:

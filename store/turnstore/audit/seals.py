@@ -8,14 +8,16 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from turnstore_projections.audit.verification import Problem
+from turnstore_projections.audit.verification import Problem, Report, verify_tombstone
 from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format.codec import FORMAT
-from turnstore_projections.format.conversation import BranchRecord, ConversationRows
+from turnstore_projections.format.conversation import BranchRecord, ConversationRows, life_of
+from turnstore_projections.format.tombstones import TombstoneRecord, name_of
 from turnstore_projections.history.message import to_datetime
 
 from ..engine.context import Context
 from ..engine.journal import now
+from ..log import tombstones
 from .files import File, json_text, reading, writing
 from .scope import scope
 
@@ -29,21 +31,34 @@ class SealedHead:
     branch: str
     point: Annotated[int, Field(ge=1, lt=2**62)]
     hash: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+    life: Annotated[int, Field(ge=0, lt=2**62)] = 0  # So many earlier conversations have had this one's id.
 
     @classmethod
     def of(cls, conversation: ConversationRows, branch: BranchRecord) -> Self:
-        return cls(conversation.tenant, conversation.id, branch.id, branch.head, branch.hash.hex())
+        return cls(
+            conversation.tenant, conversation.id, branch.id, branch.head, branch.hash.hex(), life_of(conversation)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class SealedTombstone:
+    """A tombstone never changes, so its checksum vouches for the erasure and for the tokens that it counts."""
+
+    tenant: str
+    checksum: str
 
 
 @dataclass(frozen=True, slots=True)
 class Seal:
     time: datetime
     heads: list[SealedHead] = field(repr=False)
+    tombstones: list[SealedTombstone] = field(default_factory=list, repr=False)
 
     def dumps(self) -> bytes:
         """As JSON, a head a line."""
         opening = orjson.dumps({"turnstore": "seal", "format": FORMAT, "time": self.time})[:-1]
-        return b'%s,"heads":[\n%s\n]}\n' % (opening, b",\n".join(map(orjson.dumps, self.heads)))
+        heads, buried = (b",\n".join(map(orjson.dumps, each)) for each in (self.heads, self.tombstones))
+        return b'%s,"heads":[\n%s\n],"tombstones":[\n%s\n]}\n' % (opening, heads, buried)
 
     def save(self, target: File) -> None:
         with writing(target, "seal") as file:
@@ -65,7 +80,7 @@ class Seal:
                 f"This is not a seal of format {FORMAT} or earlier: {'.'.join(map(str, first['loc']))} {first['msg']}."
             )
             raise InvalidInput(cause, "Pass a file that `turnstore seal` wrote, unchanged.") from error
-        return cls(parsed.time, parsed.heads)
+        return cls(parsed.time, parsed.heads, parsed.tombstones)
 
 
 SealSource = Seal | File | bytes
@@ -76,39 +91,69 @@ class _SealFile(BaseModel, defer_build=True):
     format: Literal[1, 2]
     time: AwareDatetime
     heads: list[SealedHead]
+    tombstones: list[SealedTombstone] = []
 
 
 def seal(context: Context, tenant: str | None) -> Seal:
     time, found = to_datetime(now()), scope(context.log, tenant).conversations
-    return Seal(
-        time, [SealedHead.of(conversation, record) for conversation in found for record in sorted(conversation.records)]
-    )
+    heads = [SealedHead.of(conversation, record) for conversation in found for record in sorted(conversation.records)]
+    buried = map(tombstones.record_in, tombstones.rows_of(context.database.query, tenant))
+    return Seal(time, heads, [SealedTombstone(tombstone.tenant, tombstone.checksum) for tombstone in buried])
+
+
+_Life = tuple[str, bytes, int]  # It is a conversation's tenant, the digest of its id, and its life.
 
 
 class Expected:
     """What a seal says of the conversations that an audit covers. Each is taken out as it is met."""
 
     def __init__(self, source: SealSource | None, tenant: str | None, conversations: Sequence[str]) -> None:
-        heads = [] if source is None else Seal.load(source).heads
-        own = [head for head in heads if tenant in (None, head.tenant)]
-        if heads and not own:
+        seal = None if source is None else Seal.load(source)
+        heads, buried = (seal.heads, seal.tombstones) if seal else ([], [])
+        tenants = {head.tenant for head in heads} | {tombstone.tenant for tombstone in buried}
+        if tenants and tenant is not None and tenant not in tenants:
             raise InvalidInput(f"The seal has nothing of tenant {tenant!r}.", "Check the tenant and the file.")
-        self._hashes: dict[tuple[str, str], dict[tuple[str, int], bytes]] = {}
-        self._given = source is not None
+        self._given, self._named = seal is not None, set(conversations)
+        self._hashes: dict[_Life, dict[tuple[str, int], bytes]] = {}
+        self._ids: dict[bytes, str] = {}
+        self._tombstones = set() if conversations else {each for each in buried if tenant in (None, each.tenant)}
         self.unsealed: list[str] = []
-        named = set(conversations)
-        for head in (head for head in own if not named or head.conversation in named):
-            hashes = self._hashes.setdefault((head.tenant, head.conversation), {})
-            hashes[head.branch, head.point] = bytes.fromhex(head.hash)
+        for head in heads:
+            if tenant in (None, head.tenant) and (not conversations or head.conversation in self._named):
+                self._ids[name := name_of(head.tenant, head.conversation)] = head.conversation
+                hashes = self._hashes.setdefault((head.tenant, name, head.life), {})
+                hashes[head.branch, head.point] = bytes.fromhex(head.hash)
 
     def names(self, tenant: str | None, id: str) -> bool:
-        return (tenant, id) in self._hashes
+        return name_of(tenant or "", id) in self._ids
 
-    def take(self, conversation: ConversationRows) -> dict[tuple[str, int], bytes]:
-        if self._given and not self.names(conversation.tenant, conversation.id):
+    def hashes_of(self, conversation: ConversationRows) -> dict[tuple[str, int], bytes]:
+        return self._hashes.get(_life(conversation), {})
+
+    def met(self, conversation: ConversationRows) -> None:
+        if self._hashes.pop(_life(conversation), None) is None and self._given:
             self.unsealed.append(conversation.id)
-        return self._hashes.pop((conversation.tenant, conversation.id), {})
+
+    def check(self, tombstone: TombstoneRecord) -> Report:
+        tenant, name = tombstone.tenant, bytes.fromhex(tombstone.root.name)
+        self._tombstones.discard(SealedTombstone(tenant, tombstone.checksum))
+        id = self._ids.get(name) or next((id for id in self._named if name_of(tenant, id) == name), None)
+        return verify_tombstone(tombstone, id, self._hashes.pop((tenant, name, tombstone.root.life), {}))
 
     def missing(self) -> list[Problem]:
         what = "The seal has this branch, and its whole conversation is gone."
-        return [Problem(*names, *head, what) for names, hashes in self._hashes.items() for head in hashes]
+        return [
+            *(
+                Problem(tenant, self._ids[name], *head, what)
+                for (tenant, name, _), hashes in self._hashes.items()
+                for head in hashes
+            ),
+            *(
+                Problem(each.tenant, None, None, None, "The seal has a tombstone that is gone, or was changed.")
+                for each in self._tombstones
+            ),
+        ]
+
+
+def _life(conversation: ConversationRows) -> _Life:
+    return conversation.tenant, name_of(conversation.tenant, conversation.id), life_of(conversation)

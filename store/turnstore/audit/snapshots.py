@@ -92,7 +92,7 @@ class _Fold:
 
     def __init__(self, reader: Reader, through: int) -> None:
         self.undone = undone_by([event for event in reader.sparse("rewind") if event.point <= through])
-        self.history, self.through, self.point = History(), through, 0
+        self.reader, self.history, self.through, self.point = reader, History(), through, 0
         self._pending: list[ev.LogEvent] = []
 
     def take(self, event: ev.LogEvent) -> None:
@@ -101,4 +101,4 @@ class _Fold:
             self._pending.append(event)
             if self.point == self.through or len(self._pending) == _FOLDED_TOGETHER:
                 events, self._pending = self._pending, []
-                self.history.fold(surviving(events, self.undone))
+                self.history.fold(surviving(self.reader.with_spared(events), self.undone))

@@ -14,18 +14,23 @@ from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import Conflict, CorruptLog, InvalidInput
 from turnstore_projections.format import bundle_lines
 from turnstore_projections.format.blobs import Blob
-from turnstore_projections.format.conversation import BranchRecord, EventRow, descent
+from turnstore_projections.format.conversation import BranchRecord, ConversationRows, EventRow, descent, life_of
 
 from ..ciphers import AesGcm
 from ..engine.context import Context
+from ..log import tombstones
 from ..log.branches import Log
 from ..log.conversations import StoredConversation
 from ..progress import Progress
 from .bundle import Scan, describe, refuse_damage, size_of
 from .files import File, reading, spool, writing
-from .merging import Outcome, merge, settled_outcome
+from .merging import Outcome, has_tombstone, merge, merge_tombstone, settled_outcome
 from .scope import Meter, scope
 from .verify import settled
+
+_SKIP_IT = "Run `turnstore verify`, or export the rest with --skip-damaged (skip_damaged=True)."
+
+_Name = tuple[str, str, int]  # It is a conversation's tenant, id and life.
 
 
 @dataclass(slots=True)
@@ -39,6 +44,7 @@ class Transfer:
     extended: int = 0
     unchanged: int = 0
     erased: int = 0  # in this store since, and left so
+    tombstones: int = 0  # These are of conversations that were erased before the export.
     problems: list[Problem] = field(default_factory=list)  # of the conversations that `skip_damaged` left out
 
 
@@ -54,18 +60,17 @@ def export(
     """Verifies as it writes, so that a bundle is never found useless only when it is needed."""
     covered = scope(context.log, tenant, ids, owner)
     meter, total, checksum = Meter(progress, covered.events), Report(), sha256(bundle_lines.OPENING + b"\n")
-    skipped: list[Problem] = []
+    skipped, buried = list[Problem](), 0
     written: set[bytes] = set()  # Each blob comes once, after the first conversation that names it.
     with writing(target, "bundle") as file, spool() as draft:
         file.write(bundle_lines.OPENING + b"\n")
         for conversation in covered.conversations:
             with meter.over(conversation.size):
                 report = settled(conversation, partial(_draft, draft, meter, written, added := set[bytes]()))
+            if report is None:
+                continue
             if not report.ok and not skip_damaged:
-                cause = f"Conversation {conversation.id!r} is damaged. {describe(report.problems)}"
-                raise CorruptLog(
-                    cause, "Run `turnstore verify`, or export the rest with --skip-damaged (skip_damaged=True)."
-                )
+                raise CorruptLog(f"Conversation {conversation.id!r} is damaged. {describe(report.problems)}", _SKIP_IT)
             skipped += report.problems
             if report.ok:
                 total.add(report)
@@ -74,9 +79,20 @@ def export(
                 while chunk := draft.read(1 << 20):
                     checksum.update(chunk)
                     file.write(chunk)
+        for row in covered.tombstones:
+            try:
+                line = bundle_lines.tombstone_line(tombstones.record_in(row)) + b"\n"
+            except CorruptLog as error:
+                if not skip_damaged:
+                    raise CorruptLog(error.cause, _SKIP_IT) from error
+                skipped.append(Problem(str(row[1]), None, None, None, error.cause))
+            else:
+                checksum.update(line)
+                file.write(line)
+                buried += 1
         file.write(bundle_lines.closing(checksum.hexdigest()) + b"\n")
     meter.finish()
-    return Transfer(total.conversations, total.branches, total.events, problems=skipped)
+    return Transfer(total.conversations, total.branches, total.events, tombstones=buried, problems=skipped)
 
 
 def _draft(
@@ -128,10 +144,12 @@ def restore(
         meter = Meter(progress, 2 * size_of(file))
         report, left = _vetted(context.log, first := Scan(file, master, meter), tenant)
         outcomes = Counter(left.values())
-        if len(left) < report.conversations:
-            outcomes += _load(context, Scan(file, master, meter), first, left, erases=bool(report.erasures))
+        erases = bool(report.erasures or first.tombstones)
+        known = all(has_tombstone(context.database.query, tombstone) for tombstone in first.tombstones)
+        if len(left) < report.conversations or not known:
+            outcomes += _load(context, Scan(file, master, meter), first, left, erases=erases)
         meter.finish()
-    if report.erasures and outcomes["added"] < report.conversations:  # so that a repeat purges again
+    if erases:  # A repeat purges too, in case the first was cut short.
         context.keyring.destroy_doomed()
         context.database.purge()
     return Transfer(
@@ -142,16 +160,16 @@ def restore(
         extended=outcomes["extended"],
         unchanged=outcomes["unchanged"],
         erased=outcomes["erased"],
+        tombstones=len(first.tombstones),
     )
 
 
-def _load(
-    context: Context, scan: Scan, vetted: Scan, left: Container[tuple[str, str]], *, erases: bool
-) -> Counter[Outcome]:
-    outcomes, erased = Counter[Outcome](), []
+def _load(context: Context, scan: Scan, vetted: Scan, left: Container[_Name], *, erases: bool) -> Counter[Outcome]:
+    outcomes, erased = Counter[Outcome](), list[int]()
     try:
         with context.database.erasing() if erases else context.database.transaction() as transaction:
-            for conversation in scan.conversations(lambda each: (each.tenant, each.id) not in left):
+            erased += filter(None, [merge_tombstone(context.log, transaction, each) for each in vetted.tombstones])
+            for conversation in scan.conversations(lambda each: _name(each) not in left):
                 outcome, key = merge(context.log, transaction, conversation)
                 outcomes[outcome] += 1
                 erased += [] if key is None else [key]
@@ -164,14 +182,18 @@ def _load(
     return outcomes
 
 
-def _vetted(log: Log, scan: Scan, tenant: str | None) -> tuple[Report, dict[tuple[str, str], Outcome]]:
-    """The report on a bundle that may be restored, and by tenant and id the conversations that it leaves alone."""
+def _name(conversation: ConversationRows) -> _Name:
+    return conversation.tenant, conversation.id, life_of(conversation)
+
+
+def _vetted(log: Log, scan: Scan, tenant: str | None) -> tuple[Report, dict[_Name, Outcome]]:
+    """The report on a bundle that may be restored, and the conversations that it leaves alone."""
     report, foreign = Report(), None
-    left: dict[tuple[str, str], Outcome] = {}
-    met: set[tuple[str, str]] = set()
+    left: dict[_Name, Outcome] = {}
+    met: set[_Name] = set()
     for conversation in scan.conversations():
         report.add(verification.verify(conversation))
-        name = conversation.tenant, conversation.id
+        name = _name(conversation)
         if tenant not in (None, conversation.tenant):
             foreign = conversation.tenant
         elif name in met:  # Only a bundle that was put together by hand lists one twice.
@@ -180,7 +202,7 @@ def _vetted(log: Log, scan: Scan, tenant: str | None) -> tuple[Report, dict[tupl
             left[name] = outcome
         met.add(name)
     refuse_damage(scan.problems + report.problems)
-    if foreign:
+    if foreign := foreign or next((t.tenant for t in scan.tombstones if tenant not in (None, t.tenant)), None):
         raise InvalidInput(
             f"The bundle has conversations of tenant {foreign!r}, and this is tenant {tenant!r}.",
             "A conversation cannot change its tenant. Restore as that tenant, or for all tenants.",

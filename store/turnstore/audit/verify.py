@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from turnstore_projections.audit import verification
 from turnstore_projections.audit.verification import Problem, Report
 from turnstore_projections.errors import CorruptLog
+from turnstore_projections.format.tombstones import BuriedBranch
 from turnstore_projections.format.unchecked import tenant_and_id
 
 from ..engine.context import Context
-from ..log import blobs, conversations
+from ..log import blobs, conversations, tombstones
 from ..log.branches import Log
 from ..log.conversations import StoredConversation
-from ..log.database import Database
+from ..log.database import Database, Row
 from ..progress import Progress
 from .scope import Meter, scope, tenants_in
 from .seals import Expected, SealSource
@@ -28,36 +29,66 @@ def verify(
     progress: Progress | None,
 ) -> Report:
     database, expected, report = context.database, Expected(seal, tenant, conversations), Report()
-    gone = [id for id in conversations if expected.names(tenant, id) and not context.log.find(tenant or "", id)]
-    present = [id for id in conversations if id not in gone]
-    if present or not gone:
-        covered = scope(context.log, tenant, present or None)
+    log = context.log
+    present = [id for id in conversations if log.find(tenant or "", id) or not expected.names(tenant, id)]
+    if present or not conversations:
+        covered = scope(log, tenant, present or None)
         meter = Meter(progress, covered.events)
         for conversation in covered.conversations:
-            report.add(_conversation(context.log, conversation, expected.take(conversation), meter))
+            if own := _conversation(log, conversation, expected.hashes_of(conversation), meter):
+                expected.met(conversation)
+                report.add(own)
+        for row in covered.tombstones:
+            report.add(_tombstone(database, row, expected))
         meter.finish()
     report.fail(*expected.missing(), *(() if conversations else _lost(database, tenant)))
     report.unsealed = expected.unsealed
     return report
 
 
-def settled(conversation: StoredConversation, check: Callable[[StoredConversation], Report]) -> Report:
-    """Runs `check`, and again if what it found may be the work of an erasure that came as it read."""
+def settled(conversation: StoredConversation, check: Callable[[StoredConversation], Report]) -> Report | None:
+    """Runs `check`, and again if what it found may be the work of an erasure that came as it read.
+
+    It gives None for a conversation that was buried meanwhile.
+    """
     while True:
         try:
             report = check(conversation)
         except CorruptLog as error:
             report = Report(conversations=1)
             report.fail(Problem(conversation.tenant, conversation.id, None, None, error.cause))
-        now = None if report.ok else StoredConversation.read(conversation.log, conversation.key)
-        if now is None or now.root.epoch == conversation.root.epoch:
+        if report.ok:
+            return report
+        if (now := StoredConversation.read(conversation.log, conversation.key)) is None:
+            return None
+        if now.root.epoch == conversation.root.epoch:
             return report
         conversation = now
 
 
+def _tombstone(database: Database, row: Row, expected: Expected) -> Report:
+    try:
+        tombstone = tombstones.record_in(row)
+    except CorruptLog as error:
+        (report := Report()).fail(Problem(str(row[1]), None, None, None, error.cause))
+        return report
+    report = expected.check(tombstone)
+    if not all(_is_marked_as_used(database, row[0], branch) for branch in tombstone.branches):
+        report.fail(Problem(tombstone.tenant, None, None, None, "An erased branch's id is not marked as used."))
+    return report
+
+
+def _is_marked_as_used(database: Database, conversation: int, branch: BuriedBranch) -> bool:
+    """Its id must lead to its tombstone, or to a later life. Otherwise an old bundle could bring it back."""
+    holder = tombstones.holder(database.query, bytes.fromhex(branch.name))
+    if holder is None or type(holder.life) is not int:
+        return False
+    return holder.life > branch.life or (holder.conversation, holder.life) == (conversation, branch.life)
+
+
 def _conversation(
     log: Log, first_seen: StoredConversation, sealed: dict[tuple[str, int], bytes], meter: Meter
-) -> Report:
+) -> Report | None:
     def check(conversation: StoredConversation) -> Report:
         shortcuts = SnapshotCheck(log, conversation)
         report = verification.verify(conversation, sealed, meter.advance, shortcuts.watch)

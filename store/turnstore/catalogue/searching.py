@@ -18,7 +18,7 @@ from turnstore_projections.wires.neutral import Role
 
 from ..engine.context import Context
 from ..engine.pages import Page, standing_ranges
-from ..engine.reader import Reader, StaleRead, check_live, not_found
+from ..engine.reader import Reader, StaleRead, check_not_erased, not_found
 from ..log import catalogue
 from ..log.branches import BranchRef, BranchTip, Log, branch_in
 from ..log.catalogue import SearchPosition
@@ -83,8 +83,7 @@ def _open(context: Context, tenant: str, id: str, owner: str | None) -> BranchRe
     if (found := context.log.find(tenant, check_name(id, "conversation id"))) is None:
         raise not_found(id)
     ref, tip = found
-    if tip.status != "deleted":  # its forks may live on
-        check_live(ref, tip)
+    check_not_erased(ref, tip)
     if owner is not None and getattr(Reader(context.log, ref, tip).event(1), "owner", None) != owner:
         raise not_found(id)
     return ref

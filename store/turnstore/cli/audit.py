@@ -1,4 +1,4 @@
-"""The commands that verify, seal, export, restore and rekey."""
+"""The commands that verify, seal, export, restore, rekey and migrate."""
 
 import os
 import sys
@@ -127,6 +127,13 @@ def rekey(db: Database) -> None:
     if not (key := os.environ.get("TURNSTORE_NEW_KEY")):
         raise InvalidInput("There is no new key.", "Set TURNSTORE_NEW_KEY to it, and TURNSTORE_KEY to the present one.")
     say(f"Wrapped {counted(db.open().rekey(key), 'data key')}. Set TURNSTORE_KEY to the new key in every process.")
+
+
+@command("migrate")
+def migrate(db: Database) -> None:
+    """Bring an older database's tables up to date, for programs whose role may not change tables."""
+    steps = db.open().migrate()
+    say(f"Migrated: {', '.join(steps)}." if steps else "The database is up to date.")
 
 
 def _totals(done: "Report | Transfer") -> str:

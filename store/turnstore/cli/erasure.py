@@ -36,7 +36,7 @@ def redact(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Destroy one message on every branch that has it, and the requests that held it."""
+    """Destroy one message on every branch that has it, the requests that held it, and the replies that repeat it."""
     from ..frontends import redaction
 
     if point is None:
@@ -75,12 +75,16 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Destroy whole conversations, with all their forks."""
-    if [conversation, owner, older_than].count(None) != 2:
-        raise InvalidInput("An erasure takes exactly one selector.", "Give a conversation, --owner or --older-than.")
+    if (conversation is None) == (owner is None and older_than is None):
+        raise InvalidInput(
+            "An erasure needs one selection.", "Give a conversation, or else --owner, --older-than or both."
+        )
     store, before = db.open(), None if older_than is None else _ago(older_than)
 
     def run(dry: bool) -> "Receipt":
-        receipt = store.erase(conversation, owner=owner, before=before, reason=reason, dry_run=dry)
+        receipt = store.erase(
+            conversation, owner=... if owner is None else owner, before=before, reason=reason, dry_run=dry
+        )
         if not receipt.conversations:
             db.note_if_elsewhere(store)
         return receipt
@@ -127,3 +131,5 @@ def _describe(receipt: "Receipt", line: Callable[[str], None]) -> None:
         line(f"  and {len(ids) - _IDS_SHOWN:,} more, which --json lists")
     for summary in receipt.summaries:
         line(f"A summary covered it, and stays: {summary.branch} {summary.point}  {excerpt(summary.text)}")
+    for repeat in receipt.repeats:
+        line(f"This repeats it, and stays: {repeat.branch} {repeat.point}  {excerpt(repeat.text)}")

@@ -18,10 +18,13 @@ from turnstore_projections.format.blobs import Blob
 from ..log.branches import BranchRef, Log
 from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
+from .lives import next_life
 from .loading import LoadedBranch, StoredPast, load
-from .reader import Reader, StaleRead, held_size
+from .reader import Reader, StaleRead, check_live, held_size
 
 T = TypeVar("T")
+
+_LIVES_TRIED = 100  # Each further try means that someone else has created and erased the id meanwhile.
 
 
 def now() -> int:
@@ -85,7 +88,7 @@ class Journal:
                     proved = True
                 loaded = slot.loaded
                 assert loaded is not None
-                draft = self._draft(slot.ref, loaded, slot.ref.id)
+                draft = self._draft(slot.ref, loaded, slot.ref.id, slot.ref.life)
                 draft.before_advance = partial(self._lend, slot, loaded, proved)
                 result = decide(draft)
                 if self._commit(slot, loaded, draft, durable, holder) if draft.events else proved:
@@ -113,8 +116,8 @@ class Journal:
             raise _Overtaken
         slot.loaded = None
 
-    def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str) -> Draft:
-        return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now())
+    def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str, life: int) -> Draft:
+        return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now(), life)
 
     def _chained(
         self, ref: BranchRef, loaded: LoadedBranch, events: list[ev.LogEvent]
@@ -172,10 +175,23 @@ class Journal:
         with parent.lock:
             return parent.loaded.copy() if parent.loaded and parent.loaded.history.point <= ref.forked_at else None
 
-    def create(self, ref: BranchRef, decide: Callable[[Draft], None]) -> bool:
+    def open_or_create(self, tenant: str, id: str, decide: Callable[[Draft], None]) -> tuple[BranchRef, bool]:
+        """The live branch with this id, or else a new conversation, and whether it is new. An erased id is free."""
+        found = self.log.find_stored(tenant, id)
+        for _ in range(_LIVES_TRIED):
+            life = next_life(self.log, *found) if found else 0
+            if found and life is None:
+                check_live(*found)
+                return found[0], False
+            if self._create(new := BranchRef.new_root(tenant, id, life or 0), decide):
+                return new, True
+            found = self.log.find(tenant, id)
+        raise CorruptLog(f"The id {id!r} is taken, and leads to no branch.")
+
+    def _create(self, ref: BranchRef, decide: Callable[[Draft], None]) -> bool:
         """Starts a conversation. False if its id is taken."""
         loaded = LoadedBranch(0)
-        decide(draft := self._draft(ref, loaded, ref.id))
+        decide(draft := self._draft(ref, loaded, ref.id, ref.life))
         self.log.keyring.add(ref.conversation)
         rows, used = self._chained(ref, loaded, draft.events)
         if not self.log.start(ref, rows, codec.GENESIS, 0, used):
@@ -193,10 +209,10 @@ class Journal:
 
         def attempt(loaded: LoadedBranch) -> BranchRef | None:
             history = loaded.history
-            decide(draft := self._draft(ref, loaded, id))
-            found = None if history.branch == ref.id else self.log.find(ref.tenant, history.branch)
-            parent = found[0] if found else ref
-            child = parent.new_fork(id, history.point)
+            decide(draft := self._draft(ref, loaded, id, life))
+            found = None if history.branch == ref.id else self.log.find_stored(ref.tenant, history.branch)
+            parent = found[0] if found and found[0].conversation == ref.conversation else ref
+            child = parent.new_fork(id, history.point, life)
             rows, used = self._chained(child, loaded, draft.events)
             if not self.log.start(child, rows, loaded.hash, loaded.epoch, used):
                 return None
@@ -204,10 +220,12 @@ class Journal:
                 self._save_snapshot(parent, loaded)
             return child
 
-        retry = Retry(self.timeout)
+        retry, life = Retry(self.timeout), 0
         while (child := self.read(ref, attempt, at)) is None:
-            if self.log.find(ref.tenant, id):
-                raise Conflict(f"The id {id!r} is taken.", "Choose another, or open that branch.")
+            if found := self.log.find(ref.tenant, id):
+                if (following := next_life(self.log, *found)) is None:
+                    raise Conflict(f"The id {id!r} is taken.", "Choose another, or open that branch.")
+                life = following
             if not retry.again():
                 raise Conflict(f"Branch {ref.id!r} kept changing under the fork.", "Try again.")
         return child

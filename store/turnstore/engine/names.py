@@ -54,6 +54,8 @@ def name_of(log: Log, ref: BranchRef, tip: BranchTip) -> str | None:
     """None where erasure has left no way to tell."""
     if not (numbered := _NUMBERED.fullmatch(ref.id)):
         return ref.id
+    if tip.buried:
+        return None
     reader = Reader(log, ref, tip)
     first = reader.event(ref.forked_at + 1)
     if first.erased or not isinstance(first, ev.ConversationCreated | ev.BranchForked):

@@ -48,19 +48,19 @@ class Span(NamedTuple):
                 digits = isinstance(self.cursor, str) and self.cursor.isdecimal() and len(self.cursor) < 19
                 cursor = check_count(int(self.cursor) if digits else self.cursor, "cursor")
                 first, last = (first, min(last, cursor - 1)) if self.reverse else (max(first, cursor + 1), last)
-            for start, stop in self._stretches(reader, first, last, window):
-                yield from reader.scan(start, stop, reverse=self.reverse, window=window)
+            if self.max_bytes is None:
+                yield from reader.scan(first, last, reverse=self.reverse, window=window)
+                continue
+            for start, stop in self._stretches(reader, first, last, window, self.max_bytes):
+                yield from reader.one_by_one(start, stop, reverse=self.reverse)
 
-    def _stretches(self, reader: Reader, first: int, last: int, window: int) -> Iterator[tuple[int, int]]:
-        """Cuts a range so that no one read takes much more than `max_bytes`."""
-        if self.max_bytes is None:
-            yield first, last
-            return
+    def _stretches(self, reader: Reader, first: int, last: int, window: int, room: int) -> Iterator[tuple[int, int]]:
+        """Cuts a range so that no one query takes much more than `room` bytes of rows."""
         points = range(last, first - 1, -1) if self.reverse else range(first, last + 1)
         while ahead := points[:window]:
             sizes = reader.log.sizes(reader.ref, min(ahead), max(ahead))
             totals = list(accumulate(sizes.get(point) or 0 for point in ahead))
-            ahead = ahead[: bisect_left(totals, self.max_bytes) + 1]
+            ahead = ahead[: bisect_left(totals, room) + 1]
             yield min(ahead), max(ahead)
             points = points[len(ahead) :]
 

@@ -1,6 +1,6 @@
 """Reads events from the log. A row that is damaged, missing or blanked without a record is an error, never skipped."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from turnstore_projections.errors import CorruptLog, Erased, NotFound
@@ -8,10 +8,14 @@ from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.contents import ContentCodec
 from turnstore_projections.format.events import LogEvent
 from turnstore_projections.format.ranges import Ranges, covers, merged
+from turnstore_projections.format.spared import spared_in, with_spared
+from turnstore_projections.jsonio import Object
 
 from ..log.branches import BranchRef, BranchTip, Log
+from ..log.database import Row
 
 _FIRST_WINDOW, _WIDEST_WINDOW = 8, 4096
+_START_AFRESH = "To start afresh under its id, call `conversation(id, profile)`."
 
 
 class StaleRead(Exception):
@@ -42,10 +46,12 @@ def check_live(ref: BranchRef, tip: BranchTip | None) -> BranchTip:
     if tip and tip.status == "live":
         return tip
     if tip and tip.status == "erased":
-        raise Erased(f"Conversation {ref.root!r} was erased.", "Start another, under a new id.")
+        raise Erased(f"Conversation {ref.root!r} was erased.", _START_AFRESH)
+    if tip and tip.buried:
+        raise NotFound(f"Branch {ref.id!r} was deleted, as was all of its conversation.", _START_AFRESH)
     if tip and tip.status == "deleted":
         raise NotFound(
-            f"Branch {ref.id!r} was deleted.", "Its id cannot be used again. Its tree shows any forks that survive."
+            f"Branch {ref.id!r} was deleted.", "Its id stays taken while other branches of its conversation live."
         )
     if tip:
         raise CorruptLog(f"The record of branch {ref.id!r} is damaged.")
@@ -53,8 +59,8 @@ def check_live(ref: BranchRef, tip: BranchTip | None) -> BranchTip:
 
 
 def check_not_erased(ref: BranchRef, tip: BranchTip) -> None:
-    """A deleted branch passes, since it still holds what its forks inherit."""
-    if tip.status != "deleted":
+    """A deleted branch passes while it still holds what its forks inherit."""
+    if tip.status != "deleted" or tip.buried:
         check_live(ref, tip)
 
 
@@ -71,6 +77,7 @@ class Reader:
         self._codec: ContentCodec | None = None
         self.tip = tip or check_live(ref, log.tip(ref))
         self._destroyed: dict[str, Ranges] = {}  # by branch, what erasures had recorded in this epoch
+        self._spared: dict[tuple[str, int], Object] = {}
 
     @property
     def _decode(self) -> Callable[[int, str, str, bytes, bytes], LogEvent]:
@@ -79,30 +86,44 @@ class Reader:
 
     def read(self, first: int, through: int) -> EventRange:
         try:
-            return self._read(first, through)
+            previous, rows = self._rows(first, through)
+            events, size, link, decode = [], 0, previous, self._decode
+            for point, branch, topic, state in rows:
+                events.append(event := decode(point, branch, topic, state, link))
+                link = codec.hash_of(state)
+                size += held_size(event, state)
+            return EventRange(previous, self._checked(events), link, size)
         except CorruptLog:
-            # An erasure takes blobs away, and a database server's crash takes back what it had not flushed.
-            self._check_epoch()
-            if self.log.tip(self.ref) != self.tip and not self.log.holds(self.ref, self.tip):
-                raise StaleRead from None
+            self._check_not_overtaken()
             raise
 
-    def _read(self, first: int, through: int) -> EventRange:
-        start = max(first - 1, 1)  # the row before gives the hash that the first follows
+    def one_by_one(self, first: int, through: int, *, reverse: bool) -> Iterator[LogEvent]:
+        """The events of a range, each decoded only as it is taken, since a small row may name a large blob."""
+        try:
+            previous, rows = self._rows(first, through)
+            linked = list(zip(rows, [previous, *(codec.hash_of(row[3]) for row in rows)], strict=False))
+            for (point, branch, topic, state), link in reversed(linked) if reverse else linked:
+                yield from self._checked([self._decode(point, branch, topic, state, link)])
+        except CorruptLog:
+            self._check_not_overtaken()
+            raise
+
+    def _rows(self, first: int, through: int) -> tuple[bytes, list[Row]]:
+        """The hash that the range follows, and its rows."""
+        start = max(first - 1, 1)  # The row before gives that hash.
         rows = self.log.rows(self.ref, start, through)
         if [row[0] for row in rows] != list(range(start, start + len(rows))) or len(rows) != through - start + 1:
             missing = next((start + i for i, row in enumerate(rows) if row[0] != start + i), start + len(rows))
             raise CorruptLog(f"The event at point {missing} of branch {self.ref.id!r} is missing.")
-        link = previous = codec.hash_of(rows.pop(0)[3]) if start < first else codec.GENESIS
-        events, size, decode = [], 0, self._decode
-        for point, branch, topic, state in rows:
-            events.append(event := decode(point, branch, topic, state, link))
-            link = codec.hash_of(state)
-            size += held_size(event, state)
-        if through == self.tip.head and link != self.tip.hash:
+        if through == self.tip.head and (not rows or codec.hash_of(rows[-1][3]) != self.tip.hash):
             raise CorruptLog(f"Branch {self.ref.id!r} does not end with the event that its record names.")
-        self._check(events)
-        return EventRange(previous, events, link, size)
+        return codec.hash_of(rows.pop(0)[3]) if start < first else codec.GENESIS, rows
+
+    def _check_not_overtaken(self) -> None:
+        """An erasure takes rows and blobs away, and a database server's crash takes back what it had not flushed."""
+        self._check_epoch()
+        if self.log.tip(self.ref) != self.tip and not self.log.holds(self.ref, self.tip):
+            raise StaleRead from None
 
     def event(self, point: int) -> LogEvent:
         return self.read(point, point).events[0]
@@ -127,18 +148,25 @@ class Reader:
     def sparse(self, topic: Literal["rewind", "outcome"]) -> list[LogEvent]:
         """The ancestry's events of one rare topic, in order."""
         rows = sorted(self.log.sparse(self.ref, topic, 1, self.tip.head), key=lambda row: row[0])
-        events = [self._decode(*row) for *row, last in rows if row[0] <= last]
-        self._check(events)
-        return events
+        return self._checked([self._decode(*row) for *row, last in rows if row[0] <= last])
 
-    def _check(self, events: Sequence[LogEvent]) -> None:
+    def _checked(self, events: list[LogEvent]) -> list[LogEvent]:
         for event in events:
             if (type(event) is ev.BranchForked and event.id != event.branch) or (
                 type(event) is ev.ConversationCreated and (event.tenant, event.id) != (self.ref.tenant, event.branch)
             ):
                 raise CorruptLog(f"The record of branch {event.branch!r} does not match its first event.")
-        if erased := [event for event in events if event.erased]:
-            self._check_erasures(erased)
+        return self.with_spared(events)
+
+    def with_spared(self, events: list[LogEvent]) -> list[LogEvent]:
+        """The events, with what the record of its erasure spared put back into each erased one."""
+        if not (erased := [event for event in events if event.erased]):
+            return events
+        self._check_erasures(erased)
+        try:
+            return [with_spared(event, self._spared) for event in events]
+        except (TypeError, ValueError) as error:
+            raise CorruptLog(f"An erasure's record on branch {self.ref.id!r} is malformed.") from error
 
     def _check_erasures(self, erased: list[LogEvent]) -> None:
         """An erasure's record lies in the stream that it blanked, so no other branch's records are read."""
@@ -156,6 +184,7 @@ class Reader:
         for *row, _ in self.log.sparse(self.ref, "erasure", first, through):
             if isinstance(record := self._decode(*row), ev.ContentErased):
                 destroyed.setdefault(record.branch, []).extend(record.destroyed)
+                self._spared.update(spared_in([record]))
         self._check_epoch()
         self._destroyed.update((branch, merged(sorted(ranges))) for branch, ranges in destroyed.items())
 

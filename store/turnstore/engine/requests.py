@@ -1,16 +1,17 @@
 """Recorded requests, each with what came of it."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import AwaitedRequest, check_issued_to
-from turnstore_projections.errors import InvalidInput, NotFound
+from turnstore_projections.errors import Erased, InvalidInput, NotFound
 from turnstore_projections.format import events as ev
-from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id
+from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id, request_id_at
 from turnstore_projections.history.message import Message, response_of, to_datetime
 from turnstore_projections.jsonio import Json, loads
 from turnstore_projections.validation import MAX_NAME, check_name
@@ -24,6 +25,7 @@ from .reader import Reader, StaleRead, check_not_erased
 Outcome = Literal["answered", "failed", "cut", "late", "unknown"]
 
 _REPLY_WITHIN = 10_000  # points after a page's newest request
+_ID = re.compile(r"(.+)@([0-9]{1,18})(?:\.([1-9][0-9]{0,17}))?", re.DOTALL)
 
 
 class Request:
@@ -131,8 +133,10 @@ def awaited(draft: Draft, request: Request, hold: str) -> AwaitedRequest:
 
 def replay(log: Log, tenant: str, id: str) -> Request:
     """Rebuilds one request from the stored rows alone, never from a cache."""
-    branch, point = parse_id(id)
-    while found := log.find(tenant, branch):
+    branch, point, life = parse_id(id)
+    while (found := log.find(tenant, branch)) and life <= found[0].life:
+        if life < found[0].life or found[1].buried:
+            raise Erased(f"Request {id!r} was erased with its conversation.", "It can no longer be replayed.")
         check_not_erased(*found)
         with suppress(StaleRead):
             return _replay(Reader(log, *found, cached=False), point)
@@ -143,17 +147,21 @@ def _replay(reader: Reader, point: int) -> Request:
     events = _by_point(reader, point) if reader.ref.forked_at < point <= reader.tip.head else {}
     event = events.get(point)
     if not isinstance(event, ev.RequestIssued):
-        raise no_such_request(f"{reader.ref.id}@{point}")
+        raise no_such_request(request_id_at(reader.ref.id, point, reader.ref.life))
     payload = Replayer(events).payload(event)
     return _with_answers(reader, [event], events, lambda _: payload)[0]
 
 
-def parse_id(id: str) -> tuple[str, int]:
-    """A request's branch and point."""
-    branch, _, point = check_name(id, "request id", 2 * MAX_NAME).rpartition("@")
-    if not branch or not point.isascii() or not point.isdigit() or len(point) > 18:
+class RequestAddress(NamedTuple):
+    branch: str
+    point: int
+    life: int
+
+
+def parse_id(id: str) -> RequestAddress:
+    if not (parts := _ID.fullmatch(check_name(id, "request id", 2 * MAX_NAME))):
         raise no_such_request(id)
-    return check_name(branch, "branch id"), int(point)
+    return RequestAddress(check_name(parts[1], "branch id"), int(parts[2]), int(parts[3] or 0))
 
 
 def no_such_request(id: object) -> NotFound:

@@ -82,8 +82,9 @@ class ConversationImport:
 
     def write(self, on_stored: Callable[[int], None]) -> Imported | None:
         """Returns None if the conversation was erased or deleted. `on_stored` is told the bytes of each write."""
+        profile = None if self.store.status(self.id) else self.outline.profile  # An erased id must not start afresh.
         try:
-            self.store.conversation(self.id, self.outline.profile, owner=self.owner, metadata=self.metadata)
+            self.store.conversation(self.id, profile, owner=self.owner, metadata=self.metadata)
         except (NotFound, Erased):
             self.report.left_out[_GONE] += len(self.sizes)
             return None

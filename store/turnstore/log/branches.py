@@ -12,13 +12,18 @@ from eventsourcing.persistence import IntegrityError, StoredEvent
 from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.codec import hash_of
 from turnstore_projections.format.contents import ContentCodec
-from turnstore_projections.format.tombstones import name_of
+from turnstore_projections.format.tombstones import TombstoneRecord, name_of
 
-from . import blobs
+from . import blobs, tombstones
 from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
 from .keys import Keyring
 
 SNAPSHOTS_KEPT = 8  # a conversation
+
+
+def new_key() -> int:
+    """A conversation's key. It is random, so that no writer waits for another."""
+    return secrets.randbits(63)
 
 
 class BranchRef(NamedTuple):
@@ -50,7 +55,7 @@ class BranchRef(NamedTuple):
 
     @classmethod
     def new_root(cls, tenant: str, id: str, life: int = 0) -> "BranchRef":
-        return cls.of(tenant, id, id, secrets.randbits(63), 0, None, 0, life)
+        return cls.of(tenant, id, id, new_key(), 0, None, 0, life)
 
     def new_fork(self, id: str, at: int, life: int = 0) -> "BranchRef":
         return self.of(self.tenant, id, self.root, self.conversation, secrets.randbits(62) + 1, self.stream, at, life)
@@ -72,6 +77,15 @@ class BranchTip(NamedTuple):
     hash: bytes
     epoch: int
     status: Literal["live", "deleted", "erased"]
+
+    @classmethod
+    def under(cls, tombstone: TombstoneRecord) -> "BranchTip":
+        return cls(0, b"", -1, tombstone.status)
+
+    @property
+    def buried(self) -> bool:
+        """Whether its conversation's rows have given way to a tombstone."""
+        return self.epoch == -1
 
 
 # What `branch_in` reads, from the row `b` and its root's row.
@@ -174,6 +188,16 @@ class Log:
         )
 
     def find(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
+        """The last branch to have had an id, even if it has been buried."""
+        if found := self.find_stored(tenant, id):
+            return found
+        if (holder := tombstones.holder(self.database.query, name_of(tenant, id))) is None:
+            return None
+        if (tombstone := tombstones.at(self.database.query, holder.conversation)) is None:
+            return self.find_stored(tenant, id)  # It has just been created.
+        return BranchRef.of(tenant, id, id, holder.conversation, 0, None, 0, holder.life), BranchTip.under(tombstone)
+
+    def find_stored(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
         named = {"tenant": tenant, "id": id, "name": name_of(tenant, id)}
         rows = self.database.query(
             f"{_SELECT_BRANCHES} WHERE {{b_has_the_id}} AND b.tenant = :tenant AND b.id = :id", named
@@ -187,7 +211,10 @@ class Log:
 
     def tip(self, ref: BranchRef) -> BranchTip | None:
         rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
-        return BranchTip(*rows[0]) if rows else None
+        if rows:
+            return BranchTip(*rows[0])
+        tombstone = tombstones.at(self.database.query, ref.conversation)
+        return BranchTip.under(tombstone) if tombstone else None
 
     def holds(self, ref: BranchRef, tip: BranchTip) -> bool:
         """Whether the event that a tip named is still stored."""

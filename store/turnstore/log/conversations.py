@@ -184,7 +184,9 @@ def key_of(query: Query, tenant: str, id: str) -> int | None:
 
 
 def tenants(database: Database) -> list[str]:
-    return sorted(row[0] for row in database.query("SELECT DISTINCT CAST(tenant AS TEXT) FROM {branches}", {}))
+    """The tenants that have conversations or tombstones."""
+    sql = "SELECT DISTINCT CAST(tenant AS TEXT) FROM %s t"
+    return sorted({row[0] for table in ("{branches}", "{tombstones}") for row in database.query(sql % table, {})})
 
 
 def count_events(database: Database, tenant: str) -> int:
@@ -233,10 +235,10 @@ def first_rows(database: Database, tenant: str) -> Iterator[list[Row]]:
 
 
 def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, EventRow]]:
-    """Each conversation that is not erased, with the start of its root's last row."""
+    """Each conversation, with the start of its root's last row."""
     head = "FROM {events} e WHERE e.conversation = r.conversation AND e.stream = 0 AND e.point = r.head"
     sql = f"""SELECT r.conversation, r.head, (SELECT topic {head}), (SELECT substr({_STATE}, 1, 512) {head})
-        {_ROOTS} AND r.id <= :through AND r.status <> 'erased'"""
+        {_ROOTS} AND r.id <= :through"""
     for page in _pages_of_roots(database, tenant):
         yield from ((key, (point, topic, state or b"")) for key, point, topic, state in database.query(sql, page))
 

@@ -7,8 +7,9 @@ from eventsourcing.persistence import IntegrityError
 from turnstore_projections.format.codec import HASH_SIZE
 from turnstore_projections.format.contents import names_in
 from turnstore_projections.format.conversation import BranchRecord, EventRow
+from turnstore_projections.format.tombstones import TombstoneRecord
 
-from . import blobs, idempotency, intake
+from . import blobs, idempotency, intake, tombstones
 from .branches import INSERT_BRANCH, TAKE_ID, BranchRef, Log
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
@@ -83,6 +84,20 @@ def invalidate(log: Log, transaction: SqlTransaction, key: int) -> None:
             unnamed.difference_update(names_in(state))
     blobs.release(transaction, key, unnamed)
     log.blob_cache.clear()
+
+
+def bury(log: Log, transaction: SqlTransaction, key: int, tombstone: TombstoneRecord) -> None:
+    """Puts a tombstone in the place of all that a locked conversation has in any table.
+
+    The transaction must come from `Database.erasing`. Call `Keyring.destroy_doomed` once it has committed.
+    """
+    params = {"conversation": key}
+    transaction.execute("DELETE FROM {events} WHERE conversation = :conversation", params)
+    transaction.execute("UPDATE {branches} SET status = 'erased' WHERE conversation = :conversation", params)
+    invalidate(log, transaction, key)
+    transaction.execute("DELETE FROM {branches} WHERE conversation = :conversation", params)
+    tombstones.add(transaction, key, tombstone)
+    log.keyring.doom(transaction, key)
 
 
 def _batches(rows: Iterable[EventRow]) -> Iterator[list[EventRow]]:

@@ -6,7 +6,7 @@ from threading import Lock
 
 from turnstore_projections.bounded import BoundedCache
 from turnstore_projections.commands.draft import Draft
-from turnstore_projections.errors import Conflict, NotFound
+from turnstore_projections.errors import Conflict, Erased, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.history.fold import History
 from turnstore_projections.history.views import HistoryViews
@@ -16,7 +16,7 @@ from turnstore_projections.recording.record import RecordedRequest, RecordingPla
 from turnstore_projections.wires import wire_named
 
 from ..engine.context import Context
-from ..engine.reader import check_live, not_found
+from ..engine.reader import not_found
 from ..log.branches import BranchRef
 from .settings import Settings
 from .strict import refuse_accident
@@ -43,7 +43,12 @@ class BranchMatcher:
         key = (context, settings.tenant, settings.branch, settings.owner, settings.messages)
         call = _Match(context, settings, endpoint, body)
         named, branch = self._latest.peek(key) or (call.open(),) * 2
-        branch, recorded = call.record(named, branch)
+        try:
+            branch, recorded = call.record(named, branch)
+        except (Erased, NotFound):
+            if (reopened := call.open()) == named:  # An id, unlike a handle, starts afresh once it has been erased.
+                raise
+            branch, recorded = call.record(named := reopened, reopened)
         with self._lock:
             self._latest.put(key, (named, branch))
         return branch, recorded
@@ -59,24 +64,19 @@ class _Match:
         """The named branch, which is created as a conversation if its id is free."""
         context, ref, owner = self.context, self.settings.branch, self.settings.owner
         if isinstance(ref, str):
-            new = BranchRef.new_root(self.settings.tenant or "", ref)
-            found = context.log.find(new.tenant, ref)
-            if found is None and context.journal.create(new, lambda draft: self._create(draft, new)):
-                return new
-            if (found := found or context.log.find(new.tenant, ref)) is None:
-                raise not_found(ref)
-            check_live(*found)
-            ref = found[0]
+            ref, created = context.journal.open_or_create(self.settings.tenant or "", ref, self._create)
+            if created:
+                return ref
         assert ref is not None
         if owner is not None and context.journal.read(ref, lambda loaded: loaded.history.owner) != owner:
             raise not_found(ref.id)
         return ref
 
-    def _create(self, draft: Draft, ref: BranchRef) -> None:
+    def _create(self, draft: Draft) -> None:
         draft.add(
             ev.ConversationCreated,
-            tenant=ref.tenant,
-            id=ref.id,
+            tenant=self.settings.tenant or "",
+            id=draft.branch,
             owner=self.settings.owner,
             metadata=self.settings.metadata or b"",
         )

@@ -1,6 +1,7 @@
 """The routes that prove, move and destroy conversations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from io import BytesIO
 from typing import IO, Annotated
 
@@ -8,7 +9,8 @@ from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from .. import CorruptLog, InvalidInput, Receipt, Report
-from ..frontends import spool
+from ..frontends import redaction, spool
+from ..serialise import picked
 from . import schemas
 from .idempotency import Idempotent
 from .replies import as_json, reply
@@ -82,23 +84,38 @@ def restore(write: Idempotent) -> Response:
 
 @writes.post("/erase", responses=gives(Receipt))
 def erase(write: Idempotent, body: schemas.EraseIn) -> Response:
-    """Destroys a conversation, all of an owner's, or all with no activity since `before`."""
-    return write.reply(lambda: write.store.erase(**dict(body)), repeatable=True)
+    """Destroys a conversation, or all that have this `owner`, or no activity since `before`, or both."""
+    return _answer(write, lambda: write.store.erase(**body.model_dump(exclude_unset=True)))
+
+
+def _answer(write: Idempotent, erasure: Callable[[], Receipt]) -> Response:
+    """The copy of a receipt that is kept for a retry has no ids, since they must not outlast the erasure."""
+    receipts: list[Receipt] = []
+
+    def act() -> Receipt:
+        receipts.append(erasure())
+        return replace(receipts[0], conversations=[], branches=[], records=[])
+
+    kept = write.reply(act, repeatable=True)
+    return reply(receipts[0]) if receipts else kept
 
 
 @writes.post("/branch/delete", responses=gives(Receipt))
 def delete(write: Idempotent, branch: BranchId, body: schemas.DeleteIn | None = None) -> Response:
     """Removes a branch, and destroys all of it that no surviving fork inherits."""
-    return write.reply(lambda: write.store.branch(branch).delete(**dict(body or {})), repeatable=True)
+    return _answer(write, lambda: write.store.branch(branch).delete(**dict(body or {})))
 
 
 @writes.post("/branch/redact")
 def redact(write: Idempotent, branch: BranchId, body: schemas.RedactIn) -> Response:
-    """Destroys one message on every branch. The answer says where the summaries that covered it are."""
+    """Destroys one message on every branch. The answer says where the summaries and repeats that stay are."""
 
     def act() -> object:
-        covering = write.store.branch(branch).redact(body.point, reason=body.reason)
-        return {"summaries": [{"branch": summary.branch, "point": summary.point} for summary in covering]}
+        receipt = redaction(write.store.branch(branch), body.point, body.reason, False)
+        return {
+            "summaries": [picked(summary, ("branch", "point")) for summary in receipt.summaries],
+            "repeats": [picked(repeat, ("branch", "point")) for repeat in receipt.repeats],
+        }
 
     return write.reply(act, repeatable=True)
 

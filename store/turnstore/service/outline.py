@@ -19,9 +19,8 @@ _TEXTS = 8  # a message gives at most so many times `clip` characters in all
 _PART = 50  # what a part counts for besides its text, so that a million empty ones are cut too
 
 
-def clipped(message: Message, clip: int) -> Object:
+def clipped(message: Message, request: str | None, clip: int) -> Object:
     """A message with no text longer than `clip`. `clipped` says if anything was cut, and `request` what it answers."""
-    request = f"{message.branch}@{message.event.request}" if message.event.request else None
     return {**picked(message, MESSAGE_FACTS), "request": request, **_content(message.parts, message.data, clip)}
 
 

@@ -20,7 +20,7 @@ from .. import (
     ToolCall,
     compare,
 )
-from ..frontends import ledger_named
+from ..frontends import ledger_named, requests_answered
 from ..serialise import shape
 from . import schemas
 from .models import LedgerPage
@@ -116,8 +116,11 @@ def transcript_outline(
     clip: Clip = 2000,
 ) -> Response:
     """The transcript for a person to read, with long texts cut."""
-    page = store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES)
-    return reply(Page((clipped(message, clip) for message in page), page.cursor))
+    page = (handle := store.branch(branch)).transcript(
+        limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES
+    )
+    answered = zip(page, requests_answered(handle, page), strict=True)
+    return reply(Page((clipped(message, request, clip) for message, request in answered), page.cursor))
 
 
 @routes.get("/branch/messages", responses=gives(list[Message]))
