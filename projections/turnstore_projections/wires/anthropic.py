@@ -360,7 +360,8 @@ def _read_content(block: Object) -> Content:
         return read_media(
             kind, data=source.get("data"), url=source.get("url"), media_type=media_type, name=block.get("title")
         )
-    return Opaque("reasoning" if kind in _THINKING else kind or "block", silent=kind in (*UNMARKABLE, "compaction"))
+    what = "reasoning" if kind in _THINKING else kind or "block"
+    return Opaque(what, silent=kind in (*UNMARKABLE, "compaction"), text=string(block.get("thinking")))
 
 
 def _carries(media: Media, in_result: bool) -> bool:

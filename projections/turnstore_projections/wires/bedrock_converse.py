@@ -315,7 +315,7 @@ def _read_content(block: Object) -> Content:
     if kind == "json":
         return Text(json_text(value))
     if kind == "reasoningContent":
-        return Opaque("reasoning", silent=True)
+        return Opaque("reasoning", silent=True, text=string(obj(obj(value).get("reasoningText")).get("text")))
     value = obj(value)
     if kind == "citationsContent":
         return Text("".join(string(inner.get("text")) for inner in objects(value.get("content"))))

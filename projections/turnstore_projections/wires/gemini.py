@@ -123,9 +123,7 @@ class Gemini(ItemwiseWire):
 
     def read_item(self, item: Object) -> list[Part]:
         given = [camel(part) for part in _parts(item)]
-        parts: list[Part] = (
-            [Opaque("reasoning", silent=True)] if any(p.get("thought") or _is_signed(p) for p in given) else []
-        )
+        parts: list[Part] = [_read_reasoning(given)] if any(p.get("thought") or _is_signed(p) for p in given) else []
         for part in given:
             if part.get("functionCall") is not None:
                 call = _call(part["functionCall"])
@@ -230,6 +228,11 @@ def _is_empty(part: Object) -> bool:
 
 
 # The neutral form
+
+
+def _read_reasoning(parts: list[Object]) -> Opaque:
+    thoughts = (string(part.get("text")) for part in parts if part.get("thought"))
+    return Opaque("reasoning", silent=True, text="".join(thoughts))
 
 
 def _read_content(part: Object) -> Content:

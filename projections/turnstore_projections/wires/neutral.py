@@ -69,6 +69,7 @@ class Opaque:
 
     what: str
     silent: bool = False
+    text: str = field(default="", compare=False, repr=False)  # What a person can read of reasoning. No wire writes it.
 
 
 Content = Text | Image | Document | Opaque

@@ -154,7 +154,7 @@ class OpenAIChat(OpenAIWire, ItemwiseWire):
             return [ToolResult(*_answers(item), tuple(content), kind=LEGACY if item["role"] == "function" else "")]
         if item["role"] != "assistant":
             return [*content]
-        parts: list[Part] = [Opaque("reasoning", silent=True)] if _has_reasoning({**item, "content": None}) else []
+        parts: list[Part] = [_read_reasoning(item)] if _has_reasoning({**item, "content": None}) else []
         parts += (part for part in [*content, Text(string(item.get("refusal")))] if part != Text(""))
         return parts + [_read_call(entry) for entry in _entries(item)]
 
@@ -285,7 +285,18 @@ def _read_part(part: Object) -> Content:
         return read_media("audio", data=obj(value).get("data"), media_type=media_type)
     if kind == "file":
         return read_file(obj(value))
-    return Opaque("reasoning", silent=True) if kind == "thinking" else Opaque(kind)
+    return Opaque("reasoning", silent=True, text=_reasoning_text(value)) if kind == "thinking" else Opaque(kind)
+
+
+def _read_reasoning(item: Object) -> Opaque:
+    """Gateways repeat the same reasoning in several fields, so the first that has any text counts."""
+    texts = (_reasoning_text(item.get(name)) for name in REASONING_FIELDS)
+    return Opaque("reasoning", silent=True, text=next(filter(None, texts), ""))
+
+
+def _reasoning_text(value: Json) -> str:
+    pieces = (string(block.get(key)) for block in objects(value) for key in ("text", "summary", "thinking"))
+    return string(value) or "".join(pieces)
 
 
 def _read_call(entry: Object) -> ToolCall:

@@ -166,6 +166,8 @@ class OpenAIResponses(OpenAIWire):
                 parts += _read_content(item.get("output"))
             elif item.get("type") == "image_generation_call":
                 parts.append(read_media("image", data=item.get("result")))
+            elif _kind_of(item) == "reasoning":
+                parts.append(_read_reasoning(item))
             else:
                 parts.append(Opaque(_kind_of(item), silent=_kind_of(item) in _UNSEEN))
         return merge_text(parts) if roles[:1] == ["assistant"] else parts
@@ -329,6 +331,11 @@ def _untied(item: Object) -> Object | None:
         prefix, _, rest = string(item["id"]).partition("_")
         return {**item, "id": f"{prefix}_{hashlib.sha256(rest.encode(errors='replace')).hexdigest()[:32]}"}
     return {"role": "assistant", "content": placeholder(kind)}
+
+
+def _read_reasoning(item: Object) -> Opaque:
+    blocks = objects(item.get("content")) or objects(item.get("summary"))
+    return Opaque("reasoning", silent=True, text="\n\n".join(string(block.get("text")) for block in blocks))
 
 
 def _read_content(content: Json) -> list[Content]:
