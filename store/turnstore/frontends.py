@@ -11,6 +11,7 @@ from turnstore_projections.history.message import Message
 from .audit.files import File, reading, spool
 from .branch import Branch, TurnOpening, address_of, enter
 from .ciphers import master_cipher
+from .engine import pages
 from .engine.requests import Request, no_such_request, parse_id
 from .log import conversations
 from .log.idempotency import EarlierCall, KeyedAnswers
@@ -26,6 +27,7 @@ __all__ = [
     "bundle_key",
     "check_unlocked",
     "enter",
+    "excluded_points",
     "has_first_request",
     "keyed_answers",
     "keys_in_environment",
@@ -37,6 +39,7 @@ __all__ = [
     "requests_answered",
     "spool",
     "store_holding",
+    "undone_points",
 ]
 
 
@@ -69,6 +72,16 @@ def requests_answered(branch: Branch, messages: Sequence[Message]) -> list[str |
     return [
         request_id_at(m.branch, m.event.request, lives.get(m.branch, 0)) if m.event.request else None for m in messages
     ]
+
+
+def undone_points(branch: Branch) -> list[range]:
+    context, ref = address_of(branch)
+    return context.journal.scan(ref, pages.undone_points)
+
+
+def excluded_points(branch: Branch) -> set[int]:
+    context, ref = address_of(branch)
+    return context.journal.scan(ref, pages.excluded_points)
 
 
 def redaction(branch: Branch, point: int, reason: str | None, dry_run: bool) -> "Receipt":

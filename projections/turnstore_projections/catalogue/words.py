@@ -147,6 +147,12 @@ def snippet(text: str, words: list[str]) -> tuple[str, tuple[tuple[int, int], ..
     return shown, _merged([anchor, *(span for word in words for span in within.spans(word))])
 
 
+def first_spans(text: str, words: list[str]) -> dict[str, tuple[int, int]]:
+    """Where the text first has each of the words that it holds, in the order of the words."""
+    folded = _FoldedCharacters(text)
+    return {word: span for word in words if (span := next(folded.spans(word), None))}
+
+
 def _merged(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     merged: list[tuple[int, int]] = []
     for start, stop in sorted(spans):

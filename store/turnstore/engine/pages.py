@@ -11,7 +11,7 @@ from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format import events as ev
 from turnstore_projections.history.changes import Change, changes_in
 from turnstore_projections.history.message import Event, Message
-from turnstore_projections.history.rewinds import standing, undone_by
+from turnstore_projections.history.rewinds import standing, surviving, undone_by
 from turnstore_projections.validation import check_count
 
 from .reader import Reader, bytes_size
@@ -125,4 +125,16 @@ def transcript(reader: Reader, span: Span) -> Page[Message, int]:
 
 def standing_ranges(reader: Reader) -> list[tuple[int, int]]:
     """The ranges of points that no rewind has undone."""
-    return standing(undone_by(reader.sparse("rewind")), reader.tip.head)
+    return standing(undone_points(reader), reader.tip.head)
+
+
+def undone_points(reader: Reader) -> list[range]:
+    """The points that rewinds have undone. Each range stops at its rewind's own point."""
+    return undone_by(reader.sparse("rewind"))
+
+
+def excluded_points(reader: Reader) -> set[int]:
+    """The messages that `exclude` keeps out of requests, less those that a rewind has brought back."""
+    exclusions = reader.sparse("exclusion")
+    standing_ones = surviving(exclusions, undone_points(reader) if exclusions else ())
+    return {event.message for event in standing_ones if isinstance(event, ev.MessageExcluded)}

@@ -11,7 +11,7 @@ from turnstore_projections.format.ranges import Ranges, covers, merged
 from turnstore_projections.format.spared import spared_in, with_spared
 from turnstore_projections.jsonio import Object
 
-from ..log.branches import BranchRef, BranchTip, Log
+from ..log.branches import BranchRef, BranchTip, Log, check_well_formed
 from ..log.database import Row
 
 _FIRST_WINDOW, _WIDEST_WINDOW = 8, 4096
@@ -76,6 +76,7 @@ class Reader:
         self.log, self.ref, self._cached = log, ref, cached
         self._codec: ContentCodec | None = None
         self.tip = tip or check_live(ref, log.tip(ref))
+        check_well_formed(ref, self.tip)
         self._destroyed: dict[str, Ranges] = {}  # by branch, what erasures had recorded in this epoch
         self._spared: dict[tuple[str, int], Object] = {}
 
@@ -145,7 +146,7 @@ class Reader:
                 first += window
             window = min(2 * window, _WIDEST_WINDOW)
 
-    def sparse(self, topic: Literal["rewind", "outcome"]) -> list[LogEvent]:
+    def sparse(self, topic: Literal["rewind", "outcome", "exclusion"]) -> list[LogEvent]:
         """The ancestry's events of one rare topic, in order."""
         rows = sorted(self.log.sparse(self.ref, topic, 1, self.tip.head), key=lambda row: row[0])
         return self._checked([self._decode(*row) for *row, last in rows if row[0] <= last])

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from eventsourcing.persistence import IntegrityError, StoredEvent
 
+from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.codec import hash_of
 from turnstore_projections.format.contents import ContentCodec
@@ -173,6 +174,12 @@ def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
     return BranchRef.of(*row[:8]), BranchTip(*row[8:12])
 
 
+def check_well_formed(ref: BranchRef, tip: BranchTip) -> None:
+    """SQLite lets a damaged row hold a value of any type, with which nothing could be read or even compared."""
+    if type(ref.id) is not str or type(ref.forked_at) is not int or type(tip.head) is not int:
+        raise CorruptLog(f"The record of branch {ref.id!r} is damaged.")
+
+
 class Log:
     """The stored branches of one database, as rows. It checks no hash: `Reader` does."""
 
@@ -285,11 +292,12 @@ class Log:
         return {row[0]: row[1] for row in self.database.query(_SIZES, {**ref.key, "first": first, "through": through})}
 
     def sparse(
-        self, ref: BranchRef, topic: Literal["rewind", "outcome", "erasure"], first: int, through: int
+        self, ref: BranchRef, topic: Literal["rewind", "outcome", "erasure", "exclusion"], first: int, through: int
     ) -> list[Row]:
         """All rows of one rare topic in the streams that hold this range of the branch's history.
 
         Each is as `rows` gives it, followed by the hash before it and the last point that its stream gives the range.
+        Exclusions have no index, so to find those the database looks at the topic of each row in the streams.
         """
         sql = _OWN_SPARSE if first > ref.forked_at else _INHERITED_SPARSE
         return self.database.query(sql % {"topic": topic}, {**ref.key, "first": first, "through": through})
