@@ -8,12 +8,14 @@ from uuid import uuid4
 from turnstore_projections.commands import clearing, edits, queue, turns
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import Annotated, Input, pack_metadata
+from turnstore_projections.commands.metadata import checked_changes, update
 from turnstore_projections.commands.steps import IssuedRequest, next_request
 from turnstore_projections.commands.transaction import Transaction, append_once, transact
 from turnstore_projections.errors import InvalidInput, NotFound
 from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Payload
 from turnstore_projections.history.message import Event, Message
+from turnstore_projections.history.siblings import Sibling
 from turnstore_projections.jsonio import Json, Object, loads
 from turnstore_projections.payloads import build
 from turnstore_projections.payloads.profile import Profile, cache_key_for, profile_of, stored_profile_for
@@ -26,9 +28,11 @@ from .engine import pages, requests
 from .engine.context import Context
 from .engine.leases import BranchStatus
 from .engine.loading import LoadedBranch
+from .engine.metadata import is_helper, metadata_of
 from .engine.pages import Page, Span
 from .engine.reader import Reader, check_live
 from .engine.requests import Request
+from .engine.siblings import all_siblings
 from .engine.tree import Node, tree_of
 from .log.branches import BranchRef
 from .turn import Turn, open_calls, run_loop
@@ -48,6 +52,7 @@ class Branch:
     def __init__(self, context: Context, ref: BranchRef, profile: Profile | None = None) -> None:
         self._context, self._journal, self._ref = context, context.journal, ref
         self._pinned = self._stored(profile)
+        self._helper = None if ref.forked_at else False
 
     @property
     def id(self) -> str:
@@ -71,9 +76,15 @@ class Branch:
 
     @property
     def metadata(self) -> Object:
-        """What was given to `conversation()` or `fork()` when this branch was made."""
-        first: Any = self._journal.scan(self._ref, lambda reader: reader.event(self._ref.forked_at + 1))
-        return loads(first.metadata) if first.metadata else {}
+        """This branch's own: what it was made with, as `update` has changed it since."""
+        return dict(loads(self._journal.scan(self._ref, metadata_of) or b"{}"))
+
+    @property
+    def helper(self) -> bool:
+        """Whether it is a helper fork, which a chat's UI does not show."""
+        if self._helper is None:
+            self._helper = is_helper(self._journal.scan(self._ref, lambda read: read.event(self._ref.forked_at + 1)))
+        return self._helper
 
     @property
     def profile(self) -> Profile:
@@ -222,11 +233,17 @@ class Branch:
         profile: Profile | None = None,
         results: Mapping[str, Json] | None = None,
         metadata: Mapping[str, Json] | None = None,
+        helper: bool = False,
+        history: bool = True,
     ) -> "Branch":
         """A new branch with this one's history through `at`, or up to `before`, or as it is now.
 
         `boundary` follows that history as a message of its own. `results` answers calls that are open at the point.
+        A `helper`, such as for a title or a subagent, is hidden from a chat's UI, and so are its own forks.
+        With `history=False` it starts with no messages.
         """
+        if not history and (at, before) != (None, None):
+            raise InvalidInput("A fork with no history has no point.", "Leave out `at` and `before`.")
         if before is not None:
             if at is not None:
                 raise InvalidInput("A fork has one point.", "Pass either `at` or `before`.")
@@ -235,10 +252,23 @@ class Branch:
             raise InvalidInput("A fork's results are a dict.", "Map each open call's id to its result.")
         stored_profile, packed = self._stored(profile), pack_metadata(metadata)
         id = uuid4().hex if id is None else check_name(id, "branch id")
+        helper = bool(helper) or self.helper
+        if not history:
+            at, stored_profile = edits.FIRST_POINT, stored_profile or self._read(lambda loaded: loaded.history.active)
         ref = self._journal.fork(
-            self._ref, _point(at), id, lambda d: edits.fork(d, stored_profile, boundary, results, packed)
+            self._ref, _point(at), id, lambda d: edits.fork(d, stored_profile, boundary, results, packed, helper)
         )
-        return Branch(self._context, ref)
+        fork = Branch(self._context, ref)
+        fork._helper = helper
+        return fork
+
+    def update(self, metadata: Mapping[str, Json]) -> Object:
+        """Merges into this branch's metadata, and returns the result. A key that is given None is removed.
+
+        It works beside a running turn, and no rewind undoes it. A conversation's metadata is its root branch's.
+        """
+        changes = checked_changes(metadata)
+        return self._journal.write(self._ref, lambda d: update(d, self._journal.scan(self._ref, metadata_of), changes))
 
     def compact(self, summary: str | Annotated, through: int | None = None, *, as_of: int | None = None) -> Message:
         """Replaces the history through a point, by default the head, with a summary. The originals stay in the log.
@@ -296,6 +326,15 @@ class Branch:
                 f"Branch {self.id!r} has no message at point {point}.", "Take the point from the branch's transcript."
             )
         return Message(event)
+
+    def siblings(self, point: int) -> list[Sibling]:
+        """The versions of a message that edits and regenerations made, oldest first. It is itself among them."""
+        self.message(point)
+        return self.all_siblings().get(point) or [Sibling(self.id, point)]
+
+    def all_siblings(self) -> dict[int, list[Sibling]]:
+        """The `siblings` of each message in the transcript that has several, by its point. This is one query."""
+        return all_siblings(self._journal.log, self._ref)
 
     def state(self, name: str, at: int | None = None) -> Json:
         """The value that `append(state=)` last gave this name, or None."""

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from ..format.conversation import BranchRecord, ConversationRows, descent
+from ..format.events import TOPICS, MetadataUpdated
 from ..format.unchecked import is_destroyed, is_erasure
 from .burial import is_over
+
+_METADATA = TOPICS[MetadataUpdated]
 
 
 class BranchErasure(NamedTuple):
@@ -42,6 +45,8 @@ def deleting(conversation: ConversationRows, id: str) -> list[BranchErasure]:
         lineage = branch.parent
         rows = (row for row in conversation.rows(branch) if row[0] > kept and not is_erasure(row))
         topics = {point: topic for point, topic, state in rows if not is_destroyed(state)}
+        if kept and branch.parent is None:  # The root's metadata is the conversation's, which goes on in its forks.
+            topics.pop(max((point for point, topic in topics.items() if topic == _METADATA), default=0), None)
         if topics or branch.status == "live":
             losses.append(BranchErasure(branch, "deleted", topics))
     return losses

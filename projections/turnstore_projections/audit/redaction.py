@@ -56,8 +56,7 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
     for branch in branches:
         if inherits := branch is origin or (branch.parent in heirs and branch.forked_at >= point):
             heirs.add(branch.id)
-        events = _events(conversation, branch, records)
-        topics = {e.point: ev.TOPICS[type(e)] for e in events if trace.holds(e) and not e.erased}
+        topics = _doomed(trace, _events(conversation, branch, records))
         if topics or (inherits and branch.status == "live" and not trace.repeated):
             losses.append(BranchErasure(branch, branch.status, topics, point if inherits else 0))
     return Redaction(losses, sorted(trace.summaries, key=_place), sorted(trace.repeats, key=_place))
@@ -65,6 +64,17 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
 
 def _place(event: LogEvent) -> tuple[int, str]:
     return event.point, event.branch
+
+
+def _doomed(trace: "_Trace", events: Iterator[LogEvent]) -> dict[int, str]:
+    """The topics of a branch's rows that go, by point. A former title may quote the message, so old updates go too."""
+    topics, updates = {}, []
+    for event in events:
+        if trace.holds(event) and not event.erased:
+            topics[event.point] = ev.TOPICS[type(event)]
+        elif type(event) is ev.MetadataUpdated and not event.erased:
+            updates.append(event.point)
+    return dict(sorted((topics | dict.fromkeys(updates[:-1], ev.TOPICS[ev.MetadataUpdated])).items()))
 
 
 def _stored_at(

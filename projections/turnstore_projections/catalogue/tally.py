@@ -11,6 +11,8 @@ from ..history.message import Message
 
 PREVIEW = 160  # characters
 
+_NEVER = -(2**62)  # A helper counts as last spoken on at this time, so that any other branch comes first.
+
 
 class BranchStretch(NamedTuple):
     """Consecutive events of one branch's own."""
@@ -19,6 +21,7 @@ class BranchStretch(NamedTuple):
     branch: str
     forked_at: int
     live: bool
+    helper: bool
     first: bool  # no earlier stretch of this branch has been counted
     events: Sequence[ev.LogEvent]
     damage: str | None
@@ -39,6 +42,7 @@ class Tally(NamedTuple):
     opening: Sequence[Any] = ()  # where the first thing that a user said lies, then its text
     active: Sequence[Any] = ()  # when a live branch last had a message, how early it forked, and its id
     damage: str | None = None
+    revised: int = 0  # the point of the root's latest update
     owner: str | None = None
     metadata: bytes = b""
 
@@ -63,16 +67,19 @@ class Tally(NamedTuple):
                 {profile.name for profile in profiles} | {message.agent for message in stored if message.agent}
             ),
             models=sorted({profile.model for profile in profiles}),
-            opening=next(openings, ()),
-            active=[spoken, -stretch.forked_at, stretch.branch] if live else (),
+            opening=() if stretch.helper else next(openings, ()),
+            active=[_NEVER if stretch.helper else spoken, -stretch.forked_at, stretch.branch] if live else (),
             damage=stretch.damage,
         )
         if events and type(first := events[0]) is ev.ConversationCreated:
-            return tally._replace(created=first.time, owner=first.owner, metadata=first.metadata)
+            tally = tally._replace(created=first.time, owner=first.owner, metadata=first.metadata)
+        if not stretch.forked_at and (updates := [event for event in kept if type(event) is ev.MetadataUpdated]):
+            tally = tally._replace(revised=updates[-1].point, metadata=updates[-1].metadata)
         return tally
 
     def plus(self, other: "Tally") -> "Tally":
         times = [*self.times, *other.times]
+        described = max(self, other, key=lambda tally: (tally.revised, tally.metadata))
         return Tally(
             id=self.id,
             created=self.created or other.created,
@@ -87,7 +94,8 @@ class Tally(NamedTuple):
             active=max(self.active, other.active, key=list),
             damage=self.damage or other.damage,
             owner=self.owner or other.owner,
-            metadata=self.metadata or other.metadata,
+            revised=described.revised,
+            metadata=described.metadata,
         )
 
     @property
@@ -99,7 +107,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def unpack(cls, owner: str, packed: bytes, metadata: bytes) -> "Tally":
-        return cls._make((*orjson.loads(packed), owner or None, metadata))
+        return cls(*orjson.loads(packed))._replace(owner=owner or None, metadata=metadata)
 
 
 def _summed(usages: Sequence[Sequence[int]]) -> list[int]:

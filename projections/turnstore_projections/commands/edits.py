@@ -57,6 +57,7 @@ def fork(
     boundary: str | None,
     results: Mapping[str, Json] | None,
     metadata: bytes,
+    helper: bool = False,
 ) -> None:
     """The first events of a fork. The draft's history is the parent's at the fork point."""
     history = draft.history
@@ -69,6 +70,7 @@ def fork(
         parent=history.branch,
         profile=stored_profile.point,
         deliberate=profile is not None,
+        helper=helper,
         metadata=metadata,
     )
     if profile is not None:

@@ -62,6 +62,7 @@ class BranchForked(NamedTuple):
     parent: str  # the branch whose stream holds the point before this one
     profile: int
     deliberate: bool  # the fork chose its own profile, so it need not extend its parent
+    helper: bool  # a chat's UI does not show it
     metadata: bytes = b""
 
 
@@ -269,6 +270,16 @@ class StateSet(NamedTuple):
     value: bytes = b""
 
 
+class MetadataUpdated(NamedTuple):
+    """The whole of the branch's own metadata, from here on."""
+
+    point: int
+    branch: str
+    erased: bool
+    time: int
+    metadata: bytes = b""
+
+
 class ContentErased(NamedTuple):
     """The record of content destroyed in this stream, or in the history that it inherits."""
 
@@ -299,6 +310,7 @@ LogEvent = (
     | BranchRewound
     | MessageExcluded
     | StateSet
+    | MetadataUpdated
     | ContentErased
 )
 
@@ -318,5 +330,6 @@ TOPICS: dict[type[Any], str] = {
     BranchRewound: "rewind",
     MessageExcluded: "exclusion",
     StateSet: "state",
+    MetadataUpdated: "metadata",
     ContentErased: "erasure",
 }

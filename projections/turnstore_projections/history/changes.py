@@ -93,7 +93,18 @@ class StateChanged:
         return loads(self.data) if self.data else None
 
 
-Change = Created | Forked | Added | Observed | Compacted | Edited | Excluded | Rewound | Redacted | StateChanged
+@dataclass(slots=True)
+class Updated:
+    """`metadata` is now the whole metadata of `branch`, which for an inherited change is an ancestor."""
+
+    point: int
+    branch: str
+    metadata: Json
+
+
+Change = (
+    Created | Forked | Added | Observed | Compacted | Edited | Excluded | Rewound | Redacted | StateChanged | Updated
+)
 
 
 def changes_in(events: Iterable[ev.LogEvent]) -> list[Change]:
@@ -114,6 +125,8 @@ def _change(event: ev.LogEvent) -> Change | None:
             return Created(event.point, event.owner)
         case ev.BranchForked():
             return Forked(event.point, event.parent)
+        case ev.MetadataUpdated() if not event.erased:
+            return Updated(event.point, event.branch, loads(event.metadata or b"{}"))
         case ev.MessageExcluded():
             return Excluded(event.point, event.time, event.message)
         case ev.BranchRewound():

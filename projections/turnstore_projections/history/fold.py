@@ -182,6 +182,8 @@ class History:
             case ev.ContentErased():
                 if event.message:
                     self.edits.append(Edit(event.point, self.place(event.message), "redaction"))
+            case ev.MetadataUpdated():
+                pass
             case _:
                 assert_never(event)
 

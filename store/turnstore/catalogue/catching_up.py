@@ -11,6 +11,7 @@ from turnstore_projections.errors import Conflict, CorruptLog, Erased
 from turnstore_projections.format.events import LogEvent
 
 from ..engine.context import Context
+from ..engine.metadata import is_helper
 from ..engine.reader import Reader, StaleRead
 from ..log import intake
 from ..log.branches import Log
@@ -36,6 +37,7 @@ class Stretch(NamedTuple):
     events: list[LogEvent]
     size: int = 0
     damage: str | None = None
+    helper: bool = False  # Only the catalogue asks whether the branch is a helper.
 
 
 class Projection(NamedTuple):
@@ -96,7 +98,7 @@ def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list
     batch, size = [], 0
     for lag in lags:
         with suppress(StaleRead, Erased):
-            stretch = _read(log, lag)
+            stretch = _read(log, lag, projection.stage)
             batch.append((stretch.lag, projection.derive(log.keyring, stretch)))
             size += stretch.size
         if batch and (size >= BATCH or lag is lags[-1]):
@@ -108,7 +110,7 @@ def _batches(log: Log, lags: list[Lag], projection: Projection) -> Iterator[list
             batch, size = [], 0
 
 
-def _read(log: Log, lag: Lag) -> Stretch:
+def _read(log: Log, lag: Lag, stage: intake.Stage) -> Stretch:
     if lag.tip.status == "erased":
         return Stretch(lag, [])
     reader, point = Reader(log, lag.ref, lag.tip), max(lag.done, lag.ref.forked_at)
@@ -122,7 +124,10 @@ def _read(log: Log, lag: Lag) -> Stretch:
             point = lag.through
     if damage:
         logger.warning("%s Lists and searches of conversation %r leave it out.", damage, lag.ref.root)
-    return Stretch(lag._replace(through=min(point, lag.through)), events, size, damage)
+    opening, first = events[:1], lag.ref.forked_at + 1
+    if stage == "listed" and lag.ref.forked_at and lag.done:
+        opening = _salvage(reader, first, first)[0]
+    return Stretch(lag._replace(through=min(point, lag.through)), events, size, damage, any(map(is_helper, opening)))
 
 
 def _salvage(reader: Reader, first: int, through: int) -> tuple[list[LogEvent], int, str | None]:

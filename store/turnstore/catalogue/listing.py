@@ -1,10 +1,12 @@
 """The list of conversations."""
 
 import json
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 
 from turnstore_projections.catalogue.tally import BranchStretch, Tally
 from turnstore_projections.commands.inputs import pack_metadata
@@ -46,7 +48,7 @@ class Listing:
     messages: int
     requests: int
     usage: Usage
-    latest_branch: str  # the one that was last spoken on; never a deleted one
+    latest_branch: str  # the one that was last spoken on; never a deleted one, and a helper only if no other is left
     damage: str | None  # why some of it could not be read, and so is not counted or searched
 
 
@@ -66,18 +68,47 @@ def conversations(
     keyring = context.keyring
     agents = [] if agent is None else [check_name(agent, "agent")]
     models = [] if model is None else [check_name(model, "model", limit=2048)]
-    labels = _labels(keyring, tenant, check_optional_name(owner, "owner"), pack_metadata(metadata), agents, models)
-    if len(labels) > MAX_FILTERS:
+    filters = loads(pack_metadata(metadata) or b"{}")
+    unset = [key for key, value in filters.items() if value is None]
+    values = {key: value for key, value in filters.items() if value is not None}
+    labels = _labels(keyring, tenant, check_optional_name(owner, "owner"), values, agents, models)
+    if len(labels) + len(unset) > MAX_FILTERS:
         raise InvalidInput(f"There are over {MAX_FILTERS} filters.", "Filter by fewer keys of the metadata.")
     start, before = _moment(since, "since", -END), min(read_cursor(cursor, 2), (_moment(until, "until", END), -1))
     wanted = END if limit is None else check_count(limit, "limit", 1) + 1
 
+    def rows_before(place: Sequence[int], count: int) -> list[Row]:
+        return catalogue.latest(context.database, labels or [_label(keyring, tenant)], start, place, count)
+
     def query() -> list[Row]:
-        return catalogue.latest(context.database, labels or [_label(keyring, tenant)], start, before, wanted)
+        if not unset:
+            return rows_before(before, wanted)
+        return list(islice(_lacking(keyring, unset, rows_before, before, wanted), min(wanted, sys.maxsize)))
 
     rows = when_current(context, tenant, [LISTING], query)
     more = len(rows) == wanted
     return Page(list(_listings(keyring, rows[:limit])), write_cursor(rows[-2][:2]) if more else None)
+
+
+def _lacking(
+    keyring: Keyring,
+    keys: list[str],
+    rows_before: Callable[[Sequence[int], int], list[Row]],
+    place: Sequence[int],
+    wanted: int,
+) -> Iterator[Row]:
+    """The rows whose metadata has no value under these keys. No label can say that, so the others are skipped here."""
+    count = min(wanted, _KEYS_AT_ONCE)
+    while page := rows_before(place, count):
+        readable = keyring.with_keys(row[2] for row in page)
+        for row in (row for row in page if row[2] in readable):
+            with _reading_an_entry():
+                metadata = loads(keyring.decrypt(row[2], row[5], b"metadata") or b"{}")
+            if all(metadata.get(key) is None for key in keys):
+                yield row
+        if len(page) < count:
+            return
+        place, count = page[-1][:2], min(4 * count, _KEYS_AT_ONCE)
 
 
 def _listings(keyring: Keyring, rows: list[Row]) -> Iterator[Listing]:
@@ -102,12 +133,12 @@ def _label(keyring: Keyring, *parts: Json) -> bytes:
 
 
 def _labels(
-    keyring: Keyring, tenant: str, owner: str | None, metadata: bytes, agents: list[str], models: list[str]
+    keyring: Keyring, tenant: str, owner: str | None, metadata: Object, agents: list[str], models: list[str]
 ) -> list[bytes]:
     """Those that are likely to be rare come first."""
     return [
         *([] if owner is None else [_label(keyring, tenant, "owner", owner)]),
-        *(_label(keyring, tenant, "metadata", *pair) for pair in loads(metadata or b"{}").items()),
+        *(_label(keyring, tenant, "metadata", *pair) for pair in metadata.items()),
         *(_label(keyring, tenant, "agent", agent) for agent in agents),
         *(_label(keyring, tenant, "model", model) for model in models),
     ]
@@ -170,7 +201,7 @@ def add_tallies(keyring: Keyring, transaction: SqlTransaction, tallies: list[tup
 
 def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
     """With no live branch it bears no label, and so is in no list."""
-    labels = _labels(keyring, tenant, tally.owner, tally.metadata, [*tally.agents], [*tally.models])
+    labels = _labels(keyring, tenant, tally.owner, loads(tally.metadata or b"{}"), [*tally.agents], [*tally.models])
     owner, packed, metadata = tally.pack()
     return catalogue.CatalogueRow(
         conversation,
@@ -191,6 +222,7 @@ def _tally(_: Keyring, stretch: Stretch) -> Tally:
             branch=ref.id,
             forked_at=ref.forked_at,
             live=live,
+            helper=stretch.helper,
             first=not stretch.lag.done,
             events=stretch.events,
             damage=stretch.damage,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.jsonio import parse
 
 from .app import AsJson, BranchId, Database, command, text_of
 from .terminal import say, say_json
@@ -21,14 +22,30 @@ def fork(
     before: Annotated[int | None, typer.Option(metavar="POINT", help="The first point it does not inherit.")] = None,
     boundary: Annotated[str | None, typer.Option(metavar="TEXT", help="A notice to follow that history.")] = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Its id. Default: a random one.")] = None,
+    helper: Annotated[bool, typer.Option("--helper", help="Hide it from a chat's UI.")] = False,
+    no_history: Annotated[bool, typer.Option("--no-history", help="Start it with no messages.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a branch from a point of another, and print its id."""
-    child = db.open().branch(branch).fork(at, before=before, boundary=boundary, id=id)
+    child = (
+        db.open()
+        .branch(branch)
+        .fork(at, before=before, boundary=boundary, id=id, helper=helper, history=not no_history)
+    )
     if as_json:
         say_json(child)
     else:
         say(child.id)
+
+
+@command("update")
+def update(
+    db: Database,
+    branch: BranchId,
+    metadata: Annotated[str, typer.Argument(metavar="JSON", help='Such as {"title": "Late order", "pinned": null}.')],
+) -> None:
+    """Merge into a branch's metadata, and print the result. A key that is given null is removed."""
+    say_json(db.open().branch(branch).update(parse(metadata, "metadata")))
 
 
 @command("compact")

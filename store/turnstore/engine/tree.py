@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from turnstore_projections.format.envelopes import opens_helper
+
+from ..log import landmarks
 from ..log.branches import BranchRef, Log
 
 
@@ -15,6 +18,7 @@ class Node:
     forked_at: int | None
     head: int
     deleted: bool
+    helper: bool = False
     children: list["Node"] = field(default_factory=list, repr=False, compare=False)
 
     def __iter__(self) -> Iterator["Node"]:
@@ -32,8 +36,11 @@ def tree_of(log: Log, ref: BranchRef) -> Node:
         m.stream: Node(m.id, None if m.parent is None else ids.get(m.parent), m.forked_at or None, t.head, False)
         for m, t in branches
     }
+    openings = landmarks.openings(log.database, ref) if len(branches) > 1 else ()
+    helpers = {stream for stream, start in openings if opens_helper(start or b"")}
     for member, tip in reversed(branches):
         node = nodes[member.stream]
+        node.helper = member.stream in helpers
         node.deleted = tip.status != "live"
         node.children.reverse()
         if member.parent in nodes and (node.children or not node.deleted):

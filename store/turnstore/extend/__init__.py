@@ -23,6 +23,7 @@ from turnstore_projections.history.changes import (
     Redacted,
     Rewound,
     StateChanged,
+    Updated,
 )
 from turnstore_projections.history.message import REMOVED, parts_of, text_of, to_datetime
 from turnstore_projections.jsonio import Json, Object, dumps, loads
@@ -79,6 +80,7 @@ __all__ = [
     "Text",
     "ToolCallRef",
     "Transaction",
+    "Updated",
     "align",
     "check_count",
     "check_name",

@@ -145,7 +145,16 @@ class _Match:
         def decide(draft: Draft) -> None:
             history = draft.history.copy()
             history.fold(
-                [draft.add(ev.BranchForked, id=id, parent=history.branch, profile=history.standing, deliberate=False)]
+                [
+                    draft.add(
+                        ev.BranchForked,
+                        id=id,
+                        parent=history.branch,
+                        profile=history.standing,
+                        deliberate=False,
+                        helper=False,
+                    )
+                ]
             )
             history.point = draft.history.point
             attempts.append(self._write(self._plan(history, HistoryViews()), draft, ref))

@@ -72,6 +72,7 @@ class PostgresDialect(Dialect):
         "clustered": "",
         "now": "date_part('epoch', clock_timestamp())",
         "state_has_mark": "position(:mark in state) > 0",
+        "position": "pg_catalog.position",
         "look_up": "CROSS JOIN LATERAL (SELECT * FROM",
         "by_index": "OFFSET 0) found",
         "for_share": "FOR SHARE",

@@ -96,6 +96,7 @@ class SQLiteDialect(Dialect):
         "clustered": "WITHOUT ROWID",
         "now": "(julianday('now') - 2440587.5) * 86400",
         "state_has_mark": "instr(CAST(state AS BLOB), :mark) > 0",
+        "position": "instr",
         "look_up": "CROSS JOIN",
         "by_index": "",
         "for_share": "",
