@@ -42,6 +42,7 @@ _PUBLIC = {
     ".engine.pages": ("Page",),
     ".engine.requests": ("Request",),
     ".engine.tree": ("Node",),
+    ".feed": ("FeedEntry", "FeedPage"),
     ".recording_client": ("recording", "recording_to"),
     ".store": ("Store", "open"),
     ".turn": ("Turn",),
@@ -100,6 +101,7 @@ if TYPE_CHECKING:
     from .engine.pages import Page as Page
     from .engine.requests import Request as Request
     from .engine.tree import Node as Node
+    from .feed import FeedEntry as FeedEntry, FeedPage as FeedPage
     from .recording_client import recording as recording, recording_to as recording_to
     from .store import Store as Store, open as open
     from .turn import Turn as Turn

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .audit.verify import Report
     from .catalogue import Hit, Listing
     from .engine.pages import Page
+    from .feed import FeedPage
+    from .notifications import FeedLog
 
 
 def open(
@@ -190,10 +192,39 @@ class Store:
 
         return search(self._context, self.tenant_name, query, owner, conversation, limit, cursor)
 
-    def rebuild(self, *, progress: Progress | None = None) -> None:
-        """Makes this tenant's catalogue and search index again from the log, and drops its snapshots."""
-        from .catalogue import rebuild
+    def changes(
+        self,
+        *,
+        after: str | None = None,
+        limit: int = 100,
+        topics: Iterable[str] | None = None,
+        content: bool = False,
+    ) -> "FeedPage":
+        """A page of the tenant's feed: all its events in one order, from the start, from a cursor or from "now".
 
+        Entries are pointers, unless `content` has their owners, events and messages read from the log.
+        """
+        from .feed import changes
+
+        return changes(self._context, self.tenant_name, after, limit, topics, content)
+
+    @property
+    def notification_log(self) -> "FeedLog":
+        """The same feed, for the followers of the eventsourcing library."""
+        from .notifications import FeedLog
+
+        return FeedLog(self._context, self.tenant_name)
+
+    def rebuild(self, *, feed: bool = False, progress: Progress | None = None) -> None:
+        """Makes this tenant's catalogue and search index again from the log, and drops its snapshots.
+
+        The feed stays as it is, unless `feed` resets it, after which its followers must start afresh.
+        """
+        from .catalogue import rebuild
+        from .feed import reset
+
+        if feed:
+            reset(self._context, self.tenant_name)
         rebuild(self._context, self.tenant_name, progress)
 
     def verify(

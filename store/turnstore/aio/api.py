@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from turnstore_projections.commands.inputs import Input
 from turnstore_projections.errors import BranchBusy, TurnstoreError
@@ -26,6 +26,9 @@ from .proxies import AsyncProxy, Known, Later, Queried, awaited, finished, openi
 from .sending import read_whole, send
 from .streams import AsyncStream
 from .workers import Workers
+
+if TYPE_CHECKING:
+    from ..notifications import FeedLog  # noqa: F401
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -204,6 +207,7 @@ class AsyncBranch(AsyncProxy[Branch]):
 
 class AsyncStore(AsyncProxy[Store]):
     tenant_name = Known[str]()
+    notification_log = Known["FeedLog"]()  # Its calls block, as eventsourcing's followers expect.
 
     conversation = wrapped(Store.conversation, AsyncBranch)
     branch = wrapped(Store.branch, AsyncBranch)
@@ -212,6 +216,7 @@ class AsyncStore(AsyncProxy[Store]):
     replay = awaited(Store.replay)
     conversations = awaited(Store.conversations)
     search = awaited(Store.search)
+    changes = awaited(Store.changes)
     rebuild = awaited(Store.rebuild)
     verify = awaited(Store.verify)
     seal = awaited(Store.seal)

@@ -72,7 +72,7 @@ def merge_tombstone(log: Log, transaction: SqlTransaction, tombstone: TombstoneR
     )
     key = stored.key if stored else new_key()
     if stored is None:
-        tombstones.add(transaction, key, tombstone)
+        rewriting.add_tombstone(transaction, key, tombstone)
     else:
         _check_covered(stored, tombstone)
         rewriting.bury(log, transaction, key, tombstone)

@@ -4,7 +4,19 @@ from importlib import import_module
 
 from .app import app, main
 
-for _module in ("demo", "importing", "finding", "reading", "bodies", "ledger", "editing", "audit", "erasure", "serve"):
+for _module in (
+    "demo",
+    "importing",
+    "finding",
+    "feed",
+    "reading",
+    "bodies",
+    "ledger",
+    "editing",
+    "audit",
+    "erasure",
+    "serve",
+):
     import_module(f".{_module}", __name__)
 
 __all__ = ["app", "main"]

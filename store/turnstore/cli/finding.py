@@ -76,12 +76,17 @@ def search(
 
 
 @command("rebuild")
-def rebuild(db: Database) -> None:
+def rebuild(
+    db: Database,
+    feed: Annotated[bool, typer.Option("--feed", help="Also reset the feed. Its followers must start afresh.")] = False,
+) -> None:
     """Make the list and the search index again from the log."""
     store = db.open()
     with progress("Rebuilding") as tell:
-        store.rebuild(progress=tell)
+        store.rebuild(feed=feed, progress=tell)
     say(f"Rebuilt the list and the search index of tenant {db.tenant!r}.")
+    if feed:
+        say("Reset its feed.")
 
 
 def _more(page: "Page[Any, str]") -> None:

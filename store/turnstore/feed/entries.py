@@ -94,7 +94,8 @@ class _BranchLookup:
     def __init__(self, log: Log, outline: BranchOutline, content: bool) -> None:
         self.outline, self._content = outline, content
         self._reader = Reader(log, outline.ref, outline.tip)
-        self._window: dict[int, ev.LogEvent] = {}
+        self._window: Iterator[ev.LogEvent] = iter(())
+        self._window_ends = 0
         self._first: ev.LogEvent | None = None
 
     def topic_at(self, point: int) -> str:
@@ -107,7 +108,7 @@ class _BranchLookup:
             return 0
         try:
             event = self._event(point) if self._content else self._reader.event(point)
-            entry.owner = self._owner() if self._content else None
+            entry.owner = self._owner(event) if self._content else None
         except CorruptLog as error:
             entry.topic, entry.damage = DAMAGE, error.cause
             return 0
@@ -119,18 +120,20 @@ class _BranchLookup:
         entry.message = Message(event) if isinstance(event, ev.MessageAdded) else None
         return bytes_size(event)
 
-    def _owner(self) -> str | None:
-        self._first = self._first or self._window.get(1) or self._reader.event(1)
+    def _owner(self, at_hand: ev.LogEvent) -> str | None:
+        self._first = self._first or (at_hand if at_hand.point == 1 else self._reader.event(1))
         return self._first.owner if isinstance(self._first, ev.ConversationCreated) else None
 
     def _event(self, point: int) -> ev.LogEvent:
-        if point not in self._window:
-            try:
-                events = self._reader.read(point, self._end_of_window(point)).events
-            except CorruptLog:  # The damage may lie further on.
-                events = [self._reader.event(point)]
-            self._window = {event.point: event for event in events}
-        return self._window[point]
+        """The points that it is asked for must ascend."""
+        if point > self._window_ends:
+            self._window_ends = self._end_of_window(point)
+            self._window = self._reader.one_by_one(point, self._window_ends, reverse=False)
+        with suppress(CorruptLog):  # The damage may lie elsewhere in the window, whose rest is then read singly.
+            for event in self._window:
+                if event.point == point:
+                    return event
+        return self._reader.event(point)
 
     def _end_of_window(self, first: int) -> int:
         last, size = first, 0

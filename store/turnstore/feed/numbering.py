@@ -60,8 +60,9 @@ def _number_a_batch(database: Database, tenant: str) -> int:
         return len(due)
 
 
-def reset(database: Database, tenant: str) -> None:
+def reset(context: Context, tenant: str) -> None:
     """Drops the feed. Its next reader begins another, which refuses the cursors of this one."""
-    with database.transaction() as transaction:
+    context.keyring.check_unlocked()
+    with context.database.transaction() as transaction:
         feed.lock(transaction, tenant)
         feed.drop(transaction, tenant)

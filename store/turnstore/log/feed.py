@@ -18,6 +18,9 @@ _BEHIND = """SELECT b.conversation, b.stream, coalesce(r.point, b.forked_at) + 1
     WHERE b.conversation {among} AND b.tenant = :tenant AND b.head > coalesce(r.point, b.forked_at)
     ORDER BY b.conversation, b.forked_at, b.stream"""
 
+_ADVANCE = """UPDATE {feeds} SET position = :position WHERE tenant = :tenant
+    AND NOT EXISTS (SELECT 1 FROM {feed_runs} r WHERE r.tenant = :tenant AND r.position > :after) RETURNING 1"""
+
 # One statement reads the branch and its rows, so that an erasure cannot come between the two.
 _OUTLINE = f"""SELECT {BRANCH_COLUMNS}, e.point, e.topic, length(e.state)
     FROM {{branches}} b LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
@@ -69,9 +72,13 @@ class BranchOutline(NamedTuple):
 R = TypeVar("R", FeedRow, Run)
 
 
+def _damaged() -> CorruptLog:
+    return CorruptLog("The feed is damaged.", "Run `turnstore rebuild --feed`, and start its followers afresh.")
+
+
 def _checked(kind: type[R], row: Row) -> R:
     if not all(isinstance(value, int) for value in row):
-        raise CorruptLog("The feed is damaged.", "Run `turnstore rebuild --feed`, and start its followers afresh.")
+        raise _damaged()
     return kind(*row)
 
 
@@ -108,16 +115,21 @@ def mark_begun(transaction: SqlTransaction, tenant: str, id: int) -> None:
     transaction.execute(sql, {"tenant": tenant, "id": id})
 
 
+def _is_followed(transaction: SqlTransaction, tenant: str) -> bool:
+    """It reads no column, so that a damaged feed can stop no erasure."""
+    return bool(transaction.execute("SELECT 1 FROM {feeds} f WHERE tenant = :tenant", {"tenant": tenant}))
+
+
 def note(transaction: SqlTransaction, tenant: str, conversations: Iterable[int]) -> None:
     """Call it wherever branches stop being stale, since nothing else would then say that they have new events."""
-    if find(transaction.execute, tenant):
+    if _is_followed(transaction, tenant):
         make_due(transaction, tenant, ((key, False) for key in set(conversations)))
 
 
 def note_burial(transaction: SqlTransaction, tenant: str, conversation: int) -> None:
     """Call it wherever a tombstone is stored. The conversation's runs go, and its tombstone becomes due."""
     lock(transaction, tenant, shared=True)
-    if find(transaction.execute, tenant):
+    if _is_followed(transaction, tenant):
         params = {"tenant": tenant, "conversation": conversation}
         transaction.execute("DELETE FROM {feed_runs} WHERE tenant = :tenant AND conversation = :conversation", params)
         for table in ("{feed_reach}", "{feed_due}"):
@@ -131,8 +143,8 @@ def due(query: Query, tenant: str, limit: int) -> list[Row]:
     return query(sql, {"tenant": tenant, "limit": limit})
 
 
-def number(transaction: SqlTransaction, tenant: str, position: int, conversations: Sequence[Row]) -> None:
-    """Gives the positions after `position` to all that is new in these rows of `due`."""
+def number(transaction: SqlTransaction, tenant: str, after: int, conversations: Sequence[Row]) -> None:
+    """Gives the positions that follow `after` to all that is new in these rows of `due`."""
     dialect = transaction.dialect
     among = {"tenant": tenant, **dialect.among(key for key, _ in conversations)}
     transaction.execute("DELETE FROM {feed_due} WHERE conversation {among}", among)
@@ -143,13 +155,13 @@ def number(transaction: SqlTransaction, tenant: str, position: int, conversation
         transaction, "{feed_reach}", reached, "ON CONFLICT (conversation, stream) DO UPDATE SET point = excluded.point"
     )
     tombstones = [(key, 0, 0, 0) for key in _unannounced(transaction, tenant, conversations)]
-    runs, nonce = [], secrets.randbits(32)
+    runs, position, nonce = [], after, secrets.randbits(32)
     for conversation, stream, first, last in (*tombstones, *behind):
         position += last - first + 1
         runs.append((tenant, *Run(position, conversation, stream, first, last, nonce)))
+    if not transaction.execute(_ADVANCE, {"tenant": tenant, "after": after, "position": position}):
+        raise _damaged()
     dialect.insert(transaction, "{feed_runs}", runs)
-    moved = {"tenant": tenant, "position": position}
-    transaction.execute("UPDATE {feeds} SET position = :position WHERE tenant = :tenant", moved)
 
 
 def _unannounced(transaction: SqlTransaction, tenant: str, conversations: Sequence[Row]) -> list[int]:

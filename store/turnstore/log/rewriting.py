@@ -9,7 +9,7 @@ from turnstore_projections.format.contents import names_in
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 from turnstore_projections.format.tombstones import TombstoneRecord
 
-from . import blobs, idempotency, intake, tombstones
+from . import blobs, feed, idempotency, intake, tombstones
 from .branches import INSERT_BRANCH, TAKE_ID, BranchRef, Log
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
@@ -96,8 +96,14 @@ def bury(log: Log, transaction: SqlTransaction, key: int, tombstone: TombstoneRe
     transaction.execute("UPDATE {branches} SET status = 'erased' WHERE conversation = :conversation", params)
     invalidate(log, transaction, key)
     transaction.execute("DELETE FROM {branches} WHERE conversation = :conversation", params)
-    tombstones.add(transaction, key, tombstone)
+    add_tombstone(transaction, key, tombstone)
     log.keyring.doom(transaction, key)
+
+
+def add_tombstone(transaction: SqlTransaction, key: int, tombstone: TombstoneRecord) -> None:
+    """Stores it, and tells the tenant's feed."""
+    tombstones.add(transaction, key, tombstone)
+    feed.note_burial(transaction, tombstone.tenant, key)
 
 
 def _batches(rows: Iterable[EventRow]) -> Iterator[list[EventRow]]:

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from typing import Annotated
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Annotated, TypeVar
 
 from fastapi import Header, Query
 from fastapi.concurrency import run_in_threadpool
@@ -20,6 +21,10 @@ PAUSE, QUIET = 0.2, 15  # seconds between looks, and between signs of life
 PAGE, PAGE_BYTES = 100, 512 * 1024  # A follower that reads nothing holds one page in the server's memory.
 _CHUNK = 256 * 1024
 
+C = TypeVar("C", int, str)
+Look = Callable[[C], tuple[C, bytes, bool]]  # From a place it gives the next, the frames between, and if more wait.
+Seconds = Annotated[float, Query(ge=0, le=3600, description="When to end, for the client to reconnect.")]
+
 routes = router(Reads, "reading")
 
 
@@ -32,21 +37,25 @@ def follow(
     store: Tenant,
     branch: BranchId,
     after: Annotated[int | None, Query(ge=0, description="The point to start after. Default: the head.")] = None,
-    seconds: Annotated[float, Query(ge=0, le=3600, description="When to end, for the client to reconnect.")] = 300,
+    seconds: Seconds = 300,
     last_event_id: Annotated[int | None, Header(ge=0, description="Wins over `after`.")] = None,
 ) -> EventStream:
     """Each event as it is written: its `id` is its point, and its name its topic. An `error` ends the stream."""
     opened = store.branch(branch)
     start = next((point for point in (last_event_id, after) if point is not None), opened.head)
-    return EventStream(_stream(opened, start, time.monotonic() + seconds), headers={"X-Accel-Buffering": "no"})
+    return event_stream(partial(_frames, opened), start, seconds)
 
 
-async def _stream(branch: Branch, point: int, deadline: float) -> AsyncIterator[bytes]:
-    yield b"retry: 1000\nid: %d\n\n" % point  # A client that hears nothing still resumes from here.
+def event_stream(look: Look[C], start: C, seconds: float) -> EventStream:
+    return EventStream(_stream(look, start, time.monotonic() + seconds), headers={"X-Accel-Buffering": "no"})
+
+
+async def _stream(look: Look[C], place: C, deadline: float) -> AsyncIterator[bytes]:
+    yield f"retry: 1000\nid: {place}\n\n".encode()  # A client that hears nothing still resumes from here.
     spoke = time.monotonic()
     while True:
         try:
-            point, frames, behind = await run_in_threadpool(_frames, branch, point)
+            place, frames, behind = await run_in_threadpool(look, place)
         except TurnstoreError as error:
             yield b"event: error\ndata: %s\n\n" % described(error)[1]
             return

@@ -1,0 +1,52 @@
+"""The tenant's feed, a page at a time or as server-sent events."""
+
+from typing import Annotated
+
+from fastapi import Header, Query, Response
+
+from turnstore_projections.jsonio import dumps_unlimited
+
+from .. import FeedEntry, Page
+from ..serialise import shape
+from .following import PAGE, EventStream, Seconds, event_stream
+from .replies import reply
+from .routing import Limit, Reads, Tenant, gives, router
+
+routes = router(Reads, "reading")
+
+After = Annotated[str | None, Query(description="A cursor, or `now`. Default: the start.", examples=["now"])]
+Topics = Annotated[list[str] | None, Query(description="Only entries with these topics.", examples=[["message"]])]
+Content = Annotated[bool, Query(description="Also give each entry's `owner`, `event` and `message`.")]
+
+
+@routes.get("/changes", responses=gives(Page[FeedEntry, str]))
+def changes(
+    store: Tenant, after: After = None, limit: Limit = 100, topic: Topics = None, content: Content = False
+) -> Response:
+    """A page of the tenant's feed. Its `cursor` is never null: an empty page means that the caller has caught up."""
+    return reply(store.changes(after=after, limit=limit, topics=topic, content=content))
+
+
+@routes.get("/changes/follow", response_class=EventStream)
+def follow_changes(
+    store: Tenant,
+    after: After = None,
+    topic: Topics = None,
+    content: Content = False,
+    seconds: Seconds = 300,
+    last_event_id: Annotated[str | None, Header(description="Wins over `after`.")] = None,
+) -> EventStream:
+    """Each entry of the tenant's feed: its `id` is its cursor, and its name its topic. An `error` ends the stream."""
+    start = last_event_id or after
+    first = store.changes(after=start, limit=1, topics=topic)  # A bad cursor is refused before the stream starts.
+
+    def look(cursor: str) -> tuple[str, bytes, bool]:
+        page = store.changes(after=cursor or None, limit=PAGE, topics=topic, content=content)
+        frames = (
+            b"id: %s\nevent: %s\ndata: %s\n\n"
+            % (entry.cursor.encode(), entry.topic.encode(), dumps_unlimited(shape(entry)))
+            for entry in page
+        )
+        return page.cursor, b"".join(frames), bool(page)
+
+    return event_stream(look, (start or "").strip() if first else first.cursor, seconds)
