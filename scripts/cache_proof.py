@@ -7,6 +7,9 @@ loop, and with two or more it moves that conversation to the next provider and b
 
 It exits with 1 unless every request is accepted, each that extends another reads most of its input from the cache,
 and the others read under 10%.
+
+With --context it takes that many turns instead, each with over 2,000 tokens of new context. Each must read from the
+cache most of the history that came before the previous turn's context.
 """
 
 import argparse
@@ -35,6 +38,7 @@ TRACK = turnstore.Tool(
     {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]},
 )
 LONGEST_LOOP = 4
+CONTEXT_LINES = 256  # of at least 8 tokens each
 
 COLD, WARM = "cold", "warm"  # what a request should find in the cache
 
@@ -71,6 +75,13 @@ def history(wire, exchanges, seed):
             "bedrock-converse": {"role": "assistant", "content": [{"text": answer}]},
             "gemini": {"role": "model", "parts": [{"text": answer}]},
         }.get(wire, {"role": "assistant", "content": answer})
+
+
+def context_for(turn):
+    """Every turn's has the same lines in another order, and so as many tokens."""
+    lines = [f"The {goods} for {town} are on the van." for goods in GOODS for town in TOWNS]
+    lines *= CONTEXT_LINES // len(lines)
+    return " ".join(["Notes:", *random.Random(turn).sample(lines, len(lines))])
 
 
 def profile_for(wire, model, provider, scale, tools):
@@ -134,6 +145,18 @@ class Proof:
             control = chat.fork(profile=replace(target.profile, system=f"{target.profile.system} {BOUNDARY}"))
             self.ask(target, control, "Which town came up most?", "control: boundary in the system prompt", COLD)
 
+    def contexts(self, target, chat, turns):
+        """The context's size is the server's own count: that of the first request, less that of the same without it."""
+        chat.append(*history(target.profile.wire, self.scale.exchanges, seed=target.profile.name))
+        bare = self.ask(target, chat.fork(), "Where is order 0?", "turn 1 with no context", COLD).usage.total_input
+        size = reusable = 0
+        for number in range(turns):
+            with chat.turn(f"Where is order {number}?", context=context_for(number)) as turn:
+                name = f"turn {number + 1}, against the {reusable or bare} tokens before the last context"
+                total = self.send(target, chat, turn, name, WARM, reusable or bare).usage.total_input
+            size = size or total - bare
+            reusable = total - size
+
     def tool_loop(self, target, chat):
         """The model can learn the depot's code from the tool alone, so its answer shows that the result reached it."""
         code = uuid4().hex[:6]
@@ -156,9 +179,10 @@ class Proof:
     def ask(self, target, branch, question, name, expected):
         at_home = branch.profile.name == target.profile.name
         with branch.turn(question, profile=None if at_home else target.profile) as turn:
-            self.send(target, branch, turn, name, expected)
+            return self.send(target, branch, turn, name, expected)
 
-    def send(self, target, branch, turn, name, expected):
+    def send(self, target, branch, turn, name, expected, reusable=None):
+        """`reusable` is how many tokens the cache could hold, where that is not the whole request."""
         try:
             reply = turn.send(target.client)
         except Exception as error:
@@ -168,7 +192,7 @@ class Proof:
             raise Unproven(f"On {target.profile.name}, the request '{name}' failed: {why}") from None
         if not (usage := reply.usage) or not usage.total_input:
             raise Unproven(f"The server reports no token counts on {target.profile.name}. Choose another wire.")
-        share = usage.cache_read / usage.total_input
+        share = usage.cache_read / (reusable or usage.total_input)
         good = share < 0.1 if expected == COLD else share >= self.scale.warm_share
         self.row(target, name, f"| {usage.total_input} | {usage.cache_read} | {share:.1%}", good)
         time.sleep(self.scale.pause)
@@ -200,6 +224,7 @@ def arguments():
     server.add_argument(
         "--tools", action="store_true", help="run as for a hosted provider, switching between the wires"
     )
+    parser.add_argument("--context", type=int, metavar="TURNS", help="prove turns with context, and not forks")
     parser.add_argument("--exchanges", type=int, help=f"the history's length: {SERVER[0]}, or hosted {HOSTED[0]}")
     parser.add_argument("--pause", type=float, help=f"seconds between requests: none, or hosted {HOSTED.pause}")
     return parser.parse_args()
@@ -227,13 +252,17 @@ def prove(args, folder):
     print("| Target | Request | Input tokens | From the cache | Share | Verdict |\n|---|---|---|---|---|---|")
     for index, target in enumerate(targets):
         database, following = folder / f"{index}.db", targets[(index + 1) % len(targets)]
+        if args.context:
+            with turnstore.open(database) as store:
+                proof.contexts(target, store.conversation("proof", target.profile), args.context)
+            continue
         proof.forks(target, database)
         if with_tools:
             with turnstore.open(database) as store:
                 proof.tool_loop(target, chat := store.conversation("proof"))
                 if following is not target:
                     proof.switch(target, following, chat)
-    if with_tools and len(targets) == 1:
+    if with_tools and len(targets) == 1 and not args.context:
         print("\nNo switch was checked: that takes a second provider.")
     return proof.failures
 

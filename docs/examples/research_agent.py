@@ -1,11 +1,16 @@
 """An agent that researches a folder of notes, with parallel tool calls, parallel forks and compaction.
 
-python docs/examples/research_agent.py NOTES "Why did sales fall?" "pricing" "competitors"
+python docs/examples/research_agent.py sales NOTES "Why did sales fall?" "pricing" "competitors"
+
+To steer it while it works: turnstore --db chats.db enqueue sales "Leave out last year."
+After a crash, run the same command again.
 """
 
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from functools import partial
 from pathlib import Path
 
 import anthropic
@@ -30,45 +35,47 @@ RESEARCHER = turnstore.Profile(
 
 
 class Agent:
-    def __init__(self, client, notes, budget=100_000, steps=20):
-        self.client, self.notes, self.budget, self.steps = client, notes, budget, steps
+    def __init__(self, store, client, notes, budget=100_000, steps=20):
+        self.store, self.client, self.notes, self.budget = store, client, notes, budget
+        self.loop = {"run_tool": self.run_tool, "max_steps": steps}
 
     def research(self, chat, question, angles):
-        self.ask(chat, f"Gather the background to this question: {question}")
+        """Every turn has a key and every fork an id, so running this again repeats nothing that was finished."""
+        self.ask(chat, f"Gather the background to this question: {question}", key="background")
 
         # Each fork extends the parent's last request, so the background is read from the provider's cache.
-        forks = [chat.fork(boundary="You are one of several researchers. Keep to your own angle.") for _ in angles]
+        forks = [self.fork_for(chat, angle) for angle in angles]
         with ThreadPoolExecutor() as pool:
-            findings = list(pool.map(self.ask, forks, angles))
+            findings = list(pool.map(partial(self.ask, key="angle"), forks, angles))
 
         reports = [f"Findings on {angle}: {found}" for angle, found in zip(angles, findings, strict=True)]
-        return self.ask(chat, "\n\n".join([*reports, f"Now answer: {question}"]))
+        return self.ask(chat, "\n\n".join([*reports, f"Now answer: {question}"]), key="answer")
 
-    def ask(self, branch, prompt):
-        reply = self.run_turn(branch, prompt)
-        if branch.forked_at is None and reply.usage.total_input > self.budget:  # a fork is not used again
+    def fork_for(self, chat, angle):
+        if self.store.status(id := f"{chat.id}/{angle}"):
+            return self.store.branch(id)
+        return chat.fork(id=id, boundary="You are one of several researchers. Keep to your own angle.")
+
+    def ask(self, branch, prompt, key=None):
+        if branch.status in ("running", "abandoned"):
+            # An earlier run died in this turn. These tools only read, so the calls that it left open can run again.
+            branch.resume(abandoned=True).run(self.client, **self.loop)
+        reply = branch.ask(self.client, prompt, key=key, context=self.reminder(), **self.loop)
+        while branch.queued:  # The user typed something during the last model call.
+            reply = branch.ask(self.client, context=self.reminder(), **self.loop)
+        if branch.forked_at is None and branch.payload().estimated_tokens > self.budget:  # A fork is not used again.
             helper = branch.fork()
-            summary = self.run_turn(helper, "Summarise all that we have learnt, with sources. Call no tools.")
+            summary = helper.ask(self.client, "Summarise all that we have learnt, with sources.", **self.loop)
             branch.compact(summary.text, through=helper.forked_at)
         return reply.text
 
-    def run_turn(self, branch, prompt):
-        with branch.turn(prompt) as turn, ThreadPoolExecutor() as pool:
-            for _ in range(self.steps):
-                reply = turn.send(self.client)
-                if turn.done:
-                    return reply
-                # Each result is stored as it comes, and they are sent in the order of the calls.
-                list(pool.map(lambda call: self.run_tool(turn, call), reply.tool_calls))
-        raise RuntimeError(f"No answer on {branch.id} after {self.steps} model calls.")
+    def reminder(self):
+        """This changes from day to day, so in the system prompt it would cost the whole cache."""
+        return {"role": "system", "content": f"Today is {date.today()}. There are {len(self.notes)} notes."}
 
-    def run_tool(self, turn, call):
-        try:
-            result = {"search": self.search, "read": self.read}[call.name](**call.arguments)
-        except Exception as error:  # the model can often put its own mistake right
-            turn.tool_result(call.id, repr(error), is_error=True)
-        else:
-            turn.tool_result(call.id, result)
+    def run_tool(self, call):
+        """If this raises, the model is told the error, and can often put its own mistake right."""
+        return {"search": self.search, "read": self.read}[call.name](**call.arguments)
 
     def search(self, phrase):
         return {"notes": [name for name, text in self.notes.items() if phrase.casefold() in text.casefold()]}
@@ -77,11 +84,12 @@ class Agent:
         return self.notes[name]
 
 
-def main(folder, question, *angles):
+def main(study, folder, question, *angles):
     notes = {path.name: path.read_text(encoding="utf-8") for path in sorted(Path(folder).glob("*.md"))}
-    with turnstore.open(os.environ.get("TURNSTORE_DB", "chats.db")) as store, anthropic.Anthropic() as client:
-        chat = store.conversation(profile=RESEARCHER)
-        print(Agent(client, notes).research(chat, question, angles))
+    # The wait is longer than a lease, so that a run just after a crash can take up the dead run's turn.
+    with turnstore.open(os.environ.get("TURNSTORE_DB", "chats.db"), wait=30) as store, anthropic.Anthropic() as client:
+        chat = store.conversation(study, RESEARCHER)
+        print(Agent(store, client, notes).research(chat, question, angles))
         for entry in chat.ledger(forks=True):
             print(entry.request, entry.status, f"{entry.usage.cache_read} of {entry.usage.total_input} tokens cached")
 

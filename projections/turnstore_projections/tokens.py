@@ -4,25 +4,31 @@ import re
 from collections.abc import Sequence
 
 _BYTES_A_TOKEN = 4
-_ENCODED = re.compile(rb'(?:(?:ignature|_content|Content|"data|"bytes)":"|;base64,)([A-Za-z0-9+/=_-]{200,})')
+_CHEAP = bytes(set(range(128)) - set(b"0123456789"))  # Digits and other scripts take more tokens for their bytes.
+_UNREAD = re.compile(rb'"(?:id|call_id|tool_call_id|tool_use_id|toolUseId|role|type|status)":"[\w|.:-]*",?')
+
+_ENCODED = re.compile(rb'("(?:\w*ignature|\w+_content|\w+Content|data|bytes)":"|;base64,)([A-Za-z0-9+/=_-]{200,})')
 _IMAGES = (b"iVBOR", b"/9j/", b"_9j_", b"R0lGOD", b"UklGR")  # how PNG, JPEG, GIF and WebP start in base64
 _PDF = b"JVBER"
 _IMAGE_TOKENS = 1000  # Providers scale an image down, so its size in bytes says little.
-_FRAMING = ((b'"role":"', 16), (b'"type":"', 16))  # about how many bytes around each are not sent to the model
-_CHEAP = bytes(set(range(128)) - set(b"0123456789"))  # Digits and other scripts take more tokens for their bytes.
+
 _HOSTED_TOOLS = (b'_tool_use"', b'search_call"', b'interpreter_call"', b'"mcp_call"', b'"executableCode"')
 
 
 def estimate(data: bytes) -> int:
     pieces = _ENCODED.split(data)
-    text = b"".join(pieces[::2])
-    size = len(text) + len(text.translate(None, _CHEAP)) // 2 - sum(text.count(key) * size for key, size in _FRAMING)
-    return max(size, 0) // _BYTES_A_TOKEN + sum(map(_of_encoded, pieces[1::2]))
+    text = _UNREAD.sub(b"", b"".join(pieces[::3]))
+    size = len(text) + len(text.translate(None, _CHEAP)) // 2
+    return size // _BYTES_A_TOKEN + sum(map(_of_encoded, pieces[1::3], pieces[2::3]))
 
 
-def _of_encoded(data: bytes) -> int:
-    """Anything but an image or a PDF is mostly signed reasoning, of which little is read again."""
-    return _IMAGE_TOKENS if data.startswith(_IMAGES) else len(data) // (12 if data.startswith(_PDF) else 100)
+def _of_encoded(field: bytes, data: bytes) -> int:
+    """OpenAI and Gemini read their own sealed reasoning back. The ratios are those of recorded traffic."""
+    if field.startswith(b'"encrypted'):
+        return max(len(data) - 900, 0) // 7
+    if field.startswith(b'"thought'):
+        return len(data) // 5
+    return _IMAGE_TOKENS if data.startswith(_IMAGES) else len(data) // (20 if data.startswith(_PDF) else 100)
 
 
 def counted_input(usage: Sequence[int] | None, reply: bytes) -> int:

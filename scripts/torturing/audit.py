@@ -9,7 +9,7 @@ from typing import NamedTuple
 from support.provider import refusal
 from turnstore import TurnstoreError
 
-from .notes import marks_in
+from .notes import QUEUED, marks_in
 
 
 class Line(NamedTuple):
@@ -33,6 +33,7 @@ def faults(store, notes, branches):
             branch = store.branch(id)
             lines = lines_of(branch)
             checks = [_whole(lines), _kept(lines, told), _requests(store, branch, lines, told), _usable(branch)]
+            checks.append(_delivered(branch, told))  # The turn that `_usable` takes must have emptied the queue.
             yield from (f"{id}: {fault}" for check in checks for fault in check)
         except TurnstoreError as error:
             yield f"{id}: cannot be audited: {error!r}"
@@ -103,6 +104,20 @@ def _requests(store, branch, lines, told):
     for id, request in unclaimed.items():  # its worker died before it could say so
         if reason := refusal(request.wire, request.body, model=request.model):
             yield f"request {id} would be refused: {reason}"
+
+
+def _delivered(branch, told):
+    """Each input that was queued is in the history once, and each sender's are in the order that it sent them."""
+    texts = [message.text for message in branch.transcript() if message.text.startswith(QUEUED)]
+    yield from (f"{text!r} was delivered twice" for text, count in Counter(texts).items() if count > 1)
+    positions, latest = {text: position for position, text in enumerate(texts)}, {}
+    for text in (note.detail for note in told if note.kind == "queued"):
+        sender = text.partition("-")[0]
+        if text not in positions:
+            yield f"{text!r} was acknowledged, and never delivered"
+        elif positions[text] < latest.get(sender, 0):
+            yield f"{text!r} was delivered ahead of an earlier one"
+        latest[sender] = positions.get(text, 0)
 
 
 def _usable(branch):

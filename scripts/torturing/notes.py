@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+QUEUED = "Queued by "  # how the text of queued input starts
 _MARK = re.compile(r"<<([\w-]+)/([\w-]+)>>")
 
 

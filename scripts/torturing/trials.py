@@ -102,10 +102,11 @@ def crowd(trial):
 
 
 def kills(trial):
-    """Workers are killed at random moments, and each successor repeats the turn's key."""
-    trial.set_up(branches=4, lease=0.3)
+    """Workers are killed at random moments, and each successor repeats the turn's key. Input is queued throughout."""
+    trial.set_up(branches=4, lease=0.3, steers=True)
     workers = {f"w{number}": trial.start(f"w{number}") for number in range(4)}
     trial.start("f", task="fork_and_compact")
+    trial.start("s", task="steer")
     total, in_tool = trial.size(200, 6), 0
 
     for number in range(total):
@@ -119,7 +120,9 @@ def kills(trial):
         workers[f"k{number}"] = trial.start(f"k{number}", (last.branch, last.turn))
     trial.let_finish(4)
     trial.stop()
-    return {"kills": total, "in mid-tool": in_tool, "take-overs": trial.take_overs()}
+    if not (queued := trial.count("queued")):
+        trial.notes.add("fault", detail="no input was queued")
+    return {"kills": total, "in mid-tool": in_tool, "queued inputs": queued, "take-overs": trial.take_overs()}
 
 
 def _next_heard(trial, workers, kind):

@@ -16,7 +16,7 @@ import turnstore
 from support.provider import Provider, Say
 from turnstore import Conflict, Interrupted, InvalidInput, StoreUnavailable
 
-from .notes import Notes, mark
+from .notes import QUEUED, Notes, mark
 
 PATIENCE = 60  # seconds; a branch that stays busy for longer is stuck
 
@@ -33,6 +33,7 @@ class Job:
     padding: int = 0  # random bytes in each input
     disk_may_fill: bool = False
     pauses: bool = False  # it stops itself in the middle of turns
+    steers: bool = False  # it queues input while its tools run
     clock: str = "true"  # or "frozen" or "backwards"
 
     @property
@@ -85,6 +86,16 @@ class Worker:
             # Inside a tool call that is before the fork's point, and an older summary of the same call may follow.
             self.notes.add("compacted", chat.id, detail=summary.through)
 
+    def steer(self):
+        while not self.job.stop.exists():
+            time.sleep(self.random.uniform(0.01, 0.1))
+            self._enqueue(self.random.choice(self.job.branches))
+
+    def _enqueue(self, branch):
+        text = f"{QUEUED}{next(self.parts)}."
+        self.store.branch(branch).enqueue(text)
+        self.notes.add("queued", branch, detail=text)
+
     def turn(self, branch, name, again=False):
         self.notes.add("began", branch.id, name)
         while True:
@@ -111,6 +122,8 @@ class Worker:
                 reply = self._exchange(turn, name, len(parts))
                 for call, part in zip(reply.tool_calls, parts, strict=True):
                     self.notes.add("in tool", branch.id, name)
+                    if self.job.steers and self.random.random() < 0.5:
+                        self._enqueue(turn.branch)
                     self._work(turn, name, 0.008)
                     turn.tool_result(call.id, mark(name, part))
                     self.notes.add("stored", branch.id, name, part)

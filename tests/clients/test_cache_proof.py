@@ -47,6 +47,13 @@ def test_the_proof_passes_only_where_the_server_caches(prove, cache_minimum, fai
     assert clients.key() not in str([received.headers for received in server.provider.received])
 
 
+@pytest.mark.parametrize(("cache_minimum", "failures"), [(0, 0), (10**6, 9)])
+def test_turns_with_context_pass_only_where_the_server_caches(prove, cache_minimum, failures):
+    with Server(Provider(cache_minimum=cache_minimum)) as server:
+        status, table = prove(server.url, "--context", "3")
+    assert (status, table.count("FAILED"), table.count("| ok |")) == (bool(failures), failures, 12 - failures), table
+
+
 def test_hosted_providers_run_a_tool_loop_and_switch_to_the_next_and_back(prove, provider):
     provider.brain = tracking_model
     status, table = prove(*hosted(*MODELS))

@@ -9,7 +9,7 @@ NOTES = {"prices.md": "Prices rose in March. " * 1000, "rivals.md": "A rival ope
 
 
 def researcher(received):
-    last = str(received.json["messages"][-1])
+    last = str([message for message in received.json["messages"] if message["role"] != "system"][-1])
     if "Gather" in last:
         return Say(calls=[("read", {"name": "prices.md"}), ("search", {"phrase": "RIVAL"}), ("read", {"name": "no"})])
     if "Summarise" in last:
@@ -42,7 +42,7 @@ def test_forks_run_side_by_side_and_read_the_parents_cache(program, provider, tm
     provider.brain = brain
     for name, text in NOTES.items():
         (tmp_path / name).write_text(text)
-    program.main(tmp_path, "Why?", "pricing", "competitors")
+    program.main("study", tmp_path, "Why?", "pricing", "competitors")
 
     assert not both.broken and capsys.readouterr().out.startswith("The answer.\n")
     assert b"pricing: All about pricing." in provider.received[-1].body
@@ -53,7 +53,7 @@ def test_forks_run_side_by_side_and_read_the_parents_cache(program, provider, tm
     assert all(entry.usage.cache_read > 0.95 * entry.usage.total_input for entry in forks)
 
 
-def test_tools_run_side_by_side_and_a_failure_goes_to_the_model(program, chat):
+def test_tools_run_side_by_side_and_a_failure_goes_to_the_model(program, memory, chat):
     both = threading.Barrier(2, timeout=10)
 
     class Meeting(program.Agent):
@@ -61,15 +61,15 @@ def test_tools_run_side_by_side_and_a_failure_goes_to_the_model(program, chat):
             both.wait()
             return super().read(name)
 
-    Meeting(program.anthropic.Anthropic(), NOTES).ask(chat, "Gather")
+    Meeting(memory, program.anthropic.Anthropic(), NOTES).ask(chat, "Gather")
 
     read, found, missing = chat.requests()[-1].body.split(b'"tool_result"')[1:]
     assert not both.broken
     assert b"Prices rose" in read and b"rivals.md" in found and b"KeyError" in missing and b"is_error" in missing
 
 
-def test_a_history_over_budget_is_summarised_from_the_cache(program, chat, provider):
-    agent = program.Agent(program.anthropic.Anthropic(), NOTES, budget=2000)
+def test_a_history_over_budget_is_summarised_from_the_cache(program, memory, chat, provider):
+    agent = program.Agent(memory, program.anthropic.Anthropic(), NOTES, budget=2000)
     assert agent.research(chat, "Why?", ["pricing"]) == "The answer."
 
     assert b"The summary." in provider.received[-1].body and b"Prices rose" not in provider.received[-1].body
@@ -78,8 +78,43 @@ def test_a_history_over_budget_is_summarised_from_the_cache(program, chat, provi
     assert ledger.totals.accidental_breaks == 0
 
 
-def test_an_endless_tool_loop_is_given_up(program, chat, provider):
+def test_an_endless_tool_loop_is_given_up(program, memory, chat, provider):
     provider.brain = lambda received: Say(calls=[("search", {"phrase": "more"})])
-    with pytest.raises(RuntimeError, match="after 3 model calls"):
-        program.Agent(program.anthropic.Anthropic(), NOTES, steps=3).ask(chat, "Go")
+    with pytest.raises(turnstore.TooManySteps, match="after 3 requests"):
+        program.Agent(memory, program.anthropic.Anthropic(), NOTES, steps=3).ask(chat, "Go")
     assert len(provider.received) == 3 and chat.status == "idle"
+
+
+def test_it_is_steered_and_reminded_without_breaking_the_cache(program, memory, chat, provider):
+    class Steered(program.Agent):
+        def search(self, phrase):
+            chat.enqueue("Leave out last year.")
+            return super().search(phrase)
+
+    def brain(received):
+        if len(provider.received) == 2:
+            chat.enqueue("And be brief.")
+        return researcher(received)
+
+    provider.brain = brain
+    Steered(memory, program.anthropic.Anthropic(), NOTES).ask(chat, "Gather")
+
+    _, steered, last = (received.json["messages"] for received in provider.received)
+    assert "last year" in str(steered[-2]) and "be brief" in str(last[-2])
+    assert all("There are 2 notes" in str(received.json["messages"][-1]) for received in provider.received)
+    assert [entry.status for entry in chat.ledger()][1:] == ["hit", "hit"]
+
+
+def test_a_second_run_takes_up_the_turn_that_the_first_died_in(program, provider, tmp_path):
+    with turnstore.open(tmp_path / "chats.db", lease=0.05) as dying:
+        turn = dying.conversation("study", program.RESEARCHER).turn(
+            "Gather the background to this question: Why?", key="background"
+        )
+        turn.tool_result(turn.send(program.anthropic.Anthropic()).tool_calls[0].id, "Read before the crash.")
+        turn.detach()
+
+    with turnstore.open(tmp_path / "chats.db") as store:
+        agent, chat = program.Agent(store, program.anthropic.Anthropic(), NOTES), store.branch("study")
+        assert [agent.research(chat, "Why?", ["pricing"]) for _ in range(2)] == ["The answer."] * 2
+    assert len(provider.received) == 4
+    assert all(text in provider.received[1].body for text in (b"before the crash", b"rivals.md"))

@@ -65,6 +65,12 @@ FAULTS = {
     "does not hold the history before": lambda s: (s.chat.compact(s.mark("summary", 4)), s.turn("c")),
     "ignores a compaction": lambda s: (s.note("compacted", detail=s.chat.head), s.turn("c")),
     "would be refused": lambda s: s.store.branch("chat", profile(params={"anthropic_version": "1"})).append("Hello"),
+    "never delivered": lambda s: s.note("queued", detail="Queued by a-1."),
+    "delivered twice": lambda s: s.chat.enqueue("Queued by a-1.", "Queued by a-1."),
+    "ahead of an earlier one": lambda s: (
+        s.chat.enqueue("Queued by a-2.", "Queued by a-1."),
+        [s.note("queued", detail=f"Queued by a-{number}.") for number in (1, 2)],
+    ),
     "cannot be audited": lambda s: s.chat.turn("Never resumed").suspend(),
 }
 
