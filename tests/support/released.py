@@ -17,7 +17,11 @@ def load(database):
     else:
         script = re.sub(r"(?m)^\\.*", "", data.decode())  # Those lines are for psql alone.
         run(database, re.sub(r"\breleased(?=[.;])", database.options["schema"], script))
-    return json.loads(gzip.decompress((FIXTURES / f"{database.kind}.json.gz").read_bytes()))
+    return noted(database.kind)
+
+
+def noted(kind):
+    return json.loads(gzip.decompress((FIXTURES / f"{kind}.json.gz").read_bytes()))
 
 
 def connect(database):
