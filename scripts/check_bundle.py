@@ -74,7 +74,7 @@ def check_branch(conversation, branch, lines, inherited):
 
 
 def items_of(request, events):
-    _, _, _, base, parts = request["envelope"]
+    base, parts = request["envelope"][3:5]
     items = []
     for part in parts:
         items += events[base]["items"][part[0] : part[1]] if isinstance(part, list) and len(part) == 2 else [part]
@@ -96,7 +96,11 @@ def body_of(id, request, events):
     for offset, text in reversed(extra.get("marks", [])):
         history = history[:offset] + text.encode() + history[offset:]
     head, own_tail = events[request["envelope"][2]]["blobs"]
-    return head + history + (tail or own_tail)
+    around, split = head + (tail or own_tail), len(head)
+    for start, stop, text in reversed(extra.get("edits", [])):
+        around = around[:start] + text.encode() + around[stop:]
+        split += len(text.encode()) - (stop - start) if start < len(head) else 0
+    return around[:split] + history + around[split:]
 
 
 def requests(path):

@@ -48,6 +48,17 @@ def assemble(head: bytes, history: bytes | bytearray, marks: Iterable[Sequence[o
     return b"".join((*pieces, rest[done:], tail))
 
 
+def _edited(head: bytes, tail: bytes, edits: Sequence[tuple[int, int, str]]) -> tuple[bytes, bytes]:
+    """Puts each edit's text in place of a range of the head and tail joined. No range spans the two."""
+    boundary = len(head)
+    for start, stop, text in reversed(edits):
+        if start < boundary:
+            head = head[:start] + text.encode() + head[stop:]
+        else:
+            tail = tail[: start - boundary] + text.encode() + tail[stop - boundary :]
+    return head, tail
+
+
 def walk(parts: Iterable[Item]) -> Iterator[Item | slice]:
     """A recipe's parts, with each run of its base's items as a slice. Only this tells a run from an item."""
     return (slice(*part) if isinstance(part, list) and len(part) == 2 else part for part in parts)
@@ -124,7 +135,8 @@ class Replayer:
         history = self.join(request, items)
         if sha256(history).digest() != request.digest:
             raise self._broken(request)
-        body = assemble(profile.head, history, extra.get("marks", ()), request.tail or profile.tail)
+        head, tail = _edited(profile.head, request.tail or profile.tail, extra.get("edits", ()))
+        body = assemble(head, history, extra.get("marks", ()), tail)
         sources = (self.events.get(source_of(item)) for item in items)
         omitted = [Omission(s.source, what) for s in sources if isinstance(s, RenditionStored) for what in s.omitted]
         headers = extra.get("headers", profile.headers or {})

@@ -172,7 +172,7 @@ class _Splitter:
 
     def _grouped(self, elements: list[tuple[Json, bytes]]) -> list[BodyPiece]:
         pieces, done = [], 0
-        for count in _message_sizes(self.wire, [value for value, _ in elements]) if elements else ():
+        for count in message_sizes(self.wire, [value for value, _ in elements]) if elements else ():
             pieces.append(self._piece(b",".join(raw for _, raw in elements[done : done + count])))
             done += count
         return pieces
@@ -187,7 +187,7 @@ class _Splitter:
         return BodyPiece(len(raw) + 1, data, marks)
 
 
-def _message_sizes(wire: Wire, values: list[Json]) -> list[int]:
+def message_sizes(wire: Wire, values: list[Json]) -> list[int]:
     """Returns how many elements each message takes."""
     if all(isinstance(value, dict) for value in values):
         # google-genai's chats send a streamed reply back as one element a chunk.

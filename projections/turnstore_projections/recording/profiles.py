@@ -19,7 +19,7 @@ from .bodies import SplitBody
 SERVER_STATE = ("previous_response_id", "conversation", "thread")
 WITHHELD = "[credential withheld]"
 
-_OF_ONE_REQUEST = (*SERVER_STATE, "stream", "stream_options", "diagnostics", "anthropic_version")
+_OF_ONE_REQUEST = (*SERVER_STATE, "stream", "stream_options", "diagnostics", "anthropic_version", "client_metadata")
 _SECRET_NAME = re.compile(
     r"auth|token|secret|cookie|passw|sign|credential|session|api.?key|access.?key|^(x-)?key$", re.I
 )

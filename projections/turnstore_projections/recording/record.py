@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import accumulate, compress
+from itertools import accumulate, compress, islice
 from typing import Any, NamedTuple
 
 from ..commands import edits
@@ -20,8 +20,11 @@ from ..history.fold import History, rendition_key
 from ..wires import wire_named
 from .alignment import Alignment, Divergence
 from .bodies import SplitBody, split
+from .edits import Edits, edits_between
 from .profiles import Endpoint, ObservedProfile, described
 from .similarity import RESPELT, Likeness, plainly
+
+_PROFILES_TRIED = 8  # the latest
 
 
 @dataclass(slots=True)
@@ -99,6 +102,15 @@ class RecordingPlan:
         pairs = zip(before[same:], pieces[same:], strict=False)
         return len(before) <= len(pieces) and all(plainly(wire, a.data) == plainly(wire, b.data) for a, b in pairs)
 
+    def stored_profile(self) -> tuple[ProfileStored, Edits]:
+        """The profile to record the request under, and the edits that make it the request's own."""
+        wanted, history = self.described.profile, self.history
+        if wanted.digest not in history.profiles and wanted.prefix in history.sent:
+            for point in islice(reversed(history.profiles.values()), _PROFILES_TRIED):
+                if (edits := edits_between(stored := history.profile(point), wanted)) is not None:
+                    return stored, edits
+        return wanted, []
+
     def write(self, draft: Draft) -> RecordedRequest:
         return _RequestWriter(self, draft).write()
 
@@ -112,11 +124,14 @@ class _RequestWriter:
         self.first_point = draft.next_point
         self.renamed: set[int] = set()  # These replies' results came under the program's own ids.
         self.pool, self.pooled = (plan.memo.pool, plan.memo.pooled) if plan.memo else ({}, 0)
-        self.profile = draft.store(plan.described.profile)
+        profile, self.edits = plan.stored_profile()
+        self.profile = draft.store(profile)
 
     def write(self) -> RecordedRequest:
         plan, memo = self.plan, self.plan.memo
-        if plan.owns_messages and not (memo and _agent(memo.described.profile) == _agent(self.profile)):
+        # After a restart there is no memo, and edits alone must not make another standing profile either.
+        same_agent = _agent(memo.described.profile) == _agent(self.profile) if memo else self._edits_the_last_profile()
+        if plan.owns_messages and not same_agent:
             self.draft.stand(plan.described.standing(plan.body))
         *inner, last = self.alignment.gaps
         for gap in inner:
@@ -127,6 +142,10 @@ class _RequestWriter:
         for index in [index for index, piece in enumerate(self.pieces) if piece.item is None]:
             self._place(index)
         return self._request()
+
+    def _edits_the_last_profile(self) -> bool:
+        sent = self.history.sent
+        return bool(self.edits) and next(reversed(sent)) == self.profile.prefix and sent[self.profile.prefix].observed
 
     # The history
 
@@ -237,7 +256,8 @@ class _RequestWriter:
         starts = list(accumulate([len(piece.data) + 1 for piece in pieces], initial=0))
         marked = compress(zip(starts, pieces, strict=False), [piece.marks for piece in pieces])
         marks = [[start + offset, text] for start, piece in marked for offset, text in piece.marks]
-        extra = {"observed": self.first_point, "marks": marks} if marks else {"observed": self.first_point}
+        given = {"observed": self.first_point, "marks": marks, "edits": self.edits}
+        extra = {name: value for name, value in given.items() if value}
         hasher = self._hasher(items)
         size, last = max(starts[-1] - 1, 0), starts[-2] if pieces else 0
         request = self.draft.add(

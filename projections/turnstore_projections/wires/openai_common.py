@@ -24,7 +24,7 @@ LOOKBACK = 20  # ends of user messages, and of runs of results
 SYSTEM_ROLES = ("system", "developer")
 NEUTRAL = frozenset(
     {"stream", "stream_options", "temperature", "top_p", "top_logprobs", "metadata", "store", "safety_identifier"}
-    | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention", claude.MARKER}
+    | {"user", "moderation", "prompt_cache_options", "prompt_cache_retention", "client_metadata", claude.MARKER}
 )
 
 MARKERS = (BREAKPOINT, claude.MARKER)  # gateways to Claude take Anthropic's marker

@@ -120,7 +120,7 @@ def _store_options(context: typer.Context, db: _Url = None, tenant: _Tenant = No
     return Database(url, chosen("tenant", tenant), chosen("schema", schema), context)
 
 
-def command(name: str) -> Callable[[F], F]:
+def command(name: str, **context_settings: Any) -> Callable[[F], F]:
     """Adds a command. A first parameter `db` gets the `Database`; the rest are Typer's arguments and options."""
 
     def register(function: F) -> F:
@@ -134,7 +134,7 @@ def command(name: str) -> Callable[[F], F]:
 
         parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        app.command(name, help=function.__doc__)(run)
+        app.command(name, help=function.__doc__, context_settings=context_settings)(run)
         return function
 
     return register

@@ -147,6 +147,15 @@ _FEED = (
     "CREATE INDEX turnstore_feed_due_tenant ON {feed_due} (tenant, buried)",
 )
 
+# `clue` is a digest by which the recorder finds the branch again, and `slot` tells apart those left at one point.
+_CLUES = (
+    """CREATE TABLE {clues} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, kind TEXT NOT NULL, point BIGINT NOT NULL,
+        slot BIGINT NOT NULL, clue {bytes} NOT NULL, made DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (conversation, stream, kind, point, slot)) {clustered}""",
+    "CREATE INDEX turnstore_clues_latest ON {clues} (clue, made)",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -198,6 +207,16 @@ MIGRATIONS = (
         {"feeds": no_rows(tenant="TEXT", id="BIGINT", position="BIGINT", begun="BOOLEAN")},
         # All of a tenant's runs lie on one server, so that no reader sees a position before an earlier one.
         {"feeds": "tenant", "feed_runs": "tenant", "feed_reach": "conversation", "feed_due": "conversation"},
+    ),
+    Migration(
+        "clues",
+        _CLUES,
+        {
+            "clues": no_rows(
+                conversation="BIGINT", stream="BIGINT", point="BIGINT", clue="{bytes}", made="DOUBLE PRECISION"
+            )
+        },
+        {"clues": "conversation"},
     ),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}

@@ -12,6 +12,7 @@ error = chat.error
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs", "tool_search_call": "tsc", "program": "pg"}
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = tuple(f"{kind}_output" for kind in _CALLS)
+_FROM_CODEX = "internal_chat_message_metadata_passthrough"  # Codex sends this to OpenAI, though the SDK lacks it.
 _NOT_ECHOED = {"created_by", "parsed", "parsed_arguments"}
 _INPUT_PARTS = {"input_text", "input_image", "input_file", "input_audio", "input_video"}
 _PARTS = {"assistant": {"output_text", "refusal"}} | dict.fromkeys(("user", "system", "developer"), _INPUT_PARTS)
@@ -60,7 +61,8 @@ def _check_item(request, item, where):
         need(not (value.get("file_data") or "").startswith("data:audio/"), f"{where}: a file cannot be audio")
         need(_NOT_ECHOED.isdisjoint(value), f"{where}: not accepted as input: {sorted(_NOT_ECHOED & value.keys())}")
     if kind in ("message", *_CALLS, *_OUTPUTS):
-        check_fields("openai-responses", {"type": kind, **item}, where)
+        public = {name: value for name, value in item.items() if name != _FROM_CODEX}
+        check_fields("openai-responses", {"type": kind, **public}, where)
     if item.get("id") is not None and kind in _ID_PREFIXES:
         need(matches(_ID_PREFIXES[kind] + r"[\w-]{1,62}", item["id"]), f"{where}: invalid id for a {kind} item")
     if kind == "message":
