@@ -15,11 +15,14 @@ from support.relay import Relay
 
 from . import audit
 from .disks import small_disk
+from .following import feed
 from .machine import machine
 from .workers import PATIENCE, Job, work
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([work.__module__, "turnstore.store", "turnstore.log.postgres.database"])
+_processes.set_forkserver_preload(
+    [work.__module__, feed.__module__, "turnstore.store", "turnstore.feed", "turnstore.log.postgres.database"]
+)
 
 
 class Stuck(Exception):
@@ -47,7 +50,10 @@ class Trial(ExitStack):
                 store.conversation(wire, profile(wire))
 
     def start(self, name, *arguments, task="take_turns", **changes):
-        process = _processes.Process(target=work, args=(replace(self.job, **changes), name, task, *arguments))
+        return self.launch(work, replace(self.job, **changes), name, task, *arguments)
+
+    def launch(self, target, *arguments):
+        process = _processes.Process(target=target, args=arguments)
         process.start()
         self.callback(process.kill)
         self.running.append(process)
@@ -219,4 +225,4 @@ def _overtaken(trial, paused):
     return False
 
 
-TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, disk, pauses, machine)}
+TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, disk, pauses, feed, machine)}

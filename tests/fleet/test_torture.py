@@ -23,7 +23,7 @@ def test_a_short_torture_finds_no_fault(kind, needs):
     command = [sys.executable, "-m", "torturing", "--short", "--seed", "1", "--database", kind]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": paths}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(": passed") == {"sqlite": 5, "postgres": 6}[kind]
+    assert done.stdout.count(": passed") == {"sqlite": 6, "postgres": 7}[kind]
 
 
 class Scene:
