@@ -3,21 +3,23 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from types import EllipsisType, TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import Conflict, InvalidInput, NotFound
 from turnstore_projections.format import events as ev
+from turnstore_projections.format.recipes import Payload
 from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.validation import check_count, check_name, check_optional_name
 
 from .branch import Branch, stored_profile_in
 from .ciphers import MasterKey, master_cipher
-from .engine import requests
+from .engine import requests, trying
 from .engine.context import Context
 from .engine.reader import check_live, check_not_erased, not_found
 from .engine.requests import Request
@@ -159,6 +161,14 @@ class Store:
     def replay(self, request_id: str) -> Request:
         """Rebuilds a recorded request from the log, and checks it against its SHA-256."""
         return requests.replay(self._log, self.tenant_name, request_id)
+
+    def replay_as(self, request_id: str, profile: Profile, /, **options: Any) -> Payload:
+        """The body that a recorded request would have had under another profile. It writes nothing.
+
+        The request keeps its context and its own options. An option given here replaces one of those; None drops it.
+        """
+        stored = partial(stored_profile_in, profile=profile)
+        return trying.replay_as(self._log, self.tenant_name, request_id, stored, options)
 
     def conversations(
         self,

@@ -124,6 +124,16 @@ def test_it_lasts_through_a_suspension_and_a_compaction(database, store):
     assert texts(chat.messages())[1:] == ["Done."]
 
 
+def test_it_leaves_with_the_final_reply_and_comes_back_if_the_turn_goes_on(memory):
+    chat = memory.conversation("c", profile())
+    with chat.turn("One", context="It is noon.") as turn:
+        exchange(turn)
+        assert b"noon" not in chat.payload().body and compare(chat.payload(), chat.fork().payload()).extends
+        turn.append("Try harder.")
+        assert history(exchange(turn)[0])[-1]["content"][0]["text"] == "It is noon."
+    assert b"noon" not in talk(chat, "Two").body
+
+
 def test_a_retry_takes_the_context_that_it_is_given(memory):
     chat = memory.conversation("c", profile())
     with chat.turn("One", context="It is noon.", key="k") as turn:

@@ -64,3 +64,11 @@ def test_a_dead_holders_turn_is_taken_up(database, store, chat):
     while chat.status != "abandoned":
         time.sleep(0.01)
     assert Agent(store).post("turn/resume", {"abandoned": True}).json()["open_calls"][0]["id"] == call.id
+
+
+def test_a_past_request_is_given_under_another_profile(store, chat):
+    with chat.turn("Hi") as turn:
+        request = turn.request(max_tokens=77)
+    body = {"profile": {"wire": "anthropic", "model": "other"}, "options": {"profile": "not ours"}}
+    tried = client_for(store).post("/v1/request/body", params={"request": request.id}, json=body).json()
+    assert (tried["model"], tried["max_tokens"], tried["profile"]) == ("other", 77, "not ours")

@@ -1,11 +1,12 @@
 """The rules of a turn's context: inputs that its own requests hold, and no later turn's.
 
-Context leaves the history with its turn. A reminder is context in a provider's own form, which stays in place and is
-hidden by the next user message. That keeps the cache and bound reasoning whole. Only a system message becomes one,
-because the form has a system prompt's authority, which retrieved text must never gain unasked.
+Context leaves the history when its turn has its final reply, or ends without one. A reminder is context in a
+provider's own form, which stays in place and is hidden by the next user message. That keeps the cache and bound
+reasoning whole. Only a system message becomes one, because the form has a system prompt's authority, which retrieved
+text must never gain unasked.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import cast
 
 from ..format import events as ev
@@ -44,12 +45,14 @@ def _as_instruction(profile: ev.ProfileStored, text: str) -> IncomingMessage:
     return reminder._replace(traits=reminder.traits | ev.REMINDER)
 
 
-def remind_again(draft: Draft, profile: ev.ProfileStored, turn: TurnState) -> None:
-    """Tool results are a user message too, so they hide the turn's reminders. Each request needs them stated anew."""
-    stored = draft.history.stored
-    reminders = cast(
-        Sequence[ev.MessageAdded], [stored.get(point) or draft.past.event(point) for point in turn.reminders]
-    )
-    for reminder in reminders:
-        if not reminder.erased:
-            draft.say(restated(reminder), profile, turn.id, "context")
+def state_again(draft: Draft, profile: ev.ProfileStored, turn: TurnState) -> None:
+    """Brings back the context that the next request would lack.
+
+    Tool results are a user message too, so they hide the turn's reminders. And all context leaves with a final reply.
+    """
+    history = draft.history
+    hidden = bool(history.entries) and history.message(history.entries[-1]).role in ("user", "tool")
+    for point in (*turn.set_aside, *(turn.reminders if hidden else ())):
+        message = cast(ev.MessageAdded, history.stored.get(point) or draft.past.event(point))
+        if not message.erased:
+            draft.say(restated(message), profile, turn.id, "context")

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, cast
 
 from ..format import events as ev
 from ..format.recipes import Payload
-from ..history.fold import History, TurnState
+from ..history.fold import TurnState
 from ..payloads.render import current_view
 from ..payloads.upgrades import fitted
 from ..wires import wire_named
 from . import turns
-from .context import remind_again
+from .context import state_again
 from .continuations import resumption
 from .draft import Draft
 from .queue import deliver
@@ -35,15 +35,11 @@ def next_request(
     if history.queue and _user_may_speak(draft, profile):
         deliver(draft, profile, turn.id)
         draft.advance()
-    if turn.reminders and _reminders_are_hidden(history) and _user_may_speak(draft, profile):
-        remind_again(draft, profile, turn)
+    if (turn.reminders or turn.set_aside) and _user_may_speak(draft, profile):
+        state_again(draft, profile, turn)
         draft.advance()
     turns.check_answerable(history, turn, options)
     return IssuedRequest(*issue(draft, turn.id, profile, options, path))
-
-
-def _reminders_are_hidden(history: History) -> bool:
-    return bool(history.entries) and history.message(history.entries[-1]).role in ("user", "tool")
 
 
 def _user_may_speak(draft: Draft, profile: ev.ProfileStored) -> bool:

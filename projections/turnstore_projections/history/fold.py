@@ -29,6 +29,7 @@ class TurnState:
     sent_under: int = 0  # that request's profile
     reply: int = 0  # the final reply
     reminders: Sequence[int] = ()  # its reminders, where they were last stated
+    set_aside: Sequence[int] = ()  # its other context, which left with the final reply, in case the turn goes on
 
     @property
     def holds_branch(self) -> bool:
@@ -139,9 +140,11 @@ class History:
                 self.turn = TurnState(event.point, event.hold, event.profile, event.key)
                 self._note_key(event.key, event.point)
             case ev.TurnLeft():
-                cast(TurnState, self.turn).status = event.status
+                turn = cast(TurnState, self.turn)
+                turn.status = event.status
                 if event.status != "suspended":
                     self._end_context()
+                    turn.reminders = turn.set_aside = ()
             case ev.TurnResumed():
                 self.turn = replace(cast(TurnState, self.turn), hold=event.hold, status="open", request=0)
             case ev.RenditionStored():
@@ -169,8 +172,7 @@ class History:
             case ev.ConversationCreated():
                 self.owner = event.owner
             case ev.BranchForked():
-                if self.turn and self.turn.reply:  # A fork of an unfinished turn keeps its context, to extend it.
-                    self._end_context()
+                # A fork of an unfinished turn keeps that turn's context, so as to extend its requests.
                 self.standing, self.turn, self.queue = event.profile, None, []
                 self.inherited = 0 if event.deliberate else event.profile
             case ev.BranchRewound():
@@ -230,10 +232,15 @@ class History:
             self.entries += calls.result_points()
             calls = None
         self.open = calls
+        if self.context and turn and turn.reply == point:
+            turn.set_aside = [p for p in self.context if not self.message(p).traits & ev.REMINDER]
+            self._end_context()
 
     def _context_added(self, message: MessageAdded) -> None:
         self.context.append(message.point)
-        if message.traits & ev.REMINDER and (turn := self.turn):
+        if (turn := self.turn) and not message.traits & ev.REMINDER:
+            turn.set_aside = ()
+        elif turn:
             together = turn.reminders if message.point - 1 in turn.reminders else ()
             self.reminded, turn.reminders = True, [*together, message.point]
 
@@ -242,8 +249,6 @@ class History:
 
         This needs no new `revision`, since a view can go back to where it stood before the context.
         """
-        if self.turn:
-            self.turn.reminders = ()
         if not self.context:
             return
         start = len(self.entries) - 1

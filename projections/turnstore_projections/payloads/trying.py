@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import InvalidInput
-from ..format.events import ProfileStored, RequestIssued
+from ..errors import Erased, InvalidInput
+from ..format.events import ProfileStored, RenditionStored, RequestIssued
+from ..format.recipes import Payload, request_id, source_of
+from ..history.fold import History
+from ..history.views import HistoryViews
 from ..jsonio import Object
 from ..wires import wire_named
 from ..wires.base import Wire
+from .build import project
 from .layout import fields_in_tail, head_of
 from .rewiring import means_the_same
 from .upgrades import fitted
@@ -16,7 +20,31 @@ from .upgrades import fitted
 _NOT_THE_CALLERS = {"model", "anthropic_version", "anthropic_beta", "user_profile_id", "container", "cache_control"}
 
 
-def options_of(request: RequestIssued, sent_under: ProfileStored, turns_profile: ProfileStored) -> Object:
+def rebuilt_under(
+    history: History, request: RequestIssued, profile: ProfileStored, given: Mapping[str, Any]
+) -> Payload:
+    """`history` stands at the request's point, so it holds the context that the request did."""
+    if request.erased:
+        raise Erased(f"Request {request_id(request)!r} held content that was erased.", "Try a later request.")
+    sent_under = history.profile(request.profile)
+    if not request.turn and not _holds_the_history(history, sent_under):
+        raise InvalidInput(
+            f"Another program built request {request_id(request)!r}, from other messages than its branch then had.",
+            "Replay it as it was, or take the branch's own payload at that point.",
+        )
+    # Another program has no options apart from its settings, which the profile replaces.
+    options = _options_of(request, sent_under, history.active) if request.turn else {}
+    options = _carried_over(options, given, wire_named(sent_under.wire), wire_named(profile.wire))
+    return project(history, HistoryViews(), profile, options)
+
+
+def _holds_the_history(history: History, sent_under: ProfileStored) -> bool:
+    sent = history.sent[sent_under.prefix]
+    held = (history.stored[point] for point in map(source_of, sent.items[: sent.length]) if point)
+    return {event.source if isinstance(event, RenditionStored) else event.point for event in held} == {*history.entries}
+
+
+def _options_of(request: RequestIssued, sent_under: ProfileStored, turns_profile: ProfileStored) -> Object:
     """A request's options are not stored, but they are how it differs from its turn's profile."""
     wire, extra, head = wire_named(sent_under.wire), request.extra or {}, head_of(sent_under)
     sent = {**head.params, "system": head.system, "tools": head.tools or None}
@@ -29,7 +57,7 @@ def options_of(request: RequestIssued, sent_under: ProfileStored, turns_profile:
     return {name: value for name, value in options.items() if name not in derived}
 
 
-def carried_over(options: Object, given: Mapping[str, Any], old: Wire, new: Wire) -> Object:
+def _carried_over(options: Object, given: Mapping[str, Any], old: Wire, new: Wire) -> Object:
     """A request's options for the new wire. Those that are `given` replace them, and None drops one."""
     kept = {name: value for name, value in options.items() if name not in given}
     for name, value in kept.items() if old is not new else ():

@@ -214,6 +214,7 @@ class AsyncStore(AsyncProxy[Store]):
     status = awaited(Store.status)
     tree = awaited(Store.tree)
     replay = awaited(Store.replay)
+    replay_as = awaited(Store.replay_as)
     conversations = awaited(Store.conversations)
     search = awaited(Store.search)
     changes = awaited(Store.changes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, TypeVar, cast
 
 from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import AwaitedRequest, check_issued_to
@@ -21,6 +21,8 @@ from ..log.branches import BranchRef, Log
 from .journal import Journal
 from .pages import Page, Span, whole
 from .reader import Reader, StaleRead, check_not_erased
+
+T = TypeVar("T")
 
 Outcome = Literal["answered", "failed", "cut", "late", "unknown"]
 
@@ -133,13 +135,18 @@ def awaited(draft: Draft, request: Request, hold: str) -> AwaitedRequest:
 
 def replay(log: Log, tenant: str, id: str) -> Request:
     """Rebuilds one request from the stored rows alone, never from a cache."""
+    return read_at(log, tenant, id, _replay)
+
+
+def read_at(log: Log, tenant: str, id: str, use: Callable[[Reader, int], T]) -> T:
+    """Runs `use` on the branch and the point that a request's id names, again if an erasure overtakes it."""
     branch, point, life = parse_id(id)
     while (found := log.find(tenant, branch)) and life <= found[0].life:
         if life < found[0].life or found[1].buried:
             raise Erased(f"Request {id!r} was erased with its conversation.", "It can no longer be replayed.")
         check_not_erased(*found)
         with suppress(StaleRead):
-            return _replay(Reader(log, *found, cached=False), point)
+            return use(Reader(log, *found, cached=False), point)
     raise no_such_request(id)
 
 

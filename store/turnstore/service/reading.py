@@ -1,7 +1,7 @@
 """The routes that read."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import Query, Request, Response
 
@@ -16,6 +16,7 @@ from .. import (
     Message,
     Node,
     Page,
+    Profile,
     Request as Recorded,
     ToolCall,
     compare,
@@ -215,6 +216,13 @@ def get_request(store: Tenant, request: RequestId) -> Response:
 def replay(store: Tenant, request: RequestId) -> Response:
     """The exact bytes that were sent, rebuilt from the log and checked against their SHA-256."""
     return exact_bytes(store.replay(request))
+
+
+@routes.post("/request/body")
+def replay_as(store: Tenant, request: RequestId, body: schemas.ReplayIn) -> Response:
+    """The body that the request would have had under another profile, with its own options. It records nothing."""
+    profile = cast(Profile, schemas.profile_from(body.profile))
+    return exact_bytes(store.replay_as(request, profile, **body.options))
 
 
 @routes.get("/request/outline", responses=gives(Object))
