@@ -52,7 +52,7 @@ def test_the_page_lists_each_topics_fields_in_order():
 
 def test_the_fixture_has_every_topic_and_encoding():
     events = [line for line in map(json.loads, BUNDLE.read_bytes().splitlines()) if "topic" in line]
-    assert {event["topic"] for event in events} == set(ev.TOPICS.values())
+    assert {event["topic"] for event in events} == set(ev.TOPICS.values()) - {"metadata"}  # Format 1 lacks that.
     assert {"erased", "zlib", "text", "base64"} <= {key for event in events for key in event}
     assert any('"marks"' in event.get("fields", "") for event in events)
 

@@ -156,6 +156,13 @@ _CLUES = (
     "CREATE INDEX turnstore_clues_latest ON {clues} (clue, made)",
 )
 
+# A branch's latest metadata is found as its rewinds are.
+_METADATA = (
+    "DROP INDEX IF EXISTS {events_sparse}",
+    """CREATE INDEX turnstore_events_sparse ON {events} (conversation, topic, stream, point)
+        WHERE topic = 'rewind' OR topic = 'outcome' OR topic = 'erasure' OR topic = 'metadata'""",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -218,6 +225,7 @@ MIGRATIONS = (
         },
         {"clues": "conversation"},
     ),
+    Migration("metadata", _METADATA, {}, {}),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
 
