@@ -3,21 +3,24 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
+from base64 import b64decode
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 import turnstore
 from support import histories
 from support.agents import talk
+from support.databases import KEY
 from support.provider import Server
 from turnstore.audit.bundle import Bundle
 from turnstore_projections.format import events as ev
 
 ROOT = Path(__file__).parents[2]
-FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
-BUNDLE = FIXTURES / "bundle.jsonl"
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def digests_in(text):
@@ -34,9 +37,23 @@ def check_bundle(*arguments):
     return subprocess.run([sys.executable, "-I", "-S", script, *arguments], capture_output=True, check=False)
 
 
+@pytest.fixture(params=["format-1", "format-2", "format-2-encrypted"])
+def folder(request):
+    return FIXTURES / request.param
+
+
 @pytest.fixture
-def expected():
-    return digests_in((FIXTURES / "requests.sha256").read_text())
+def key(folder):
+    return KEY if folder.name.endswith("encrypted") else None
+
+
+@pytest.fixture
+def expected(folder):
+    return digests_in((folder / "requests.sha256").read_text())
+
+
+def lines_of(name):
+    return list(map(json.loads, (FIXTURES / name / "bundle.jsonl").read_bytes().splitlines()))
 
 
 def test_the_page_lists_each_topics_fields_in_order():
@@ -50,29 +67,56 @@ def test_the_page_lists_each_topics_fields_in_order():
     assert not listed
 
 
-def test_the_fixture_has_every_topic_and_encoding():
-    events = [line for line in map(json.loads, BUNDLE.read_bytes().splitlines()) if "topic" in line]
-    assert {event["topic"] for event in events} == set(ev.TOPICS.values()) - {"metadata"}  # Format 1 lacks that.
-    assert {"erased", "zlib", "text", "base64"} <= {key for event in events for key in event}
-    assert any('"marks"' in event.get("fields", "") for event in events)
+def test_the_fixtures_have_every_topic_form_and_kind_of_line():
+    first, second, encrypted = map(lines_of, ("format-1", "format-2", "format-2-encrypted"))
+    for lines in (second, encrypted):
+        assert {line["topic"] for line in lines if "topic" in line} == set(ev.TOPICS.values())
+    assert {"erased", "zlib", "text", "base64"} <= set().union(*first)
+    assert {"sharing", "blob", "tombstone"} <= set().union(*second)
+    assert {"encrypted", "key", "blob", "tombstone"} <= set().union(*encrypted)
+    assert any('"marks"' in line.get("fields", "") for line in first)
 
 
-def test_a_database_of_format_1_still_replays_and_carries_on(expected, tmp_path):
-    with turnstore.open(shutil.copy(FIXTURES / "store.sqlite", tmp_path)) as store:
+def test_a_stored_database_still_replays_and_carries_on(folder, key, expected, tmp_path):
+    with turnstore.open(shutil.copy(folder / "store.sqlite", tmp_path), key=key) as store:
         assert digests_of(histories.bodies(store)) == expected
         talk(store.branch("side"), "And now?")
-        assert store.verify(seal=FIXTURES / "seal.json").ok
+        assert store.verify(seal=folder / "seal.json").ok
 
 
-def test_a_bundle_of_format_1_still_replays(expected, store):
-    assert Bundle(BUNDLE).verify(seal=FIXTURES / "seal.json").ok
-    store.restore(BUNDLE)
+def test_a_stored_bundle_still_replays(folder, key, expected, store):
+    assert Bundle(folder / "bundle.jsonl", key=key).verify(seal=folder / "seal.json").ok
+    store.restore(folder / "bundle.jsonl", key=key)
     assert digests_of(histories.bodies(store)) == expected
 
 
-def test_an_outsider_can_verify_and_replay_a_bundle(expected, memory, tmp_path):
-    assert digests_in(check_bundle(BUNDLE).stdout.decode()) == expected
+def test_an_outsider_can_check_a_stored_bundle(folder, key, expected):
+    done = check_bundle(folder / "bundle.jsonl")
+    assert done.returncode == 0 and digests_in(done.stdout.decode()) == ({} if key else expected)
+
+
+def test_an_outsider_with_the_key_can_decrypt_a_row_and_its_blob():
+    lines = lines_of("format-2-encrypted")
+    start = next(index for index, line in enumerate(lines) if line.get("conversation") == "card")
+    wrapped, (previous, line) = b64decode(lines[start]["key"]), lines[start + 1 : start + 3]
+    data_key, stored = AESGCM(KEY).decrypt(wrapped[:12], wrapped[12:], b"data key"), b64decode(line["encrypted"])
+    place = bytes.fromhex(previous["hash"]) + f"{line['topic']}\n{line['envelope']}\n".encode() + stored[:34]
+    inner = AESGCM(data_key).decrypt(bytes.fromhex(line["salt"])[:12], stored[34:], place)
+    [(_, blob_key)] = json.loads(inner[1:].partition(b"\n")[0])
+    [blob] = (b64decode(each["base64"]) for each in lines if each.get("blob") == stored[2:34].hex())
+    assert b"Be careful." in zlib.decompress(AESGCM(bytes.fromhex(blob_key)).decrypt(bytes(12), blob, None)[1:])
+
+
+@pytest.fixture
+def memory():
+    """It is never encrypted, since an outsider has no key."""
+    with turnstore.open(":memory:") as store:
+        yield store
+
+
+def test_an_outsider_can_verify_and_replay_a_new_bundle(memory, tmp_path):
     histories.build(memory)
+    histories.add_what_format_2_brought(memory)
     memory.export(path := tmp_path / "new.jsonl")
     assert digests_in(check_bundle(path).stdout.decode()) == digests_of(histories.bodies(memory))
     assert check_bundle(path, "ticket@5").stdout == memory.replay("ticket@5").body

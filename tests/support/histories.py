@@ -3,7 +3,7 @@
 import zlib
 from contextlib import suppress
 
-from turnstore import Erased
+from turnstore import Document, Erased
 from turnstore.log.sqlite.database import SQLiteDatabase
 
 from .agents import calling, exchange, profile, talk
@@ -42,9 +42,19 @@ def build(store):
     store.erase("gone", reason="request 17")
 
 
-def bodies(store, branches=("ticket", "side", "deep", "card")):
-    """Each request that replays, by id."""
+def add_what_format_2_brought(store):
+    chat = store.conversation("gone", profile(), owner="bo")  # This is the id's second life.
+    chat.enqueue("Typed meanwhile.")
+    with chat.turn("Read this.", Document(bytes(range(256)) * 16, "application/pdf"), context="It is noon.") as turn:
+        exchange(turn, Say("Read."))
+    chat.update({"title": "Back again"})
+    talk(chat.fork(id="title", helper=True), "Give it a title.")
+
+
+def bodies(store):
+    """Each request of `build`'s branches that replays, by id."""
     found = {}
+    branches = [id for id in ("ticket", "side", "deep", "card", "gone", "title") if store.status(id) == "live"]
     for request in (request for id in branches for request in store.branch(id).requests()):
         with suppress(Erased):
             found[request.id] = store.replay(request.id).body

@@ -163,6 +163,14 @@ _METADATA = (
         WHERE topic = 'rewind' OR topic = 'outcome' OR topic = 'erasure' OR topic = 'metadata'""",
 )
 
+# The first release's catalogue took only messages for activity, where erasure took more. The next list fills it again.
+_LIST_AFRESH = (
+    "DELETE FROM {catalogue}",
+    "DELETE FROM {labels}",
+    "UPDATE {intake} SET listed = 0",
+    "UPDATE {branches} SET stale = TRUE WHERE NOT stale",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -226,6 +234,7 @@ MIGRATIONS = (
         {"clues": "conversation"},
     ),
     Migration("metadata", _METADATA, {}, {}),
+    Migration("activity", _LIST_AFRESH, {}, {}),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
 
