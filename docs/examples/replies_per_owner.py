@@ -47,11 +47,11 @@ def take_a_page(store, tables):
     page = store.changes(after=cursor, topics=["message", "erasure", "tombstone"], content=True)
     if page.cursor != cursor:
         with tables:
-            # If another copy of this program has moved the cursor meanwhile, it has applied these entries too.
-            if tables.execute("UPDATE place SET cursor = ? WHERE cursor IS ?", [page.cursor, cursor]).rowcount:
-                for entry in page:
-                    apply(tables, entry)
-    return bool(page)
+            if not tables.execute("UPDATE place SET cursor = ? WHERE cursor IS ?", [page.cursor, cursor]).rowcount:
+                return True  # Another copy of this program has moved the cursor meanwhile, so read from there.
+            for entry in page:
+                apply(tables, entry)
+    return page.more
 
 
 def main(arguments=None):

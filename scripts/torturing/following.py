@@ -111,10 +111,9 @@ def _follow(job, store, chance):
     example = runpy.run_path(str(EXAMPLE))
     tables = example["connect"](job.folder / "replies.db")
     while True:
-        if example["take_a_page"](store, tables):
-            job.notes.add("followed")
-        else:
-            time.sleep(0.005)
+        behind = example["take_a_page"](store, tables)
+        job.notes.add("followed")
+        time.sleep(0 if behind else 0.005)
         yield
 
 

@@ -106,7 +106,7 @@ class FeedLog(NotificationLog):
         found, after = begin(self._context.database, self._tenant), max(0, first - 1)
         if tracked:
             check_position(found.position, after)
-        return read_page(self._context, self._tenant, Place(found.id, after, 0), limit, selection)
+        return read_page(self._context, self._tenant, Place(found.id, after, 0), selection, limit)
 
 
 def _notification(entry: FeedEntry) -> Notification:

@@ -209,6 +209,7 @@ class Store:
         limit: int = 100,
         topics: Iterable[str] | None = None,
         content: bool = False,
+        max_bytes: int = 4_000_000,
     ) -> "FeedPage":
         """A page of the tenant's feed: all its events in one order, from the start, from a cursor or from "now".
 
@@ -216,7 +217,7 @@ class Store:
         """
         from .feed import changes
 
-        return changes(self._context, self.tenant_name, after, limit, topics, content)
+        return changes(self._context, self.tenant_name, after, limit, topics, content, max_bytes)
 
     @property
     def notification_log(self) -> "FeedLog":

@@ -42,7 +42,7 @@ def test_a_page_that_fails_halfway_is_applied_once_by_the_next_run(chats, exampl
         with pytest.raises(Exception, match="disk is full"):
             program.take_a_page(chats, tables)
     with closing(program.connect("replies.db")) as tables:
-        assert program.take_a_page(chats, tables) and counts(tables) == {"ann": 2, "bob": 1}
+        assert not program.take_a_page(chats, tables) and counts(tables) == {"ann": 2, "bob": 1}
 
 
 def test_two_copies_that_read_one_page_apply_it_once(chats, example):

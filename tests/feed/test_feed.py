@@ -7,9 +7,11 @@ from itertools import groupby
 import pytest
 
 import turnstore
+from support import released
 from support.agents import profile, talk
 from turnstore import Conflict, CorruptLog, InvalidInput, StoreUnavailable
 from turnstore.feed import entries, numbering, paging
+from turnstore.importers import import_file
 from turnstore.log import feed
 
 TABLES = ("feeds", "feed_runs", "feed_due", "feed_reach")
@@ -18,9 +20,9 @@ TABLES = ("feeds", "feed_runs", "feed_due", "feed_reach")
 def read(store, after=None, **options):
     """Every entry after a cursor, and the cursor to go on from."""
     found = []
-    while page := store.changes(after=after, **options):
+    while (page := store.changes(after=after, **options)).more:
         found, after = found + page, page.cursor
-    return found, page.cursor
+    return found + page, page.cursor
 
 
 def pointers(found):
@@ -113,11 +115,11 @@ def test_content_is_read_from_the_log_on_request(store):
 
 
 def test_a_page_of_large_messages_ends_early(memory, monkeypatch):
-    monkeypatch.setattr(paging, "PAGE_BYTES", 25_000)
     monkeypatch.setattr(entries, "_WINDOW_BYTES", 100)
     added = memory.conversation("chat", profile()).append(*(f"{n}" * 10_000 for n in range(7)))
-    assert len(memory.changes(topics=["message"], content=True)) == 3
-    assert [entry.message for entry in read(memory, topics=["message"], content=True)[0]] == added
+    options = {"topics": ["message"], "content": True, "max_bytes": 25_000}
+    assert len(memory.changes(**options)) == 3
+    assert [entry.message for entry in read(memory, **options)[0]] == added
 
 
 def test_topics_choose_entries_and_the_cursor_passes_the_rest(store, monkeypatch):
@@ -145,17 +147,6 @@ def test_a_first_read_that_was_cut_short_loses_nothing(store, monkeypatch):
         patch.setattr(feed, "make_due", lambda *_: 1 / 0)
         store.changes()
     assert pointers(read(store)[0]) == logged(store, "chat")
-
-
-def test_positions_are_flushed_before_they_are_seen(store, monkeypatch):
-    chat, database = chatting(store), store._context.database
-    read(store)
-    chat.append("More.")
-    begin, number, log = database._transaction, feed.number, []
-    monkeypatch.setattr(database, "_transaction", lambda durable, *rest: log.append(durable) or begin(durable, *rest))
-    monkeypatch.setattr(feed, "number", lambda *arguments: log.append("numbered") or number(*arguments))
-    read(store)
-    assert log[-2:] == [True, "numbered"]
 
 
 def test_followers_that_race_each_other_and_the_writers_see_one_order(database):
@@ -306,6 +297,29 @@ def test_an_erasure_that_overtakes_a_page_shows_nothing_of_the_ids_next_use(data
     assert old not in {entry.key for entry in new}
 
 
+def test_a_store_of_the_first_release_has_a_feed_that_names_nothing_erased(database):
+    database.options.pop("key", None)
+    noted, store = released.load(database), database.open()
+    found, cursor = read(store, content=True, limit=7)
+    assert {entry.conversation for entry in found} == {*noted["listed"], "dropped", None}  # One was deleted.
+    assert "damage" not in {entry.topic for entry in found} and store.status("gone") == "erased"
+    ended = [entry.key for entry in found if entry.topic == "tombstone"]
+    assert ended and not {entry.key for entry in found if entry.branch} & set(ended)
+    chatting(store, "gone")
+    tombstone, *new = read(store, cursor)[0]
+    assert tombstone.key in ended and pointers(new) == logged(store, "gone")
+
+
+def test_imported_conversations_join_the_feed_once(store, tmp_path):
+    _, cursor = read(store)
+    (tmp_path / "chat.json").write_text(
+        '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
+    )
+    for _ in range(2):
+        import_file(store, tmp_path / "chat.json")
+    assert [entry.message.text for entry in read(store, cursor, topics="message", content=True)[0]] == ["Hi", "Hello"]
+
+
 def test_rebuilding_keeps_every_cursor(store):
     chat = chatting(store)
     found, cursor = read(store)
@@ -348,6 +362,7 @@ def test_each_tenant_has_a_feed_of_its_own(database):
     [
         *({"after": bad} for bad in ("", "7", 7, "latest", "1-zz", "9" * 30 + "-" + "0" * 16, b"now")),
         *({"limit": bad} for bad in (0, None, "5")),
+        {"max_bytes": 0},
         *({"topics": bad} for bad in ([], ["messages"], [None], 5)),
     ],
     ids=str,

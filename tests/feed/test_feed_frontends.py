@@ -47,6 +47,7 @@ def test_a_reader_pages_its_own_tenants_feed(chats):
     options = {"topic": "message", "content": True, "limit": 1}
     first = client.get("/v1/changes", params=options, headers=bearer(READER)).json()
     second = client.get("/v1/changes", params={**options, "after": first["cursor"]}).json()
+    assert first["more"] and not client.get("/v1/changes").json()["more"]
     assert first["items"] + second["items"] == expected
     assert client.get("/v1/changes", headers=bearer(STRANGER)).json()["items"] == []
     for route in ("/v1/changes", "/v1/changes/follow"):

@@ -41,7 +41,7 @@ def changes(
             else:
                 say_lines(list(_shown(entry)) for entry in page)
             after, printed = page.cursor, printed + len(page)
-            if not page:
+            if not page.more:
                 if not follow:
                     break
                 time.sleep(PAUSE)

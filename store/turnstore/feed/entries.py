@@ -70,15 +70,14 @@ def entries_in(
     branches: dict[tuple[int, int], _BranchLookup | None] = {}
     for run in runs:
         key, stream = f"{run.conversation:016x}", (run.conversation, run.stream)
-        if run.is_tombstone:
-            if selection.wants(TOMBSTONE):
-                yield FeedEntry(run.position, Place(feed_id, run.position, run.nonce).cursor, key, TOMBSTONE), 0
-            continue
-        if stream not in branches:
+        if stream not in branches and not run.is_tombstone:
             outline = feed.outline(log.database, tenant, run, run.first, last_points[stream])
             branches[stream] = outline and _BranchLookup(log, outline, selection.content)
-        if (branch := branches[stream]) is None:
-            continue  # The conversation has just been erased, and its tombstone will follow.
+        branch = branches.get(stream)
+        if _ends_conversation(run, branch) and selection.wants(TOMBSTONE):
+            yield FeedEntry(run.position, Place(feed_id, run.position, run.nonce).cursor, key, TOMBSTONE), 0
+        if branch is None or branch.outline.tip.status == "erased":
+            continue  # An erased conversation shows nothing but its tombstone, which may be yet to come.
         for point in range(run.first, run.last + 1):
             if selection.wants(topic := branch.topic_at(point)):
                 position, ref = run.position_of(point), branch.outline.ref
@@ -86,6 +85,13 @@ def entries_in(
                 entry = FeedEntry(position, cursor, key, topic, ref.root, ref.id, point)
                 with suppress(Erased):  # Its key has been destroyed.
                     yield entry, branch.fill_in(entry, point)
+
+
+def _ends_conversation(run: Run, branch: "_BranchLookup | None") -> bool:
+    """What the first release erased keeps its rows, and has no tombstone. Its root's last event stands for one."""
+    if branch and branch.outline.tip.status == "erased":
+        return run.stream == 0 and run.last == branch.outline.tip.head
+    return run.is_tombstone
 
 
 class _BranchLookup:

@@ -1,5 +1,6 @@
 """Pages of the feed, and the cursors between them."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +17,6 @@ from .entries import TOPICS, FeedEntry, Place, Selection, entries_in
 from .numbering import begin, number_in_steps
 
 NOW = "now"
-PAGE_BYTES = 4_000_000  # A page ends with the entry that takes its content to this size.
 
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{8})([0-9a-f]{8})")
 _MOST_AT_ONCE = 1000  # positions
@@ -24,24 +24,35 @@ _AFRESH = "Empty what the follower has built, and follow again from the start."
 
 
 class FeedPage(Page[FeedEntry, str]):
-    """A list of entries. It is empty once its reader has caught up, and always has a `cursor` to go on from."""
+    """A list of entries, which always has a `cursor` to go on from. If it was full, there may be `more` at once."""
 
     cursor: str
 
+    def __init__(self, entries: Iterable[FeedEntry], cursor: str, *, more: bool) -> None:
+        super().__init__(entries, cursor)
+        self.more = more
+
 
 def changes(
-    context: Context, tenant: str, after: str | None, limit: int, topics: Iterable[str] | None, content: bool
+    context: Context,
+    tenant: str,
+    after: str | None,
+    limit: int,
+    topics: Iterable[str] | None,
+    content: bool,
+    max_bytes: int,
 ) -> FeedPage:
     check_count(limit, "limit", 1)
+    check_count(max_bytes, "`max_bytes`", 1)
     selection, place = Selection(_checked_topics(topics), bool(content)), _parsed(after)
     context.keyring.check_unlocked()
     if place is not None:
         _check_place(context, tenant, place)
     elif after == NOW:
-        return FeedPage([], _end_of_feed(context, tenant).cursor)
+        return FeedPage([], _end_of_feed(context, tenant).cursor, more=False)
     else:
         place = Place(begin(context.database, tenant).id, 0, 0)
-    return read_page(context, tenant, place, limit, selection)
+    return read_page(context, tenant, place, selection, limit, max_bytes)
 
 
 def _checked_topics(topics: Iterable[str] | None) -> frozenset[str] | None:
@@ -101,7 +112,9 @@ def _end_of_feed(context: Context, tenant: str) -> Place:
     return Place(found.id, position, runs[0].nonce if runs and runs[0].position == position else 0)
 
 
-def read_page(context: Context, tenant: str, place: Place, limit: int, selection: Selection) -> FeedPage:
+def read_page(
+    context: Context, tenant: str, place: Place, selection: Selection, limit: int, max_bytes: float = math.inf
+) -> FeedPage:
     """Reads what has been numbered, and numbers more only while the page has room."""
     entries: list[FeedEntry] = []
     numbering, all_numbered, size = number_in_steps(context, tenant), False, 0
@@ -112,12 +125,12 @@ def read_page(context: Context, tenant: str, place: Place, limit: int, selection
             for entry, held in entries_in(context.log, tenant, place.feed, runs, selection):
                 entries.append(entry)
                 place, size = Place(place.feed, entry.position, 0), size + held
-                if len(entries) == limit or size >= PAGE_BYTES:
-                    return FeedPage(entries, entry.cursor)
+                if len(entries) == limit or size >= max_bytes:
+                    return FeedPage(entries, entry.cursor, more=True)
             if runs:
                 place = Place(place.feed, runs[-1].position, runs[-1].nonce)
             if at_end and all_numbered:
-                return FeedPage(entries, place.cursor)
+                return FeedPage(entries, place.cursor, more=False)
             if at_end:
                 all_numbered = next(numbering, "ended") == "ended"
 
