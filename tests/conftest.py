@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--encrypted", action="store_true", help="Give a key to every store that the fixtures open.")
+    parser.addoption("--citus", action="store_true", help="Put every PostgreSQL store of the fixtures on Citus.")
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +27,23 @@ def keying(request):
 
 
 @pytest.fixture(scope="session")
-def postgres_url():
+def citus_url():
+    """Citus is not packaged for CI's machines, so its absence skips a test even there."""
+    from support import citus
+
+    if reason := citus.missing():
+        pytest.skip(reason)
+    with citus.server(fsync="off") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_url(request):
     from support import postgres
 
+    if request.config.getoption("--citus"):
+        yield request.getfixturevalue("citus_url")
+        return
     if reason := postgres.missing():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     with postgres.server() as url:

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from support import postgres
+from support import citus, postgres
 
-from .trials import TRIALS, Stuck, Trial
+from .trials import ONLY_ON, TRIALS, Stuck, Trial
 
 
 def run(name, trial):
@@ -44,7 +44,7 @@ def main():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help="all by default")
-    parser.add_argument("--database", choices=["sqlite", "postgres"], help="both by default")
+    parser.add_argument("--database", choices=["sqlite", "postgres", "citus"], help="the first two by default")
     parser.add_argument(
         "--seed",
         type=int,
@@ -56,9 +56,11 @@ def main():
     if unknown := set(args.trials) - set(TRIALS):
         parser.error(f"there is no trial {unknown.pop()!r}; choose from {', '.join(TRIALS)}")
     kinds = [args.database] if args.database else ["sqlite", "postgres"]
-    plan = [(name, kind) for name in args.trials or TRIALS for kind in kinds if (name, kind) != ("restarts", "sqlite")]
+    plan = [(name, kind) for name in args.trials or TRIALS for kind in kinds if kind in ONLY_ON.get(name, kinds)]
     if not plan:
-        parser.error("SQLite has no server to restart")
+        parser.error(f"{args.trials[0]} needs --database {' or '.join(sorted(ONLY_ON[args.trials[0]]))}")
+    if "citus" in kinds and (reason := citus.missing(own=True)):
+        sys.exit(reason)
     if "postgres" in kinds and (reason := postgres.missing(own=True)):
         sys.exit(f"{reason}\nOr pass --database sqlite.")
     print(f"Seed {args.seed}", flush=True)
@@ -66,7 +68,8 @@ def main():
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="turnstore-torture-")))
         folder.chmod(0o755)  # the server may run as another user
         fsync = "off" if args.short else "on"  # it makes recovery slow, and matters only when the machine crashes
-        cluster = stack.enter_context(postgres.cluster(fsync=fsync)) if "postgres" in kinds else None
+        servers = citus if "citus" in kinds else postgres
+        cluster = None if kinds == ["sqlite"] else stack.enter_context(servers.cluster(fsync=fsync))
         passed = []
         for number, (name, kind) in enumerate(plan):
             (place := folder / f"{name}_{number}").mkdir()

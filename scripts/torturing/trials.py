@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
-from support import postgres
+from support import citus, postgres
 from support.agents import profile
 from support.provider import WIRES
 from support.relay import Relay
@@ -41,7 +41,7 @@ class Trial(ExitStack):
 
     def set_up(self, branches, within=None, **options):
         """Makes the shared branches, each on another wire."""
-        url = self.cluster.url if self.kind == "postgres" else str((within or self.folder) / "chats.db")
+        url = str((within or self.folder) / "chats.db") if self.kind == "sqlite" else self.cluster.url
         wires = tuple(self.random.sample(WIRES, branches))
         self.job = Job(url, self.folder.name, self.folder, wires, self.seed, **options)
         self.notes = self.job.notes
@@ -142,7 +142,16 @@ def _next_heard(trial, workers, kind):
 
 
 def restarts(trial):
-    """PostgreSQL crashes and restarts under load, and one reply in 50 is lost on the way back."""
+    """PostgreSQL, or Citus's coordinator, crashes and restarts under load, and one reply in 50 is lost."""
+    return _restarting(trial, [trial.cluster.coordinator if trial.kind == "citus" else trial.cluster])
+
+
+def shards(trial):
+    """The workers of Citus crash and restart under load, and one reply in 50 is lost."""
+    return _restarting(trial, trial.cluster.workers)
+
+
+def _restarting(trial, servers):
     trial.set_up(branches=4, lease=trial.size(4, 1.5))
     relay, losing = trial.enter_context(Relay(trial.cluster.port)), random.Random(trial.seed)
     for number in range(6):
@@ -153,12 +162,13 @@ def restarts(trial):
     crashes, clean = trial.size(20, 1), trial.size(5, 0)
     for crashing in trial.random.sample([True] * crashes + [False] * clean, crashes + clean):
         trial.let_finish(trial.random.randint(15, 30))
+        server = trial.random.choice(servers)
         if crashing:
-            crash = trial.cluster.forget_until_restart()
+            crash = server.forget_until_restart()
             time.sleep(trial.random.uniform(0, 0.05))
             crash()
         else:
-            trial.cluster.restart("fast")
+            server.restart("fast")
     trial.let_finish(15)
     trial.stop()
     return {
@@ -168,6 +178,39 @@ def restarts(trial):
         "leavings lost": trial.take_overs(),
         "holders that outstayed their lease": trial.count("interrupted"),
     }
+
+
+def rebalance(trial):
+    """Citus gets a third worker and moves shards to it while turns go on. A seal from before must still hold."""
+    trial.cluster = cluster = trial.enter_context(citus.cluster(fsync=trial.size("on", "off")))
+    trial.set_up(branches=4)
+    with trial.job.open() as store:
+        others = [store.conversation(f"other{number}", profile()) for number in range(trial.size(60, 20))]
+        for other in others:
+            other.append("Hello")
+        store.search("Hello")  # This fills the derived tables, so that they have rows to move too.
+    trial.job = replace(trial.job, branches=(*trial.job.branches, *(other.id for other in others)))
+    for number in range(4):
+        trial.start(f"w{number}")
+    trial.start("f", task="fork_and_compact", branches=trial.job.branches[:4])
+    trial.let_finish(trial.size(200, 20))
+    with trial.job.open() as store:
+        seal = store.seal()
+    third, before = cluster.add_worker(), trial.count("finished")
+    citus.run(cluster.url, "SELECT citus_rebalance_start()")
+    citus.run(cluster.url, "SELECT citus_rebalance_wait()")
+    during = trial.count("finished") - before
+    trial.let_finish(trial.size(200, 20))
+    trial.stop()
+    counts = f"run_command_on_placements('{trial.job.schema}.turnstore_events', 'SELECT count(*) FROM %%s')"
+    sql = f"SELECT count(*), sum(CAST(result AS BIGINT)) FROM {counts} WHERE nodeport = %s"
+    [(moved, events)] = citus.run(cluster.url, sql, third.port)
+    if not events or not during:
+        trial.notes.add("fault", detail=f"the new worker has {events} events, and {during} turns ran meanwhile")
+    with trial.job.open() as store:
+        for problem in store.verify(seal=seal).problems:
+            trial.notes.add("fault", detail=f"against the seal: {problem}")
+    return {"turns while shards moved": during, "shards of events moved": moved, "events there": int(events or 0)}
 
 
 def disk(trial):
@@ -225,4 +268,11 @@ def _overtaken(trial, paused):
     return False
 
 
-TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, disk, pauses, feed, machine)}
+TRIALS = {trial.__name__: trial for trial in (crowd, kills, restarts, shards, rebalance, disk, pauses, feed, machine)}
+# The other trials run on every kind of database.
+ONLY_ON = {
+    "restarts": {"postgres", "citus"},
+    "shards": {"citus"},
+    "rebalance": {"citus"},
+    "disk": {"sqlite", "postgres"},
+}

@@ -106,7 +106,7 @@ def _columns(conversation: StoredConversation, report: Report) -> Iterator[tuple
         yield ids.get(stream), point, "A column of the event's row has the wrong type."
     for record in conversation.records:
         member = conversation.members[record.id]
-        if not member.findable:
+        if not conversation.is_findable(record):
             yield record.id, record.forked_at + 1, "The branch's id does not lead to it."
         if not member.well_typed:
             yield record.id, record.forked_at + 1, "A column of the branch's record has the wrong type."

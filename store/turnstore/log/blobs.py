@@ -9,7 +9,7 @@ from turnstore_projections.format.blobs import Blob
 from turnstore_projections.format.contents import SharedPart
 
 from ..process_fork import ForkAware
-from .database import UNLESS_PRESENT, Query, Row, SqlTransaction
+from .database import UNLESS_PRESENT, Query, Row, SqlTransaction, promised
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class BlobCache(ForkAware):
 
 
 def fetch(query: Query, name: bytes) -> bytes | None:
-    rows = query("SELECT data FROM {blobs} b WHERE name = :name", {"name": name})
+    rows = promised(query, "SELECT data FROM {blobs} b WHERE name = :name", {"name": name})
     return rows[0][0] if rows and isinstance(rows[0][0], bytes) else None
 
 

@@ -20,6 +20,7 @@ from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
 from .keys import Keyring
 
 SNAPSHOTS_KEPT = 8  # a conversation
+_NOBODY = tombstones.IdHolder(-1, -1, 0)
 
 
 def new_key() -> int:
@@ -127,7 +128,8 @@ def _look_up(table: str, key: str) -> str:
 
     Every term of `key` should name `line`: for one that does not, SQLite scans the table to build a filter.
     """
-    return f"{{look_up}} {{{table}}} found WHERE found.conversation = line.conversation AND {key} {{by_index}}"
+    condition = f"found.conversation = line.conversation AND {key} {{routed}}"
+    return f"{{look_up}} {{{table}}} found WHERE {condition} {{by_index}}"
 
 
 # The streams that hold a branch's points up to :through, each with the last point that it gives.
@@ -158,14 +160,16 @@ _OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point 
 _OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
 _SPARSE = f"""SELECT found.point, line.id, found.topic, found.state,
         (SELECT {STATE_HASH} FROM {{events}} p
-            WHERE p.conversation = line.conversation AND p.stream = line.stream AND p.point = found.point - 1),
+            WHERE p.conversation = line.conversation AND p.stream = line.stream AND p.point = found.point - 1
+            {{routed}}),
         line.last
     FROM line {_look_up("events", _OF_TOPIC)}"""
 _OWN_SPARSE = f"""WITH line AS (
         SELECT conversation, id, stream, CAST(:through AS BIGINT) AS last FROM {{branches}} WHERE {_THIS_BRANCH})
     {_SPARSE}"""
 # Most conversations have no such event, and then a long line of ancestors is not walked.
-_ANY_OF_TOPIC = "EXISTS (SELECT 1 FROM {events} e WHERE e.conversation = line.conversation AND e.topic = '%(topic)s')"
+_ANY_OF_TOPIC = """EXISTS (SELECT 1 FROM {events} e
+    WHERE e.conversation = line.conversation AND e.topic = '%(topic)s' {routed})"""
 _INHERITED_SPARSE = f"{_LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}'} {_SPARSE}"
 
 
@@ -201,15 +205,21 @@ class Log:
         if (holder := tombstones.holder(self.database.query, name_of(tenant, id))) is None:
             return None
         if (tombstone := tombstones.at(self.database.query, holder.conversation)) is None:
-            return self.find_stored(tenant, id)  # It has just been created.
+            self.database.query("SELECT {await_commits}", {})  # It has just been created, or is about to have been.
+            return self.find_stored(tenant, id)
         return BranchRef.of(tenant, id, id, holder.conversation, 0, None, 0, holder.life), BranchTip.under(tombstone)
 
     def find_stored(self, tenant: str, id: str) -> tuple[BranchRef, BranchTip] | None:
-        named = {"tenant": tenant, "id": id, "name": name_of(tenant, id)}
-        rows = self.database.query(
-            f"{_SELECT_BRANCHES} WHERE {{b_has_the_id}} AND b.tenant = :tenant AND b.id = :id", named
-        )
+        sql = f"{_SELECT_BRANCHES} WHERE {{b_has_the_id}} AND b.tenant = :tenant AND b.id = :id"
+        rows = self.database.query(sql, self.id_params(tenant, id))
         return branch_in(rows[0]) if rows else None
+
+    def id_params(self, tenant: str, id: str) -> Params:
+        """The parameters of `{b_has_the_id}`. On Citus the id must first say which worker to ask."""
+        named = {"tenant": tenant, "id": id, "name": (name := name_of(tenant, id))}
+        if not self.database.dialect.distributed:
+            return named
+        return {**named, **(tombstones.holder(self.database.query, name) or _NOBODY)._asdict()}
 
     def branches(self, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
         """Every branch of the conversation, parents first."""

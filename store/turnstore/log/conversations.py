@@ -8,10 +8,11 @@ from typing import NamedTuple
 from turnstore_projections.errors import Erased
 from turnstore_projections.format.contents import ContentCodec, Encryption
 from turnstore_projections.format.conversation import BranchRecord, EventRow
+from turnstore_projections.format.tombstones import name_of
 
 from . import blobs
 from .branches import Log
-from .database import Database, Params, Query, Row
+from .database import Database, Params, Query, Row, promised
 
 PAGE = 1000  # rows
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -63,16 +64,18 @@ _STRAYS = """SELECT e.stream, min(e.point) FROM {events} e
     GROUP BY e.stream"""
 
 # Steps from one conversation's key to the next through the index, without reading the events between.
-_FIRST_EVENTS = f"""WITH RECURSIVE found (conversation, step) AS (
+_STEPPED_KEYS = f"""WITH RECURSIVE steps (conversation, step) AS (
         SELECT (SELECT min(conversation) FROM {{events}} WHERE conversation > :after), 1
         UNION ALL
-        SELECT (SELECT min(conversation) FROM {{events}} e WHERE e.conversation > found.conversation), step + 1
-        FROM found WHERE found.conversation IS NOT NULL AND step < {PAGE})
-    SELECT found.conversation,
+        SELECT (SELECT min(conversation) FROM {{events}} e WHERE e.conversation > steps.conversation), step + 1
+        FROM steps WHERE steps.conversation IS NOT NULL AND step < {PAGE})
+    SELECT conversation FROM steps WHERE conversation IS NOT NULL"""
+_SCANNED_KEYS = "SELECT DISTINCT conversation FROM {events} WHERE conversation > :after"  # Citus cannot step.
+_FIRST_EVENTS = f"""SELECT found.conversation,
         (SELECT tenant FROM {{branches}} b WHERE b.conversation = found.conversation AND b.stream = 0),
         (SELECT substr({_STATE}, 1, 4200) FROM {{events}} e
             WHERE e.conversation = found.conversation AND e.stream = 0 AND e.point = 1)
-    FROM found WHERE found.conversation IS NOT NULL ORDER BY step"""
+    FROM (%s) found ORDER BY found.conversation LIMIT {PAGE}"""
 
 
 class BranchKeys(NamedTuple):
@@ -86,7 +89,7 @@ class BranchKeys(NamedTuple):
     snapshots: bool  # whether the conversation has any
     snapshot_at: int | None
     well_typed: bool
-    findable: bool  # whether its id leads to it
+    findable: bool | None  # whether its id leads to it, unless that takes a statement of its own
 
 
 class StoredConversation:
@@ -160,6 +163,16 @@ class StoredConversation:
     def row(self, branch: BranchRecord, point: int) -> EventRow | None:
         rows = self.query(_ONE_ROW, {**self.stream(branch), "point": point})
         return (point, rows[0][1], rows[0][2]) if rows else None
+
+    def is_findable(self, branch: BranchRecord) -> bool:
+        """Whether the branch's id leads to it."""
+        member = self.members[branch.id]
+        if member.findable is not None:
+            return member.findable
+        sql = """SELECT 1 FROM {ids}
+            WHERE name = :name AND conversation = :conversation AND stream = :stream AND life = :life"""
+        params = {**self.stream(branch), "name": name_of(member.tenant, branch.id), "life": branch.life}
+        return bool(promised(self.query, sql, params))
 
     def strays(self) -> list[Row]:
         """The stream and first point of rows that no branch's record accounts for."""
@@ -245,8 +258,8 @@ def latest_rows(database: Database, tenant: str) -> Iterator[tuple[int, EventRow
 
 def first_events(database: Database) -> Iterator[Row]:
     """For every conversation that has events: its key, its root's tenant, and the start of its first row."""
-    after = LOWEST
-    while rows := database.query(_FIRST_EVENTS, {"after": after}):
+    after, sql = LOWEST, _FIRST_EVENTS % (_SCANNED_KEYS if database.dialect.distributed else _STEPPED_KEYS)
+    while rows := database.query(sql, {"after": after}):
         yield from rows
         after = rows[-1][0]
 

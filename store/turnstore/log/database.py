@@ -1,6 +1,6 @@
 """What the log needs of a database: eventsourcing's recorder, with guarded inserts, and plain SQL for the rest.
 
-Statements are written once for both databases. `:name` is a parameter. `{name}` is a fragment from the driver's
+Statements are written once for all databases. `:name` is a parameter. `{name}` is a fragment from the driver's
 dialect or, failing that, a table.
 """
 
@@ -13,6 +13,7 @@ from uuid import UUID
 
 from eventsourcing.persistence import AggregateRecorder, StoredEvent
 
+from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format.codec import HASH_SIZE
 
 Params = Mapping[str, Any]
@@ -28,13 +29,27 @@ _HALF = 1 << 63
 _FIELD = re.compile(r"\{(\w+)\}")
 _TABLES = {"first_branches": "branches", "branches": "heads"}
 
-# These differ between formats, not between databases. `b` is a row of {branches}.
+# These differ between formats or on Citus, but not between SQLite and PostgreSQL. `b` is a row of {branches}.
 _FRAGMENTS = {
+    "await_commits": "1",
+    "in_shard": "IS NOT NULL",  # It follows a table's `conversation` in a statement for one group of `by_shard`.
+    "routed": "",  # It follows a subquery's condition. Citus must be told the conversation again for each table.
     "life_of_b": "b.life",
     "b_has_the_id": "(b.conversation, b.stream) = (SELECT conversation, stream FROM {ids} WHERE name = :name)",
     "b_is_in_ids": """EXISTS (SELECT 1 FROM {ids} i WHERE i.name = {name_of_b}
         AND i.conversation = b.conversation AND i.stream = b.stream AND i.life = b.life)""",
 }
+
+
+def promised(query: Query, sql: str, params: Params) -> list[Row]:
+    """Rows that were committed together with one that the caller has seen.
+
+    On Citus a commit shows on one worker a moment before it shows on another, so finding none is not yet damage.
+    """
+    if rows := query(sql, params):
+        return rows
+    query("SELECT {await_commits}", {})
+    return query(sql, params)
 
 
 def stream_id(conversation: int, stream: int) -> UUID:
@@ -102,6 +117,7 @@ class Dialect(ABC):
     fragments: ClassVar[Mapping[str, str]]
     index: ClassVar[SearchIndex]
     migrations: ClassVar[Mapping[str, Sequence[str]]]  # by a step's name, the statements that follow its shared ones
+    distributed: ClassVar[bool] = False  # If so, tables with different placements cannot be joined cheaply, or at all.
 
     def spell(self, statement: str, stand_ins: StandIns = (), table_prefix: str = "turnstore_") -> str:
         """The statement with its fragments and tables filled in."""
@@ -112,6 +128,10 @@ class Dialect(ABC):
             return _FIELD.sub(filled, fragments[name]) if name in fragments else table_prefix + _TABLES.get(name, name)
 
         return _FIELD.sub(filled, statement)
+
+    def by_shard(self, query: Query, conversations: Iterable[int]) -> list[list[int]]:
+        """The conversations in groups, such that one statement may lock rows of a whole group."""
+        return [list(conversations)]
 
     @abstractmethod
     def before_migrating(self, transaction: SqlTransaction) -> None:
@@ -164,6 +184,10 @@ class Database(AggregateRecorder):
     @abstractmethod
     def migrate(self) -> list[str]:
         """Brings the tables up to date, as every other write does first. Gives the names of the steps that it ran."""
+
+    def distribute(self) -> bool:
+        """Spreads the tables over the workers of a Citus cluster. Gives False if they were spread already."""
+        raise InvalidInput("Only a store on Citus can be distributed.", "Export it, and restore it into one there.")
 
     def erasing(self) -> AbstractContextManager[SqlTransaction]:
         """A transaction that may overwrite events. Call `purge` after the last one."""

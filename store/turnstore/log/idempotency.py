@@ -10,8 +10,8 @@ from .database import SqlTransaction
 
 KEPT = 24 * 3600  # seconds
 
-_CLAIM = """INSERT INTO {retries} VALUES (
-    :key, (SELECT conversation FROM {branches} WHERE tenant = :tenant AND id = :branch), {now}, :fingerprint, NULL)
+_CLAIM = """INSERT INTO {retries}
+    SELECT :key, (SELECT conversation FROM {branches} b WHERE {b_has_the_id}), {now}, :fingerprint, NULL WHERE TRUE
     ON CONFLICT DO NOTHING RETURNING conversation"""
 _EARLIER = "SELECT conversation, fingerprint, answer, {now} - started FROM {retries} WHERE key = :key"
 
@@ -26,7 +26,7 @@ class KeyedAnswers:
     """One tenant's keys. A key is claimed before its write runs, and then settled with the answer or released."""
 
     def __init__(self, log: Log, tenant: str) -> None:
-        self._database, self._keyring, self._tenant = log.database, log.keyring, tenant
+        self._log, self._database, self._keyring, self._tenant = log, log.database, log.keyring, tenant
         self._conversations: dict[bytes, int | None] = {}  # Each key that was claimed here leads to its conversation.
 
     def digest(self, call: bytes) -> bytes:
@@ -35,7 +35,7 @@ class KeyedAnswers:
 
     def claim(self, key: bytes, fingerprint: bytes, branch: str) -> EarlierCall | None:
         """Takes the key, or says who has. The write's own flush makes the claim durable."""
-        params = {"key": key, "fingerprint": fingerprint, "tenant": self._tenant, "branch": branch}
+        params = {"key": key, "fingerprint": fingerprint, **self._log.id_params(self._tenant, branch)}
         with self._database.transaction(durable=False) as transaction:
             while not (claimed := transaction.execute(_CLAIM, params)):
                 if earlier := transaction.execute(_EARLIER, params):

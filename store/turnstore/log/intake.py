@@ -23,8 +23,8 @@ _BACKLOG = {
 
 _ADVANCE = "ON CONFLICT (conversation, stream) DO UPDATE SET %s = excluded.%s"
 # A locked row is being written, so it may as well stay stale. To wait for it could deadlock with an erasure.
-_MARK_FRESH = f"""UPDATE {{branches}} SET stale = FALSE WHERE (conversation, stream) IN (
-    SELECT b.conversation, b.stream FROM {_JOINED}
+_MARK_FRESH = f"""UPDATE {{branches}} SET stale = FALSE WHERE conversation {{in_shard}} AND (conversation, stream) IN (
+    SELECT b.conversation, b.stream FROM {_JOINED} AND i.conversation {{in_shard}}
     WHERE b.conversation {{among}} AND b.stale AND b.head = i.listed {{unless_locked}})"""
 _COUNT = "INSERT INTO {clearings} AS c %s ON CONFLICT (tenant) DO UPDATE SET times = c.times + 1"
 
@@ -83,7 +83,8 @@ def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set
     advanced = [(*lag.key, lag.ref.tenant, lag.through, lag.through if stage == "indexed" else 0) for lag in won]
     dialect.insert(transaction, "{intake}", advanced, _ADVANCE % (stage, stage))
     if stage == "listed":
-        transaction.execute(_MARK_FRESH, conversations)
+        for shard in dialect.by_shard(transaction.execute, {lag.ref.conversation for lag in read}):
+            transaction.execute(_MARK_FRESH, dialect.among(shard))
         feed.note(transaction, read[0].ref.tenant, (lag.ref.conversation for lag in read))
     return {lag.key for lag in won}
 

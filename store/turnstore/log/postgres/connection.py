@@ -3,12 +3,13 @@
 It drives libpq through `psycopg.pq`, since a cursor has no time-out and costs as much as a round trip.
 """
 
+import math
 import re
 import selectors
 import struct
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -19,7 +20,7 @@ from psycopg.pq.abc import PGresult
 
 from turnstore_projections.errors import CorruptLog
 
-from ..database import Params, Row, StandIns
+from ..database import Dialect, Params, Row, StandIns
 from .dialect import DIALECT
 
 _PREPARE_AFTER = 3  # uses
@@ -47,16 +48,17 @@ class Silence(psycopg.Error):
 
 
 @lru_cache(maxsize=512)
-def _numbered(statement: str, stand_ins: StandIns, schema_prefix: str) -> tuple[bytes, tuple[str, ...]]:
+def _numbered(
+    statement: str, stand_ins: StandIns, schema_prefix: str, dialect: Dialect
+) -> tuple[bytes, tuple[str, ...]]:
     """The statement as the server takes it, and its parameters' names in order."""
     numbers: dict[str, int] = {}
 
     def number(token: re.Match[str]) -> str:
         return f"${numbers.setdefault(token[1], len(numbers) + 1)}" if token[1] else token[0]
 
-    return _TOKEN.sub(number, DIALECT.spell(statement, stand_ins, f"{schema_prefix}turnstore_")).encode(), tuple(
-        numbers
-    )
+    sql = _TOKEN.sub(number, dialect.spell(statement, stand_ins, f"{schema_prefix}turnstore_"))
+    return sql.encode(), tuple(numbers)
 
 
 def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
@@ -101,8 +103,8 @@ class PostgresConnection(psycopg.Connection[Any]):
         if self.direct:  # compiling a statement takes far longer than any of ours runs
             self.run_script("SET jit = off")
 
-    def run(self, statement: str, params: Params, stand_ins: StandIns = ()) -> list[Row]:
-        sql, names = _numbered(statement, stand_ins, self._schema_prefix)
+    def run(self, statement: str, params: Params, stand_ins: StandIns = (), dialect: Dialect = DIALECT) -> list[Row]:
+        sql, names = _numbered(statement, stand_ins, self._schema_prefix, dialect)
         types, values = zip(*[_dumped(params[name]) for name in names], strict=True) if names else ((), ())
         binary = [_BINARY] * len(names)
         if name := self._names.get((sql, types)) or self._prepare(sql, types):
@@ -124,6 +126,16 @@ class PostgresConnection(psycopg.Connection[Any]):
         """Runs statements that take no parameters, and gives the result of the last."""
         self.pgconn.send_query(statements.encode())
         return self._result()
+
+    @contextmanager
+    def without_time_limit(self) -> Iterator[None]:
+        """For the rest of a transaction whose statements take as long as its tables are large."""
+        self.run_script("SET LOCAL statement_timeout = 0")
+        timeout, self._timeout = self._timeout, math.inf
+        try:
+            yield
+        finally:
+            self._timeout = timeout
 
     def _prepare(self, sql: bytes, types: tuple[int, ...]) -> bytes | None:
         key = (sql, types)

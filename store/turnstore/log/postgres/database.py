@@ -1,9 +1,9 @@
-"""The log in PostgreSQL. An append is one statement, and nothing depends on a connection's state."""
+"""The log in PostgreSQL. Nothing depends on a connection's state."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from eventsourcing.persistence import IntegrityError, StoredEvent
@@ -15,43 +15,19 @@ from turnstore_projections.validation import check_name
 
 from ...waiting import Retry
 from .. import migrations
-from ..database import UNLESS_PRESENT, Guard, OnCreate, Params, Row, StandIns, stream_columns
+from ..database import Guard, OnCreate, Params, Row, StandIns, stream_columns
 from ..driver import Driver
+from . import citus
 from .connection import PostgresConnection, Silence
-from .dialect import DIALECT
-from .pool import Pool, Unreachable
+from .dialect import DIALECT, PostgresDialect
+from .one_server import OneServer
+from .pool import OUTAGE, Pool, Unreachable
+
+T = TypeVar("T")
 
 _SET_UP_LOCK = int.from_bytes(b"turnstor")
-_COLUMNS = ("_conversation", "_stream", "_point", "_topic", "_state")  # named apart from any guard's parameters
+_WORKER_PAUSE = 0.05  # Seconds between tries to reach a worker of Citus.
 _HAS_LZ4 = "SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)"
-
-# Either setting lasts for its transaction alone. A server that is set not to flush must still flush what is durable.
-_FLUSH = {
-    True: "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', TRUE) END",
-    False: "set_config('synchronous_commit', 'off', TRUE)",
-}
-
-
-@lru_cache
-def _append(guard: str | None, then: tuple[str, ...], durable: bool, several: bool) -> str:
-    """It returns a row if the guard passed. The values of several events come as one array for each column."""
-    values = ", ".join(f":{name}" for name in _COLUMNS)
-    rows = f"new.* FROM guard, unnest({values}) new" if several else f"{values} FROM guard"
-    further = "".join(f"next{index} AS ({statement}), " for index, statement in enumerate(then))
-    return f"""WITH guard AS ({f"{guard} RETURNING 1" if guard else "SELECT 1"}), {further}
-        stored AS (INSERT INTO {{events}} (conversation, stream, point, topic, state) SELECT {rows})
-        SELECT {_FLUSH[durable]} FROM guard"""
-
-
-def _further(guard: Guard, params: dict[str, Any]) -> tuple[str, ...]:
-    """The statements that follow a guard. The values of its rows are added to `params`, an array for each column."""
-    statements = [guard.then] if guard.then else []
-    for number, (table, rows) in enumerate(guard.rows):
-        columns = {f"_rows{number}_{index}": list(column) for index, column in enumerate(zip(*rows, strict=True))}
-        params.update(columns)
-        arrays = ", ".join(f":{name}" for name in columns)
-        statements.append(f"INSERT INTO {table} SELECT new.* FROM guard, unnest({arrays}) new {UNLESS_PRESENT}")
-    return tuple(statements)
 
 
 def _prefix(schema: str | None) -> str:
@@ -80,21 +56,19 @@ def _translated(error: psycopg.Error) -> Exception:
 
 
 class _PostgresTransaction:
-    dialect = DIALECT
-
-    def __init__(self, connection: PostgresConnection, stand_ins: StandIns) -> None:
-        self.connection, self._stand_ins = connection, stand_ins
+    def __init__(self, connection: PostgresConnection, stand_ins: StandIns, dialect: PostgresDialect) -> None:
+        self.connection, self._stand_ins, self.dialect = connection, stand_ins, dialect
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return self.connection.run(sql, params or {}, self._stand_ins)
+        return self.connection.run(sql, params or {}, self._stand_ins, self.dialect)
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
         for each in params:
-            self.connection.run(sql, each, self._stand_ins)
+            self.execute(sql, each)
 
 
 class PostgresDatabase(Driver):
-    """A database on a PostgreSQL server, reached through a pool of connections."""
+    """A database on a PostgreSQL server or a Citus cluster, reached through a pool of connections."""
 
     dialect = DIALECT
 
@@ -107,7 +81,9 @@ class PostgresDatabase(Driver):
         timeout: float = 30,
         on_create: OnCreate | None = None,
     ) -> None:
-        self.timeout = timeout
+        self.timeout, self._servers = timeout, OneServer(timeout)
+        self._outage = citus.WorkerOutage(min(OUTAGE, timeout))
+        self._citus_dialect = citus.CitusDialect(f"{_prefix(schema)}turnstore_")
         self._pool = Pool(url, _prefix(schema), timeout)
         try:
             self._set_up(create, schema, on_create)
@@ -116,14 +92,36 @@ class PostgresDatabase(Driver):
             raise
 
     def _set_up(self, create: bool, schema: str | None, on_create: OnCreate | None) -> None:
-        table = {"table": f"{_prefix(schema)}turnstore_format"}
-        if not self.query("SELECT 1 WHERE to_regclass(:table) IS NOT NULL", table):
+        sql = f"SELECT to_regclass(:table) IS NOT NULL, {citus.INSTALLED}"
+        [(exists, has_citus)] = self.query(sql, {"table": f"{_prefix(schema)}turnstore_format"})
+        if not exists:
             if not create:
                 place = "The PostgreSQL database" if schema is None else f"Schema {schema!r}"
                 raise StoreUnavailable(f"{place} holds no turnstore tables.", "Check the URL and the schema.")
             with self._transaction(True, ()) as transaction:
-                _create(transaction, schema, on_create)
+                if _create(transaction, schema, on_create) and has_citus:
+                    self._citus_dialect.distribute(transaction)
+        if has_citus:
+            self._look_at_placement()
         self._look_at_format()
+
+    def _look_at_placement(self) -> bool:
+        """Notes whether the tables are distributed, and says whether that is news."""
+        if self.dialect.distributed:
+            return False
+        [(has_citus, flush)] = self.query(f"SELECT {citus.INSTALLED}, current_setting('synchronous_commit')", {})
+        if has_citus and self._citus_dialect.is_distributed(self.query):
+            self._servers, self.dialect = citus.Citus(self.timeout, self._citus_dialect, flush), self._citus_dialect
+        return self.dialect.distributed
+
+    def distribute(self) -> bool:
+        self.migrate()
+        with self._transaction(True, ()) as transaction:
+            transaction.dialect.before_migrating(transaction)
+            with transaction.connection.without_time_limit():
+                moved = self._citus_dialect.distribute(transaction)
+        self._look_at_placement()
+        return moved
 
     def insert_events(
         self, stored_events: Sequence[StoredEvent], *, guard: Guard | None = None, durable: bool = True, **_: Any
@@ -133,13 +131,9 @@ class PostgresDatabase(Driver):
         if self.stand_ins:
             self.migrate()
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
-        params = dict(guard.params) if guard else {}
-        several = len(rows) > 1
-        params.update(zip(_COLUMNS, map(list, zip(*rows, strict=True)) if several else rows[0], strict=True))
-        then = _further(guard, params) if guard and (guard.then or guard.rows) else ()
         losses: list[psycopg.Error] = []
         with suppress(IntegrityError):
-            if self._run(_append(guard and guard.sql, then, durable, several), params, losses):
+            if self._run(lambda connection: self._servers.append(connection, rows, guard, durable), losses):
                 return
         # What stood in the way may be this very append, from a try whose reply was lost. Its salted hash tells.
         conversation, stream, point, _topic, state = rows[-1]
@@ -151,17 +145,15 @@ class PostgresDatabase(Driver):
         raise IntegrityError("the guard failed, or a key is taken")
 
     def _query(self, sql: str, params: Params, stand_ins: StandIns) -> list[Row]:
-        return self._run(sql, params, stand_ins=stand_ins)
+        return self._run(lambda connection: self._servers.query(connection, sql, params, stand_ins))
 
     def write(self, sql: str, params: Params) -> None:
         if self.stand_ins:
             self.migrate()
-        self._run(f"WITH written AS ({sql}) SELECT {_FLUSH[False]}", params)
+        self._run(lambda connection: self._servers.write(connection, sql, params))
 
-    def _run(
-        self, sql: str, params: Params, losses: list[psycopg.Error] | None = None, stand_ins: StandIns = ()
-    ) -> list[Row]:
-        """Runs a statement that is safe to repeat, on another connection if one is lost.
+    def _run(self, work: Callable[[PostgresConnection], T], losses: list[psycopg.Error] | None = None) -> T:
+        """Does work that is safe to repeat, on another connection if one is lost.
 
         `losses` collects those. Once it holds one, a write may have been stored, so finding out is worth a long wait.
         """
@@ -173,47 +165,56 @@ class PostgresDatabase(Driver):
                 if losses and retry.again():
                     continue
                 raise _in_doubt(error) if losses else error from None
+            servers = self._servers
             try:
-                return connection.run(sql, params, stand_ins)
+                return work(connection)
             except psycopg.Error as error:
-                if connection.closed and losses is not None:
+                if losses is not None and (connection.closed or isinstance(error, citus.Unconfirmed)):
                     losses.append(error)
-                if isinstance(error, errors.ReadOnlySqlTransaction) and not moved:
-                    moved = True
-                    self._pool.follow_failover()
-                elif not _passing(error, connection) or not retry.again():
-                    raise _in_doubt(_translated(error)) if losses else _translated(error) from error
+                failure, passing = error, _passing(error, connection)
+                lost_a_worker = citus.has_lost_a_worker(error, connection)
             finally:
                 self._pool.give_back(connection)
+            if lost_a_worker and (passing := self._outage.is_recent() or bool(losses)):
+                time.sleep(_WORKER_PAUSE)
+            if isinstance(failure, errors.ReadOnlySqlTransaction) and not moved:
+                moved = True
+                self._pool.follow_failover()
+            elif not self._was_distributed(failure, servers) and not (passing and retry.again()):
+                raise _in_doubt(_translated(failure)) if losses else _translated(failure) from failure
+
+    def _was_distributed(self, error: BaseException, servers: OneServer) -> bool:
+        """Whether Citus refused a statement that was meant for one server, as it may once the tables have moved."""
+        if not isinstance(error, errors.FeatureNotSupported):
+            return False
+        self._look_at_placement()
+        return self._servers is not servers
 
     @contextmanager
     def _transaction(self, durable: bool, stand_ins: StandIns) -> Iterator[_PostgresTransaction]:
-        connection = self._begin(durable)
+        servers, connection = self._servers, self._begin(durable)
         try:
-            yield _PostgresTransaction(connection, stand_ins)
-            if connection.info.transaction_status == pq.TransactionStatus.INERROR:
-                raise errors.InFailedSqlTransaction("a statement of the transaction failed")
-            connection.run_script("COMMIT")
-        except BaseException as error:
-            with suppress(psycopg.Error):
-                connection.run_script("ROLLBACK")
-            if isinstance(error, psycopg.Error):
-                raise _translated(error) from error
-            raise
-        finally:
-            self._pool.give_back(connection)
+            try:
+                yield _PostgresTransaction(connection, stand_ins, servers.dialect)
+                if connection.info.transaction_status == pq.TransactionStatus.INERROR:
+                    raise errors.InFailedSqlTransaction("a statement of the transaction failed")
+                servers.commit(connection)
+            except BaseException:
+                with suppress(psycopg.Error):
+                    connection.run_script("ROLLBACK")
+                raise
+            finally:
+                self._pool.give_back(connection)
+        except psycopg.Error as error:
+            self._was_distributed(error, servers)
+            raise _translated(error) from error
 
     def _begin(self, durable: bool) -> PostgresConnection:
-        """The server ends a transaction whose client stalls, so that a paused process cannot keep its locks."""
-        limit = int(min(1000 * self.timeout, 2**31 - 1))
-        script = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit};
-            SET LOCAL idle_in_transaction_session_timeout = {limit};
-            SELECT current_setting('transaction_read_only'), {_FLUSH[durable]}"""
         retry, moved = Retry(self.timeout), False
         while True:
             connection = self._pool.take()
             try:
-                read_only = connection.run_script(script).get_value(0, 0) == b"on"
+                writable = self._servers.begin(connection, durable)
             except BaseException as error:
                 self._pool.give_back(connection)
                 if not isinstance(error, psycopg.Error):
@@ -221,7 +222,7 @@ class PostgresDatabase(Driver):
                 if not _passing(error, connection) or not retry.again():
                     raise _translated(error) from error
             else:
-                if moved or not read_only:
+                if moved or writable:
                     return connection
                 moved = True
                 self._pool.follow_failover()
@@ -234,13 +235,14 @@ class PostgresDatabase(Driver):
         self._pool.close()
 
 
-def _create(transaction: _PostgresTransaction, schema: str | None, on_create: OnCreate | None) -> None:
+def _create(transaction: _PostgresTransaction, schema: str | None, on_create: OnCreate | None) -> bool:
+    """Makes the tables, unless another opener just has. Says whether it did."""
     transaction.execute(f"SELECT 1 FROM pg_advisory_xact_lock({_SET_UP_LOCK})")
     # Only the catalogue's own rows are sure to show what an opener just before this one has made.
     made = """SELECT 1 FROM pg_tables WHERE tablename = 'turnstore_format'
         AND schemaname = coalesce(:schema, current_schema())"""
     if transaction.execute(made, {"schema": schema}):
-        return
+        return False
     # CREATE SCHEMA IF NOT EXISTS would need the right to create one, even where it exists.
     if schema and not transaction.execute("SELECT 1 FROM pg_namespace WHERE nspname = :schema", {"schema": schema}):
         transaction.connection.run_script(f"CREATE SCHEMA {_prefix(schema).removesuffix('.')}")
@@ -251,6 +253,7 @@ def _create(transaction: _PostgresTransaction, schema: str | None, on_create: On
         transaction.execute("ALTER TABLE {snapshots} ALTER data SET COMPRESSION lz4")
     else:
         transaction.execute("ALTER TABLE {snapshots} ALTER data SET STORAGE EXTERNAL")
+    return True
 
 
 def _passing(error: psycopg.Error, connection: PostgresConnection) -> bool:
