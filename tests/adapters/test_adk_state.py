@@ -6,6 +6,7 @@ import json
 import pytest
 from fastapi.openapi.models import APIKey, OAuth2
 from google.adk.auth import AuthConfig, AuthCredential, OAuth2Auth
+from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events import EventActions
 from google.adk.tools import ToolContext
 from google.genai.types import FunctionResponse, Part
@@ -62,12 +63,11 @@ async def test_erasing_a_user_takes_their_state_and_leaves_the_apps(store):
     ids = [listing.id for listing in store.conversations()]
     store.erase(owner="ann@example.com")
     assert not any(word in everything_in(store) + str(ids) for word in ("Lyon", "Ann", "ann@"))
-    with pytest.raises(turnstore.Erased):
+    with pytest.raises(SessionNotFoundError):
         await service.append_event(session, event("Still here", state=SHARED))
     assert (await service.list_sessions(app_name="shop", user_id=key["user_id"])).sessions == []
     assert await state_of(service, user="bob") == {"app:motd": "Hi", "user:name": "Bob"}
     assert await state_of(service, user=key["user_id"]) == {"app:motd": "Hi"}
-    await service.delete_session(**key)
     again = await service.create_session(**key, state={"user:city": "Oslo"})
     assert again.state == {"app:motd": "Hi", "user:city": "Oslo"}
     store.erase(owner="ann@example.com")

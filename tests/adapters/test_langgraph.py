@@ -188,10 +188,46 @@ def test_a_deleted_threads_id_can_be_used_again_and_its_forks_survive(store):
         assert ask(other, text) == state(graph) == [text, f"re: {text}"]
     assert (state(graph, side), state(graph, lookalike)[0]) == (["one", "re: one"], "not the second chat")
     store.erase(saver.branch(CHAT).conversation)
+    assert ask(other, "f") == ["f", "re: f"] and saver.branch(CHAT).id == "chat#3"
+    store.erase("chat")
+    assert ask(other, "g") == ["g", "re: g"] and saver.branch(CHAT).id == "chat"
+    assert state(graph, lookalike)[0] == "not the second chat"
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_run_does_not_write_back_a_thread_that_was_erased_under_it(memory, durability, nested):
+    def erase(state):
+        if state["messages"][-1].text == "two":
+            memory.erase("chat")
+        return echo(state)
+
+    graph = graph_of(TurnstoreSaver(memory), graph_of(None, erase) if nested else erase)
+    ask(graph, "one")
     with pytest.raises(turnstore.Erased):
-        ask(graph, "f")
-    saver.delete_thread("chat")
-    assert ask(other, "g") == ["g", "re: g"]
+        ask(graph, "two", durability=durability)
+    assert memory.status("chat") == "erased"
+    assert ask(graph, "three", durability=durability) == ["three", "re: three"]
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_a_thread_keeps_its_messages_and_other_values_when_a_record_is_redacted(memory, channel):
+    def note(state):
+        text = state["messages"][-1].text
+        return {**echo(state), "note": text, "count": state.get("count", 0) + 1}
+
+    graph = graph_of(saver := TurnstoreSaver(memory), note, channel=channel, note=str, count=int)
+    ask(graph, "my card is 4111 1111 1111 1111")
+    ask(graph, "two")
+    side, branch = saver.fork(CHAT), saver.branch(CHAT)
+    for repeat in branch.redact(branch.transcript()[0].point):
+        branch.redact(repeat.point)
+    assert "4111" not in repr(branch.events())
+    for config in (CHAT, side):
+        assert graph.get_state(config).values["note"] == "two"
+        assert ask(graph, "three", config)[2:] == ["two", "re: two", "three", "re: three"]
+        later = graph_of(TurnstoreSaver(memory), note, channel=channel, note=str, count=int).get_state(config).values
+        assert texts(later["messages"]) == texts(saver.branch(config).messages()) and later["count"] == 3
 
 
 def test_the_owner_comes_from_the_saver_or_else_the_config(memory):

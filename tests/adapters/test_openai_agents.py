@@ -393,3 +393,12 @@ async def test_a_live_session_starts_afresh_once_its_branch_is_deleted(driver, s
     driver.branch.delete()
     await driver.run("two")
     assert shown(driver.session.branch) == turn_of("two")
+
+
+async def test_reading_an_erased_session_does_not_store_its_id_again(memory):
+    await (session := TurnstoreSession("chat", memory)).add_items([{"role": "user", "content": "one"}])
+    memory.erase("chat")
+    assert await session.get_items() == await TurnstoreSession("chat", memory).get_items() == []
+    assert memory.status("chat") == "erased"
+    await TurnstoreSession("chat", memory).add_items(items := [{"role": "user", "content": "two"}])
+    assert await session.get_items() == items

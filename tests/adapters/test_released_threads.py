@@ -9,6 +9,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic_ai import messages as m
 
 from support.graphs import ask, graph_of, state, texts
+from turnstore import Profile
 from turnstore.adapters.langgraph import TurnstoreSaver
 from turnstore.adapters.pydantic_ai import TurnstoreConversationStore
 
@@ -55,3 +56,12 @@ def test_erasing_a_threads_id_reaches_the_branch_that_the_release_gave_it(restor
     before = len(restored.search(word))
     restored.erase(id)
     assert len(restored.search(word)) == before - 2
+
+
+def test_erasing_reaches_the_releases_branch_even_once_its_name_has_a_conversation_again(restored):
+    before = len(restored.search("second"))
+    restored.conversation("reused", Profile(wire="openai-chat", model="gpt-5.5"))
+    restored.erase("reused")
+    assert len(restored.search("second")) == before - 2
+    assert ask(graph_of(TurnstoreSaver(restored)), "one", {"configurable": {"thread_id": "reused"}})[0] == "one"
+    assert restored.status("reused") == "live"

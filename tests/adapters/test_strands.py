@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import suppress
 from copy import deepcopy
 
 import pytest
@@ -452,3 +453,25 @@ def test_a_live_agent_starts_afresh_once_its_branch_is_deleted(new):
     driver.branch.delete()
     driver.say("two")
     assert (shown(driver.manager.branch), driver.agent.state.get()) == (turn_of("two"), {})
+
+
+def test_a_live_agent_brings_none_of_its_state_into_an_erased_session(new):
+    driver = new()
+    driver.agent.state.set("card", "4111")
+    driver.say("one")
+    driver.store.erase("chat")
+    driver.say("two")
+    assert driver.agent.state.get() == {} and "4111" not in repr(driver.branch.events())
+
+
+def test_a_paused_graph_does_not_resume_an_erased_run(new):
+    builder = GraphBuilder()
+    builder.add_node(new().new_agent(session_manager=None), "first")
+    builder.add_node(new().new_agent(session_manager=None, hooks=[approval]), "second")
+    builder.add_edge("first", "second")
+    graph = builder.set_max_node_executions(5).set_session_manager(new().manager).build()
+    paused = graph("secret")
+    new().store.erase("chat")
+    with suppress(Exception):
+        graph(approving(paused))
+    assert "secret" not in repr(new().branch.events())

@@ -3,6 +3,9 @@
 A record is JSON state, stored last in each of the backend's writes. It never holds a message's text. Its "added" has
 an item for each message that came with it. A write that did more than append has "from", its first point, and
 "points", where those messages are. The first record of a conversation has a "version".
+
+A redaction can destroy a record, and the numbers in the others then mean nothing. So the backend starts again from the
+branch's history, as if somebody else had written it. Each later record has that destroyed record's point as "since".
 """
 
 from bisect import bisect_right
@@ -61,6 +64,7 @@ class Records(Follower):
         self.number_at: dict[int, int] = {}
         self.position = Position(None, 0)
         self.has_records = False
+        self.destroyed_at = 0  # This is the point of the last record that a redaction destroyed.
         self.billed = False  # A recording client has stored the usage of the reply that comes next.
         # These are the points of the latest changes by others. An edit is any change but an append or a rewind.
         self.spoken_at = self.edited_at = self.rewound_at = self.redacted_at = 0
@@ -74,6 +78,10 @@ class Records(Follower):
         """Takes in a record. The messages that it added are the last of `messages`."""
         raise NotImplementedError
 
+    def salvage(self, record: Object) -> None:
+        """Takes what it can from a record whose numbers mean nothing, since another record has been destroyed."""
+        raise NotImplementedError
+
     def overheard(self, number: int) -> None:
         """Takes in a message that somebody else put in the history."""
         raise NotImplementedError
@@ -84,10 +92,17 @@ class Records(Follower):
 
     def apply(self, changes: Sequence[Change]) -> None:
         quoted, quoting = b"", QUOTING + self.STATE
+        if not self.point:  # Only a new follower can meet a destroyed record, since an erasure starts each afresh.
+            emptied = (change for change in changes if type(change) is StateChanged and not change.data)
+            self.destroyed_at = max((change.point for change in emptied if change.name == self.STATE), default=0)
         for change in changes:
             if type(change) is StateChanged:
                 if change.name == self.STATE and change.data:
                     record = loads(change.data)
+                    if self.destroyed_at and record.get("since") != self.destroyed_at:
+                        self.salvage(record)
+                        quoted = b""
+                        continue
                     if self._loose or self._unsettled:
                         self._settle(record)
                     self.recorded(record, change, quoted)

@@ -28,6 +28,8 @@ def store_record(
 
     def work(transaction: Transaction) -> None:
         added: Object = {} if records.has_records else {"version": _VERSION}
+        if records.destroyed_at:
+            added["since"] = records.destroyed_at
         if rewind or rewrite:
             added["from"] = transaction.head + 1
         if rewind:

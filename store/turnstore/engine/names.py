@@ -1,8 +1,11 @@
 """The one rule for which branch a backend's name stands for.
 
-A branch's id is never used twice, but frameworks delete a conversation and use its name again. So the name "t" takes
-the first of the ids "t", "t#2", "t#3" and so on that is not gone, and is not really somebody else's. A branch whose id
-is not its name has that name in its metadata.
+A name is nearly always its branch's id, and an id is free again once its conversation is erased or has no branch left.
+There are two exceptions, in which the name "t" stands for "t#2", "t#3" and so on:
+
+- The branch "t" was deleted, and keeps its id for as long as a fork or a parent of it lives. The branch that takes its
+  place has the name in its metadata.
+- Release 0.1.0 numbered every use of a name after the first.
 """
 
 import re
@@ -22,46 +25,45 @@ _NUMBERED = re.compile(r"(.*)#([1-9][0-9]*)", re.DOTALL)
 _RELEASED_RECORDS = ("langgraph", "pydantic-ai")
 
 
-class Use(NamedTuple):
-    """One of the ids that a name has had, or with no `ref` the one that it would take next."""
+class NameUse(NamedTuple):
+    """An id that a name has had or could take. `live` is the branch that has it now, if there is one."""
 
     id: str
-    ref: BranchRef | None = None
-    status: str | None = None
+    live: BranchRef | None
 
 
-def uses_of(log: Log, tenant: str, name: str) -> Iterator[Use]:
-    """From the first use on. It ends with the live one, or else with the next free id."""
+def uses_of(log: Log, tenant: str, name: str) -> Iterator[NameUse]:
+    """The name's own id first, and at the end one that has never been used. Other names' ids are left out."""
     # Release 0.1.0 kept a name that looks numbered, such as "order#42", under the id "order#42#1".
-    escaped = [f"{name}#1"] if _NUMBERED.fullmatch(name) and log.find(tenant, f"{name}#1") else []
-    for id in chain(escaped, [name], (f"{name}#{number}" for number in count(2))):
+    escaped = log.find(tenant, f"{name}#1") if _NUMBERED.fullmatch(name) else None
+    if escaped and escaped[1].status == "live" and name_of(log, *escaped) == name:
+        yield NameUse(escaped[0].id, escaped[0])
+    for id in chain([name], (f"{name}#{number}" for number in count(2))):
         if (found := log.find(tenant, id)) is None:
-            yield Use(id)
-            return
-        if name_of(log, *found) in (name, None):
-            yield Use(id, found[0], found[1].status)
-            if found[1].status == "live":
+            yield NameUse(id, None)
+            if id != name or not escaped:
                 return
+        elif found[1].status != "live":
+            yield NameUse(id, None)
+        elif name_of(log, *found) == name:
+            yield NameUse(id, found[0])
 
 
 def reuses_of(log: Log, tenant: str, name: str) -> list[BranchRef]:
-    """The branches with other ids that are known to stand for this name, and so go when it is erased."""
-    found = (log.find(tenant, use.id) for use in uses_of(log, tenant, name) if use.id != name)
-    return [ref for ref, tip in filter(None, found) if name_of(log, ref, tip) == name]
+    """The branches with other ids that stand for this name, and so go when it is erased."""
+    return [use.live for use in uses_of(log, tenant, name) if use.live and use.id != name]
 
 
-def name_of(log: Log, ref: BranchRef, tip: BranchTip) -> str | None:
-    """None where erasure has left no way to tell."""
+def name_of(log: Log, ref: BranchRef, tip: BranchTip) -> str:
+    """The name that a live branch stands for."""
     if not (numbered := _NUMBERED.fullmatch(ref.id)):
         return ref.id
-    if tip.buried:
-        return None
     reader = Reader(log, ref, tip)
     first = reader.event(ref.forked_at + 1)
-    if first.erased or not isinstance(first, ev.ConversationCreated | ev.BranchForked):
-        return None
-    if (name := loads(first.metadata or b"{}").get(NAME)) == numbered[1]:
-        return str(name)
+    if isinstance(first, ev.ConversationCreated | ev.BranchForked) and (
+        loads(first.metadata or b"{}").get(NAME) == numbered[1]
+    ):
+        return numbered[1]
     return numbered[1] if _is_released_use(reader, numbered[1], int(numbered[2])) else ref.id
 
 
@@ -72,7 +74,7 @@ def _is_released_use(reader: Reader, name: str, number: int) -> bool:
     else:
         earlier = f"{name}#{number - 1}" if number > 2 or _NUMBERED.fullmatch(name) else name
         found = reader.log.find(reader.ref.tenant, earlier)
-        follows = found is not None and found[1].status != "live"
+        follows = found is not None and (found[1].status != "live" or found[0].life > 0)
     events = reader.scan(1, reader.tip.head) if follows else ()
     records = (event.value for event in events if type(event) is ev.StateSet and event.name in _RELEASED_RECORDS)
     return "version" not in loads(next(filter(None, records), b'{"version":0}'))

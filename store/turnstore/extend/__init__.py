@@ -36,7 +36,7 @@ from turnstore_projections.wires.neutral import Part, Text, ToolCallRef
 from ..engine.pages import Changes
 from ..extras import Tested, check_private, check_version, require
 from ..process_fork import ForkAware
-from .branches import Branches, read_branch
+from .branches import Branches, identity_of, read_branch
 from .following import CACHE_BYTES, Follower, Followers
 from .holding import Hold, SessionBackend
 
@@ -87,6 +87,7 @@ __all__ = [
     "check_private",
     "check_version",
     "dumps",
+    "identity_of",
     "items_in",
     "loads",
     "parts_of",

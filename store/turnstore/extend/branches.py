@@ -1,6 +1,6 @@
 """A framework's own names for its conversations, as branches of a store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,11 +8,11 @@ from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFoun
 from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.entries import BranchState, branch_state
 from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.validation import check_name
+from turnstore_projections.validation import check_name, check_optional_name
 
 from ..branch import Branch, address_of
 from ..engine import names
-from ..engine.reader import Reader
+from ..engine.reader import Reader, not_found
 from ..store import Store, context_of
 
 
@@ -22,8 +22,14 @@ def read_branch(branch: Branch, wire: str | None = None, at: int | None = None) 
     return context.journal.read(ref, lambda loaded: branch_state(loaded.history, wire), at)
 
 
+def identity_of(branch: Branch) -> str:
+    """Text that tells a branch from any other in its database, even one that had the same id before an erasure."""
+    _, ref = address_of(branch)
+    return ref.uuid.hex
+
+
 class Branches:
-    """Finds the branch for each of a framework's names. A name that was deleted starts afresh on another branch.
+    """Finds the branch for each of a framework's names. A name that was deleted or erased starts afresh.
 
     Messages are written in the form of `wire`, under `profile`. A framework builds its own requests, so the profile
     matters only to the branch's `payload()` and `turn()`.
@@ -38,47 +44,41 @@ class Branches:
         self.store, self.profile, self._log = store, profile, context_of(store).log
 
     def find(self, name: str, owner: str | None = None) -> Branch | None:
-        """None if the name is free. Another owner's branch is `NotFound`, and an erased one is `Erased`."""
-        use = self._current(name)
-        return self.store.branch(use.id, self.profile, owner=owner) if use.ref else None
+        """None if the name is free, as it is after a deletion or an erasure. Another owner's branch is `NotFound`."""
+        ref = next((use.live for use in self._uses(name) if use.live), None)
+        if ref is None:
+            return None
+        branch = Branch(context_of(self.store), ref, self.profile)
+        if check_optional_name(owner, "owner") is not None and branch.owner != owner:
+            raise not_found(name)
+        return branch
 
     def open(self, name: str, owner: str | None = None, metadata: Mapping[str, Json] | None = None) -> Branch:
         """As `find`, but a free name gets a new conversation."""
-        use = self._current(name)
-        if use.ref:
-            return self.store.branch(use.id, self.profile, owner=owner)
-        return self.store.conversation(use.id, self.profile, owner=owner, metadata=_naming(name, use.id, metadata))
+
+        def create(id: str) -> Branch:
+            return self.store.conversation(id, self.profile, owner=owner, metadata=_naming(name, id, metadata))
+
+        return self.find(name, owner) or self._start(name, create)
 
     def fork(self, branch: Branch, name: str | None = None, at: int | None = None, **options: Any) -> Branch:
         """As `branch.fork`, under this name or a new one. It is a `Conflict` if the name is in use."""
         if name is None:
             return branch.fork(at, **options)
-        if (use := self._current(name)).ref:
+        if self.find(name):
             raise Conflict(f"The id {name!r} is taken.", "Choose another, or open that branch.")
-        metadata = _naming(name, use.id, options.pop("metadata", None))
-        return branch.fork(at, id=use.id, metadata=metadata, **options)
+        metadata = options.pop("metadata", None)
+        return self._start(name, lambda id: branch.fork(at, id=id, metadata=_naming(name, id, metadata), **options))
 
     def delete(self, name: str, owner: str | None = None) -> None:
-        """Destroys all of the branch that no fork inherits. The name is then free, even if it had been erased."""
-        try:
-            branch = self.find(name, owner)
-        except Erased:
-            self.free(name)
-            return
-        with suppress(NotFound):
-            if branch:
+        """Destroys all of the branch that no fork inherits. The name is then free."""
+        if branch := self.find(name, owner):
+            with suppress(NotFound, Erased):
                 branch.delete()
-
-    def free(self, name: str) -> None:
-        """Lets an erased name be used again. Unlike `delete`, it leaves alone a branch that has the name by now."""
-        *earlier, last = self._uses(name)
-        if not last.ref and earlier and earlier[-1].status == "erased":
-            with suppress(NotFound):  # A later use that is deleted at once marks the name as free.
-                self.store.conversation(last.id, self.profile, metadata=_naming(name, last.id, None)).delete()
 
     def name_of(self, branch: Branch) -> str:
         _, ref = address_of(branch)
-        return (names.name_of(self._log, ref, Reader(self._log, ref).tip) if "#" in ref.id else None) or ref.id
+        return names.name_of(self._log, ref, Reader(self._log, ref).tip) if "#" in ref.id else ref.id
 
     def live(self, owner: str | None = None, metadata: Mapping[str, Json] | None = None) -> Iterator[Branch]:
         """Every branch of this owner or of any, forks included, from the conversation that was last spoken in."""
@@ -91,13 +91,19 @@ class Branches:
                 with suppress(NotFound, Erased):
                     yield self.store.branch(id, self.profile)
 
-    def _uses(self, name: str) -> Iterator[names.Use]:
+    def _uses(self, name: str) -> Iterator[names.NameUse]:
         return names.uses_of(self._log, self.store.tenant_name, check_name(name, "conversation id"))
 
-    def _current(self, name: str) -> names.Use:
-        """An erased name stays erased until it is deleted, so that a live agent cannot write it all back."""
-        *earlier, last = self._uses(name)
-        return earlier[-1] if not last.ref and earlier and earlier[-1].status == "erased" else last
+    def _start(self, name: str, create: Callable[[str], Branch]) -> Branch:
+        """Tries the name's ids in order, and passes over one that a deleted branch still holds."""
+        *earlier, unused = self._uses(name)
+        for use in earlier:
+            try:
+                return create(use.id)
+            except (NotFound, Conflict):
+                if self.store.status(use.id) != "deleted":
+                    raise
+        return create(unused.id)
 
 
 def _naming(name: str, id: str, metadata: Mapping[str, Json] | None) -> Mapping[str, Json] | None:

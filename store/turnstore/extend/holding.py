@@ -16,7 +16,7 @@ from turnstore_projections.validation import check_name
 from ..branch import Branch
 from ..store import Store
 from ..turn import Turn
-from .branches import Branches
+from .branches import Branches, identity_of
 
 T = TypeVar("T")
 
@@ -38,15 +38,25 @@ class SessionBackend:
         return self.branches.open(self.session_id, self.owner)
 
     def reopening(self, work: Callable[[Branch], T]) -> T:
-        """Runs `work` on the branch. If that has been deleted, it runs on the one that the id stands for now."""
+        """Runs `work` on the branch. If that is deleted or erased, it runs on the one that the id stands for now.
+
+        So `work` must write nothing that was read from the branch before the call.
+        """
         branch = self.branch
         try:
             return work(branch)
         except (NotFound, Erased):
-            if self.store.status(branch.id) == "live":
+            current = self.branches.open(self.session_id, self.owner)
+            if identity_of(current) == identity_of(branch):
                 raise
-        self.branch = self.branches.open(self.session_id, self.owner)
-        return work(self.branch)
+        self.branch = current
+        return work(current)
+
+    def is_stored(self) -> bool:
+        """Whether the session has a branch. Unlike `branch`, it creates none, and so brings back no erased id."""
+        if found := self.branches.find(self.session_id, self.owner):
+            vars(self).setdefault("branch", found)
+        return found is not None
 
     @property
     def cache_key(self) -> str:

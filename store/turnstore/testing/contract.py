@@ -2,6 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -175,6 +176,48 @@ class BackendContract:
             assert "alpha?" not in repr(agent.say("delta?"))
         assert not store.search("alpha") and store.verify().ok
         assert "charlie?" in repr(bystander.say("echo?"))
+
+    def test_an_erased_name_starts_afresh_under_its_own_id_even_for_a_live_agent(self, open_store: OpenStore) -> None:
+        agent = self._after_two_turns(store := open_store())
+        agent.summarise()
+        id = agent.branch.id
+        open_store().erase(id)
+        assert "bravo?" not in repr(self.agent(open_store(), "chat").say("charlie?"))
+        shown = repr(agent.say("delta?"))
+        assert "charlie?" in shown and "bravo?" not in shown and "SUMMARY" not in shown
+        store.erase(id)
+        assert "delta?" not in repr(agent.say("echo?"))
+        assert agent.branch.id == id and _questions(agent.branch) == ["echo?"]
+        assert "SUMMARY" not in repr(agent.branch.events()) and store.verify().ok
+
+    @pytest.mark.parametrize("used_again", [False, True])
+    def test_a_run_that_is_erased_under_way_writes_nothing_back(self, open_store: OpenStore, used_again: bool) -> None:
+        agent = self._after_two_turns(store := open_store())
+        id = agent.branch.id
+
+        def erase() -> None:
+            open_store().erase(id)
+            if used_again:
+                with ThreadPoolExecutor(1) as elsewhere:  # The framework may be running an event loop on this thread.
+                    elsewhere.submit(self.agent(open_store(), "chat").say, "delta?").result()
+
+        with pytest.raises(Exception):  # noqa: B017 (Each framework has its own error for this.)
+            agent.say("charlie?", erase)
+        assert store.status(id) == ("live" if used_again else "erased")
+        if used_again:
+            assert _questions(store.branch(id)) == ["delta?"] and "charlie?" not in repr(store.branch(id).events())
+
+    def test_the_history_outlasts_the_redaction_of_the_backends_own_state(self, open_store: OpenStore) -> None:
+        agent = self._after_two_turns(store := open_store())
+        branch = store.branch(agent.branch.id)
+        states = [event.point for event in branch.events() if event.topic == "state"]
+        for number, point in enumerate(states[len(states) // 2 :][:1] + states[:1] + states[-1:]):
+            branch.redact(point)
+            for each in (agent, self.agent(open_store(), "chat")):
+                before = _questions(branch)
+                shown = each.say(question := f"charlie {number} {len(before)}?")
+                assert _questions(branch) == [*before, question]
+                assert all(text in repr(shown) for text in before) and len(shown) < len(branch.messages())
 
     def test_a_deleted_name_starts_afresh_and_erasing_it_reaches_that_too(self, open_store: OpenStore) -> None:
         first = self._after_two_turns(store := open_store())

@@ -79,7 +79,11 @@ class SessionFollower(Follower):
     def _state_changed(self, change: StateChanged) -> None:
         if change.name == REST:
             self._rest = change
-        elif change.name == RECORD and change.data:
+        elif change.name == RECORD and not change.data:
+            # A redaction destroyed this record. Its messages follow, and count as somebody else's.
+            self._incomplete = self._rest = None
+            self.opening = self.opening or {"state": {}, "time": 0.0}
+        elif change.name == RECORD:
             record, rest, self._rest = change.value, self._rest, None
             self.weight += 3 * len(change.data) + len(rest.data if rest else b"") + _BYTES_AN_ITEM
             if "event" not in record:

@@ -92,13 +92,7 @@ class SharedState:
                     _settle(branch, name, stored)
 
     def _open(self, scope: StateScope) -> Branch:
-        """A user who comes back after an erasure starts with no state."""
-        metadata = {"adk_state": scope.app}
-        try:
-            return self._branches.open(scope.name, scope.user, metadata)
-        except Erased:
-            self._branches.free(scope.name)
-            return self._branches.open(scope.name, scope.user, metadata)
+        return self._branches.open(scope.name, scope.user, {"adk_state": scope.app})
 
     def _settled(self, branch: Branch) -> Object:
         """Returns each stored pair of a key and a value, once the pending changes that are decided are settled."""

@@ -14,7 +14,7 @@ from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from ... import Branch, Conflict, Erased, NotFound, Profile, Store, recording_to
-from ...extend import CACHE_BYTES, WORKERS, Branches, Followers, Object, check_name, dumps, loads
+from ...extend import CACHE_BYTES, WORKERS, Branches, Followers, Object, check_name, dumps, identity_of, loads
 from .credentials import Vault
 from .encoding import RECORD, WIRE, EncodedEvent, encode, encode_state
 from .following import SessionFollower
@@ -72,7 +72,7 @@ class TurnstoreSessionService(BaseSessionService):
         return ListSessionsResponse(sessions=sorted(sessions, key=lambda s: (s.last_update_time, s.user_id, s.id)))
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
-        """Destroys all of the session that no fork inherits. The id is then free, even if it had been erased."""
+        """Destroys all of the session that no fork inherits. The id is then free."""
         await WORKERS.run(lambda: self._branches.delete(StateScope(app_name, user_id).session(session_id.strip())))
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class TurnstoreSessionService(BaseSessionService):
             for values in (session.state, *(event.actions.state_delta for event in session.events)):
                 if values:
                     self._vault.restore(values)
-            set_revision(session, Revision(found.branch.id, found.spoken, found.edited))
+            set_revision(session, Revision(identity_of(found.branch), found.spoken, found.edited))
             return session
 
         return self._use(scope, id, read)
@@ -192,7 +192,7 @@ class TurnstoreSessionService(BaseSessionService):
                 delta = {key: value for encoded in new for key, value in encoded.delta.items()}
                 head = self._shared.write(scope, delta, found, lambda steps: EventWriter(steps, found).write(new))
                 session.last_update_time = new[-1].event.timestamp
-                set_revision(session, Revision(found.branch.id, head, edited))
+                set_revision(session, Revision(identity_of(found.branch), head, edited))
             return [encoded.event for encoded in new]
 
         stored = self._use(scope, session.id, store)
@@ -217,7 +217,8 @@ def _check_fresh(session: Session, found: SessionFollower, summarises: bool) -> 
     if (revision := revision_of(session)) is None:
         stale, edited = found.updated > session.last_update_time, 0
     else:
-        stale, edited = revision.branch != found.branch.id or found.spoken > revision.spoken, revision.edited
+        stale = revision.branch != identity_of(found.branch) or found.spoken > revision.spoken
+        edited = revision.edited
     if stale or (summarises and found.edited > edited):
         raise StaleSessionError(f"Session {session.id} has changed in storage since it was read. Get it again.")
     return edited

@@ -20,6 +20,7 @@ class Read(NamedTuple):
 
     point: int
     way: Literal["latest", "chosen", "travelling"]
+    branch: str | None = None  # This is the identity of the branch that it read, if the thread had one.
 
 
 class Runs(ForkAware):

@@ -1,6 +1,6 @@
 """LangGraph's checkpointer interface, over a follower of each thread's branch."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import groupby, islice
@@ -20,20 +20,21 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from ... import Branch, Conflict, InvalidInput, NotFound, Profile, Store, recording_to
-from ...extend import CACHE_BYTES, UNKNOWN_OUTCOME, WORKERS, Branches, Followers
+from ... import Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store, recording_to
+from ...extend import CACHE_BYTES, UNKNOWN_OUTCOME, WORKERS, Branches, Followers, dumps, identity_of, loads
 from ..chat import WIRE
 from ..rewrites import store_record
 from . import private
 from .private import TranscriptContents, TranscriptRef
 from .runs import Read, Runs
 from .thread import MESSAGES, Thread
-from .values import Types
+from .values import Types, Unpacker
 from .writing import Task, Writer
 
 _NO_TASK = str(UUID(int=0))  # LangGraph applies this task's writes as soon as it loads a checkpoint.
 # This stands for the checkpoint of a conversation that no graph has run on yet.
 _BLANK = "00000000-0000-6000-8000-000000000000"
+_ANY = "*"  # Under this, in place of a checkpoint's id, is the latest read of any checkpoint of a thread.
 
 ToolMessages = list[ToolMessage]
 
@@ -79,15 +80,20 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
             found = _tuple(thread, name, ns, id)
             if ns:
                 return found
-            self._runs.note(name, id, Read(thread.point, "latest" if id == thread.position.id else "chosen"))
-            if id != thread.position.id or not (news := thread.news()):
+            seen = Read(thread.point, "latest" if id == thread.position.id else "chosen", identity_of(thread.branch))
+            self._runs.note(name, id, seen)
+            self._runs.note(name, _ANY, seen)
+            if id != thread.position.id:
                 return found
-            blank = CheckpointTuple(_config(name, "", _BLANK), {**empty_checkpoint(), "id": _BLANK}, {"step": -2})
-            writes = found.pending_writes if found else None
-            return (found or blank)._replace(pending_writes=[*(writes or ()), (_NO_TASK, MESSAGES, news)])
+            news = thread.news()
+            found = found or (_blank(thread, name) if news or thread.salvaged else None)
+            if found is None or not news:
+                return found
+            return found._replace(pending_writes=[*(found.pending_writes or ()), (_NO_TASK, MESSAGES, news)])
 
         if not (ns or chosen):
             self._runs.note(name, None, Read(0, "latest"))
+            self._runs.note(name, _ANY, Read(0, "latest"))
         return self._threads.read(name, owner, read)
 
     def list(
@@ -169,18 +175,25 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
             writer.commit()
             if read and not ns:
                 onward = read if read.way == "latest" else read._replace(way="travelling")
-                self._runs.note(name, parent, onward)
-                self._runs.note(name, id, onward)
+                self._runs.note(name, parent, onward if parent else onward._replace(branch=None))
+                self._runs.note(name, id, onward._replace(branch=identity_of(thread.branch)))
             return None
 
-        self._threads.write(name, owner, write)
-        self._runs.release((name, ns, id))
+        try:
+            if not self._continue(config, write):
+                self._threads.write(name, owner, write)
+        except Erased:  # LangGraph may already have handed over the run's next checkpoint, which must be refused too.
+            if not ns and (read := self._read_by(config)):
+                self._runs.note(name, id, read)
+            raise
+        finally:
+            self._runs.release((name, ns, id))
         return _config(name, ns, id)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        name, owner, ns, id = self._address(config)
+        name, _, ns, id = self._address(config)
         task = Task(task_id, task_path, list(writes))
 
         def write(thread: Thread) -> None:
@@ -198,7 +211,29 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
                 writer.rewind = None
             return writer.commit()
 
-        self._threads.write(name, owner, write)
+        if not self._continue(config, write):
+            self._runs.hold((name, ns, id or ""), task)
+
+    def _continue(self, config: RunnableConfig, write: Callable[[Thread], None]) -> bool:
+        """Runs `write` on the thread, and returns False if there is none yet.
+
+        It refuses a run whose thread has gone since the run read it, since its checkpoints would bring it all back.
+        """
+        name, owner, ns, id = self._address(config)
+        # A subgraph may save before its parent does. Then all that is known is this process's last read of the thread.
+        nested = ns and config["configurable"].get("checkpoint_map")
+        read = self._read_by(config) or (self._runs.read(name, _ANY) if nested else None)
+        expected = read.branch if read else None
+
+        def write_if_same(thread: Thread) -> bool:
+            if same := expected in (None, identity_of(thread.branch)) or thread.find(ns, id) is not None:
+                write(thread)
+            return same
+
+        written = self._threads.read(name, owner, write_if_same)
+        if expected and not written:
+            raise Erased(f"Thread {name!r} was erased or deleted during this run.", "Run again, to start it afresh.")
+        return bool(written)
 
     def _read_by(self, config: RunnableConfig) -> Read | None:
         name, _, ns, id = self._address(config)
@@ -208,7 +243,7 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
         return self._runs.read(name, root) if root else None
 
     def delete_thread(self, thread_id: str) -> None:
-        """Destroys all of the thread that no fork inherits. Its id can be used again, even after `store.erase`."""
+        """Destroys all of the thread that no fork inherits. Its id can be used again."""
         self._branches.delete(str(thread_id), self._owner)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -256,6 +291,7 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
         """Moves a thread in from another saver: every checkpoint, with its writes. Doing it again adds what is new."""
         name, owner, _, _ = self._address(config)
         thread: RunnableConfig = {"configurable": {"thread_id": name}}
+        self.get_tuple({"configurable": {"thread_id": name, "owner": owner}})  # Like any run, it reads first.
         for saved in sorted(source.list(thread), key=lambda saved: saved.checkpoint["id"]):
             parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
             address = {**saved.config["configurable"], "checkpoint_id": parent, "owner": owner}
@@ -340,6 +376,13 @@ def _tuple(thread: Thread, name: str, ns: str, id: str | None) -> CheckpointTupl
     return CheckpointTuple(
         _config(name, ns, id), checkpoint, thread.field(saved, "metadata"), parent, thread.pending(ns, id)
     )
+
+
+def _blank(thread: Thread, name: str) -> CheckpointTuple:
+    values = Unpacker(thread.types).unpack(loads(dumps(thread.salvaged)))
+    checkpoint = empty_checkpoint()
+    checkpoint.update({"id": _BLANK, "channel_values": values, "channel_versions": dict.fromkeys(values, 1)})
+    return CheckpointTuple(_config(name, "", _BLANK), checkpoint, {"step": -2})
 
 
 def _conflict(name: str) -> Conflict:

@@ -4,6 +4,7 @@ A record has a namespace and a checkpoint's id, and any of: the checkpoint, writ
 long lists, and for each message added its id and the call that it answers.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from ... import Branch
-from ...extend import REMOVED, Json, Object, StateChanged, loads, read_branch
+from ...extend import REMOVED, Json, Object, StateChanged, dumps, loads, read_branch
 from ..records import Position, Records, is_aside
 from . import messages
 from .lists import Lists, expand
@@ -26,6 +27,7 @@ from .values import Types, Unpacker, tagged
 
 MESSAGES = "messages"  # This channel gets what others add to the branch.
 _LONG = 16
+_REFERENCE = re.compile(rb'"\$":\["(messages?|list|field|call|text)"|"_TranscriptRef"')
 
 
 class Saved(NamedTuple):
@@ -67,6 +69,8 @@ class Thread(Records):
         self.by_call: dict[str, int] = {}
         self.known: dict[bytes, list[int]] = {}  # This has the decoded messages' numbers, by frozen bytes.
         self.last_overheard: int | None = None
+        self.salvaged: Object = {}  # These packed values are all that is left of the checkpoints, if one is destroyed.
+        self._salvaged_from: str | None = None
         self._records: list[tuple[bytes, bytes]] = []
         self._stubs: dict[int, list[Any]] = {}
         self._recent: list[int] = []
@@ -96,6 +100,14 @@ class Thread(Records):
                 space.latest = id
                 if not record["ns"]:
                     self.move(Position(id, self._heard(record, change.point)), change.point)
+
+    def salvage(self, record: Object) -> None:
+        """Keeps the values of the latest checkpoint that are the graph's own state, and name no message."""
+        if "checkpoint" in record and not record["ns"]:
+            earlier = self.salvaged if record["parent"] == self._salvaged_from else {}
+            own = {name: value for name, value in record["values"].items() if _stands_alone(name, value)}
+            self.salvaged = {name: earlier[name] for name in record["kept"] if name in earlier} | own
+            self._salvaged_from = record["id"]
 
     def _heard(self, record: Object, point: int) -> int:
         """Returns the point through which a checkpoint's `messages` reflect the history.
@@ -260,6 +272,11 @@ class Thread(Records):
             child = parent
         history["writes"] = [write for step in reversed(steps) for write in step]
         return history
+
+
+def _stands_alone(channel: str, packed: Json) -> bool:
+    """LangGraph's own channels, such as those that start a node, have a colon or two underscores in their names."""
+    return channel != MESSAGES and ":" not in channel and "__" not in channel and not _REFERENCE.search(dumps(packed))
 
 
 class RecordReader(Unpacker):

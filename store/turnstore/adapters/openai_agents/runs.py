@@ -42,6 +42,11 @@ class AgentRun:
         _enclosing.set(run)
         return run
 
+    @property
+    def branch(self) -> Branch | None:
+        """The branch that the run has read or written. It may write to no other, even if that one is erased."""
+        return self._hold.branch if self._hold and (self._known_through or self._has_written) else None
+
     def read(self, branch: Branch) -> BranchState:
         self.take(branch)
         seen = read_session(branch, WIRE)
@@ -50,7 +55,7 @@ class AgentRun:
 
     def take(self, branch: Branch, *, unchanged: bool = False) -> Hold:
         """With `unchanged`, it is a `Conflict` if another turn came while this run had let go."""
-        if self._hold is None or self._hold.branch.id != branch.id:
+        if self._hold is None or self._hold.branch is not branch:
             self._hold = Hold(branch)
         hold = self._hold
         private.derive_cache_key_from(branch.conversation)

@@ -46,7 +46,9 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         def read(run: AgentRun | None, branch: Branch) -> list[Any]:
             return items_of((run.read(branch) if run else read_session(branch, WIRE)).entries, limit)
 
-        return await self._call(read)
+        if AgentRun.using(self.store, self.session_id):
+            return await self._call(read)
+        return await WORKERS.run(lambda: self.reopening(partial(read, None)) if self.is_stored() else [])
 
     async def add_items(self, items: "list[TResponseInputItem]") -> None:
         if not all(isinstance(item, dict) for item in items):
@@ -105,6 +107,8 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
 
     async def _call(self, work: Callable[[AgentRun | None, Branch], T]) -> T:
         run = AgentRun.using(self.store, self.session_id)
+        if run and run.branch:
+            return await WORKERS.finish(partial(work, run, run.branch))
         return await WORKERS.finish(partial(self.reopening, partial(work, run)))
 
 

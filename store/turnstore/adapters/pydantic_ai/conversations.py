@@ -181,18 +181,13 @@ class TurnstoreConversationStore(ConversationStore):
             return written
         raise ConversationConflict(conversation_id)
 
-    async def delete(self, conversation_id: str, *, scope: str | None = None) -> None:
-        """Destroys all of it that no fork inherits. Its id can be used again, even after `store.erase`."""
-        try:
-            await super().delete(conversation_id, scope=scope)
-        except Erased:
-            await WORKERS.finish(partial(self._branches.delete, conversation_id))
-
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
+        """Destroys all of the conversation that no fork inherits. Its id can be used again."""
+
         def delete(dialogue: Dialogue) -> object:
             return dialogue.revision == expected_revision and dialogue.branch.delete()
 
-        with suppress(NotFound):
+        with suppress(NotFound, Erased):
             if await WORKERS.finish(partial(self._with, conversation_id, delete)):
                 return
         raise ConversationConflict(conversation_id)

@@ -16,7 +16,18 @@ from pydantic_ai.messages import ModelMessage
 from pydantic_core import PydanticSerializationError
 
 from ... import Annotated, Branch, InvalidInput, ToolCall
-from ...extend import FIRST_POINT, Json, MessageAdded, Object, StateChanged, dumps, loads, parts_of, to_datetime
+from ...extend import (
+    FIRST_POINT,
+    Json,
+    MessageAdded,
+    Object,
+    StateChanged,
+    dumps,
+    identity_of,
+    loads,
+    parts_of,
+    to_datetime,
+)
 from ..records import Position, Records
 from ..rewrites import Placement, store_record, summary_length
 from . import messages
@@ -25,6 +36,7 @@ from .copying import copier
 _RECORD = TypeAdapter(ConversationRecord)
 _DERIVED = ("conversation_id", "scope", "head_id")
 DETAILS = ("title", "metadata")
+_LASTING = (*DETAILS, "usage", "created_at")  # These fields of the record say nothing of its entries.
 _WAITING, _LEFT_WAITING = "deferred_tool_requests", "branch_deferred_tool_requests"
 _REQUEST: Object = {"kind": "request", "parts": []}
 
@@ -84,6 +96,9 @@ class Dialogue(Records):
             self._recall(record["head"], change.point)
             self.move(Position(record["head"], change.point), change.point)
             self._saved_at, self._saved_head, self._quoted = change.point, record["head"], quoted
+
+    def salvage(self, record: Object) -> None:
+        self._fields |= {name: value for name, value in record["fields"].items() if name in _LASTING}
 
     def _recall(self, id: str | None, point: int) -> None:
         """Release 0.1.0 built on the entries that follow from a compaction without storing them."""
@@ -153,7 +168,7 @@ class Dialogue(Records):
         )
         if saved is None and self.head is None:
             return None
-        return saved if changed < self._saved_at else f"{saved or ''}@{changed}"
+        return saved if changed < self._saved_at else f"{saved or identity_of(self.branch)}@{changed}"
 
     def record(self) -> ConversationRecord | None:
         if self.revision is None:

@@ -41,7 +41,7 @@ class Link:
             self.save(agent)
 
     def start_afresh(self, branch: Branch, agent: Agent) -> None:
-        """The session was deleted, so the agent must not write its messages into the branch that takes its place."""
+        """The session was deleted or erased, so the agent must not write its messages into the new branch."""
         self.hold = Hold(branch)
         self._forget(agent)
 

@@ -14,7 +14,7 @@ from strands.session import SessionManager
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from turnstore import Branch, InvalidInput, Profile, Store
-from turnstore.extend import WORKERS, Hold, Json, SessionBackend, dumps, loads, require
+from turnstore.extend import WORKERS, Hold, Json, SessionBackend, dumps, identity_of, loads, require
 
 from . import private
 from .link import Link
@@ -34,6 +34,7 @@ class _Team:
 
     hold: Hold
     name: str
+    initial: Json  # The team had this state when it was made.
     state: Json = None  # The team last read or wrote this.
     saving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -106,8 +107,10 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         self._links[agent].redact(agent, dict(redact_message))
 
     def initialize_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
-        team = self._teams.setdefault(source, _Team(Hold(self.branch), f"strands-team/{source.id}"))
-        stored = self.branch.state(team.name)
+        if source not in self._teams:
+            self._teams[source] = _Team(Hold(self.branch), f"strands-team/{source.id}", source.serialize_state())
+        team = self._teams[source]
+        stored = self.reopening(lambda branch: branch.state(team.name))
         if stored is not None and stored != team.state:
             source.deserialize_state(decode_bytes_values(stored))
         team.state = stored
@@ -134,7 +137,7 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         agent, link = event.agent, self._links[event.agent]
 
         def begin(branch: Branch) -> None:
-            if branch.id != link.hold.branch.id:
+            if identity_of(branch) != identity_of(link.hold.branch):
                 link.start_afresh(branch, agent)
                 self._share_cache_key(agent)
             link.begin(agent, has_input=bool(event.messages) and not event.cancel)
@@ -160,8 +163,9 @@ class TurnstoreSessionManager(SessionBackend, SessionManager):
         team.saving = asyncio.Lock()  # Each invocation may have its own event loop.
 
         def begin(branch: Branch) -> None:
-            if branch.id != team.hold.branch.id:
-                team.hold = Hold(branch)
+            if identity_of(branch) != identity_of(team.hold.branch):
+                team.hold, team.state = Hold(branch), None
+                event.source.deserialize_state(team.initial)  # It must not resume a run that has been erased.
             team.hold.take()
             self.initialize_multi_agent(event.source)
 
