@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import InvalidInput
@@ -15,6 +15,9 @@ from .branch import Branch, address_of
 from .extras import require
 from .recorder.settings import CURRENT, Settings
 from .store import Store, context_of
+
+if TYPE_CHECKING:
+    from .recorder.recorder import Recorder
 
 
 def recording(
@@ -35,7 +38,8 @@ def recording(
     """Makes an HTTP client that records model calls. Given a `boto3` client, it hooks into that one and returns it.
 
     `target` is a branch, or a store and the `id` of a conversation, which is created with `owner` and `metadata` if
-    need be. `recording_to` overrides either. With `messages=False` somebody else appends the branch's messages.
+    need be. `recording_to` overrides either. With a store alone, each call's conversation is found from its headers or
+    its history. With `messages=False` somebody else appends the branch's messages.
     With `strict`, an accidental break raises `PrefixBroken` before it is sent. The client is of the HTTP `library`
     named, by default httpx2 where that is installed.
     """
@@ -54,6 +58,13 @@ def recording(
     from .recorder.http import recording_client
 
     return recording_client(module, recorder, asynchronous, client_options)
+
+
+def recorder_for(store: Store, conversation: str | None, owner: str | None) -> "Recorder":
+    """The recorder of a proxy."""
+    from .recorder.recorder import Recorder
+
+    return Recorder(_settings(store, conversation, None, None, owner, None, True, False))
 
 
 @contextmanager

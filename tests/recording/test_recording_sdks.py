@@ -16,6 +16,7 @@ import httpx2
 import pytest
 
 import turnstore
+from support.agents import profile
 from support.provider import MODELS, Say, clients
 from support.recorded import assistant, compact, replayed, user
 
@@ -219,13 +220,13 @@ def test_a_compressed_response_passes_as_it_came(memory):
     assert memory.conversation("chat").transcript()[-1].text == "Hi."
 
 
-def test_other_endpoints_pass_unrecorded_and_a_call_with_no_branch_warns(memory):
+def test_other_endpoints_pass_unrecorded_and_a_backends_call_with_no_branch_warns(memory):
     client = turnstore.recording(memory, transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={})))
     with turnstore.recording_to("chat"):
         client.get("http://127.0.0.1/v1/responses")
         for path in ("/v1/messages/count_tokens", "/v1/embeddings", "/v1/threads/1/messages", "/v1/responses/compact"):
             client.post(f"http://127.0.0.1{path}", json={"messages": [user("Hello")]})
-    with pytest.warns(RuntimeWarning, match="not recorded"):
+    with pytest.warns(RuntimeWarning, match="not recorded"), turnstore.recording_to(messages=False):
         client.post("http://127.0.0.1/v1/messages", json={"messages": [user("Hello")]})
     assert memory.conversations() == []
 
@@ -297,7 +298,7 @@ def test_the_client_waits_for_a_model_as_long_as_an_sdks_own_does():
 def test_a_store_that_fails_stops_the_request_but_never_costs_a_reply(new_database, server, caplog):
     store = new_database("sqlite").open()
     server.provider.brain = lambda _: store.erase("chat") and Say("Paid for.")
-    client = sdk("anthropic", server, store, "chat", max_retries=2)
+    client = sdk("anthropic", server, store.conversation("chat", profile()), max_retries=2)
     assert call("anthropic", client, ["Hello"]).content[0].text == "Paid for."
     assert "was not recorded" in caplog.text
     with pytest.raises(turnstore.Erased):

@@ -8,8 +8,7 @@ import orjson
 from ..format import events as ev
 from ..history.activity import billed, is_activity
 from ..history.message import Message
-
-PREVIEW = 160  # characters
+from ..history.preview import preview_of
 
 _NEVER = -(2**62)  # A helper counts as last spoken on at this time, so that any other branch comes first.
 
@@ -55,7 +54,9 @@ class Tally(NamedTuple):
         stored = [event for event in kept if type(event) is ev.MessageAdded]
         profiles = [event for event in kept if type(event) is ev.ProfileStored]
         asked = (message for message in stored if message.role == "user" and message.kind == "message")
-        openings = ([stretch.forked_at, m.point, stretch.branch, text] for m in asked if (text := _preview(m)))
+        openings = (
+            [stretch.forked_at, m.point, stretch.branch, text] for m in asked if (text := preview_of(Message(m).text))
+        )
         tally = cls(
             id=stretch.conversation,
             times=[min(times), max(times)] if times else (),
@@ -112,8 +113,3 @@ class Tally(NamedTuple):
 
 def _summed(usages: Sequence[Sequence[int]]) -> list[int]:
     return [min(sum(counts), 2**62) for counts in zip((0, 0, 0, 0), *usages, strict=True)]
-
-
-def _preview(message: ev.MessageAdded) -> str:
-    text = " ".join(Message(message).text.lstrip()[: 8 * PREVIEW].split())
-    return text if len(text) <= PREVIEW else f"{text[: PREVIEW - 1]}…"

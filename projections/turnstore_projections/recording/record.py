@@ -81,8 +81,8 @@ class RecordingPlan:
     @property
     def is_certain(self) -> bool:
         """Whether the body so plainly belongs here that no other branch need be tried."""
-        added, dropped = self.alignment.gaps[-1]
-        return not self._aligned or bool(self.alignment.shared and not (added and dropped))
+        replaces = any(added and dropped for added, dropped in self.alignment.gaps)
+        return not self._aligned or bool(self.alignment.shared and not replaces)
 
     @property
     def is_the_turns_own(self) -> bool:

@@ -6,6 +6,7 @@ from .app import app, main
 
 for _module in (
     "demo",
+    "proxy",
     "importing",
     "finding",
     "feed",

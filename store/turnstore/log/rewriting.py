@@ -9,7 +9,7 @@ from turnstore_projections.format.contents import names_in
 from turnstore_projections.format.conversation import BranchRecord, EventRow
 from turnstore_projections.format.tombstones import TombstoneRecord
 
-from . import blobs, feed, idempotency, intake, tombstones
+from . import blobs, clues, feed, idempotency, intake, tombstones
 from .branches import INSERT_BRANCH, TAKE_ID, BranchRef, Log
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
@@ -77,6 +77,7 @@ def invalidate(log: Log, transaction: SqlTransaction, key: int) -> None:
     )
     intake.clear(transaction, key)
     idempotency.forget(transaction, key)
+    clues.forget(transaction, key)
     unnamed = blobs.used_by(transaction.execute, key)
     if unnamed and (conversation := StoredConversation.read(log, key, transaction.execute)):
         states = (state for branch in conversation.records for _, _, state in conversation.rows(branch))

@@ -9,6 +9,7 @@ from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import end_request
 from turnstore_projections.commands.replies import admit_reply
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.format.events import LogEvent
 from turnstore_projections.format.recipes import request_id
 from turnstore_projections.jsonio import dumps, loads
 from turnstore_projections.recording.profiles import withhold
@@ -20,6 +21,7 @@ from ..clients.failures import REFUSED_CREDENTIAL, kept, scrub, with_error_scrub
 from ..engine.context import Context
 from ..log.branches import BranchRef
 from .collector import outside_collection
+from .following import ClueLeaver
 
 Decide = Callable[[Draft], object]
 
@@ -33,6 +35,7 @@ class Exchange(NamedTuple):
     ref: BranchRef
     recorded: RecordedRequest
     secrets: Callable[[], list[str]]
+    leaver: ClueLeaver | None
 
     def finish(self, status: int, content: bytes, error: BaseException | None = None) -> None:
         """`content` is as much of the response as arrived, and `error` what ended it early."""
@@ -65,6 +68,15 @@ class Exchange(NamedTuple):
 
     def _store(self, outcome: Callable[[], Decide]) -> None:
         try:
-            self.context.journal.write(self.ref, outcome())
+            decide = outcome()
+            events = self.context.journal.write(self.ref, partial(self._drafted, decide))
+            if self.leaver and events:
+                self.leaver.leave(self.ref, events)
         except Exception as error:
             logger.warning("The response to %s was not recorded: %r", request_id(self.recorded.request), error)
+
+    def _drafted(self, decide: Decide, draft: Draft) -> list[LogEvent]:
+        """The outcome's events, or none if the request has been redacted meanwhile and so must leave no clue."""
+        decide(draft)
+        redacted = draft.history.holds_erased and draft.past.event(self.recorded.request.point).erased
+        return [] if redacted else draft.events

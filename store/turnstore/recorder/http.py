@@ -52,8 +52,8 @@ class RecordingClient(_Recording):
             return raise_status_for_either_library(self._send_recorded(request, stream, options))
 
     def _send_recorded(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
-        begin = self._recorder.prepare(request.method, str(request.url), request.headers)
         with unwrapped_by_sdks():
+            begin = self._recorder.prepare(request.method, str(request.url), request.headers)
             exchange = begin(request.read()) if begin else None
         if exchange is None:
             return self._send_unrecorded(request, stream=stream, **options)
@@ -78,18 +78,18 @@ class AsyncRecordingClient(_Recording):
             return raise_status_for_either_library(await self._send_recorded(request, stream, options))
 
     async def _send_recorded(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
-        begin = self._recorder.prepare(request.method, str(request.url), request.headers)
         with unwrapped_by_sdks():
-            exchange = await _off_loop(begin, await request.aread()) if begin else None
+            begin = self._recorder.prepare(request.method, str(request.url), request.headers)
+            exchange = await off_loop(begin, await request.aread()) if begin else None
         if exchange is None:
             return await self._send_unrecorded(request, stream=stream, **options)
         try:
             response = await self._send_unrecorded(request, stream=True, **options)
         except BaseException as error:
-            await _off_loop(exchange.fail, error)
+            await off_loop(exchange.fail, error)
             raise
         if response.is_closed:
-            await _off_loop(exchange.finish, response.status_code, response.content)
+            await off_loop(exchange.finish, response.status_code, response.content)
             return response
         response.stream = type(self)._tee(exchange, response)
         if not stream:
@@ -138,7 +138,7 @@ class _TeeStream:
         try:
             await self._stream.aclose()
         finally:
-            await _off_loop(self._finish)
+            await off_loop(self._finish)
 
     def _finish(self) -> None:
         exchange, self._exchange = self._exchange, None
@@ -149,7 +149,8 @@ class _TeeStream:
             exchange.finish(self._status, b"".join(decoded), self._error)
 
 
-async def _off_loop(work: Callable[..., T], *arguments: Any) -> T:
+async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
+    """Runs a write in a worker thread, and to its end even if the task is cancelled."""
     with anyio.CancelScope(shield=True):
         result = await anyio.to_thread.run_sync(work, *arguments)
     return result  # noqa: RET504  # mypy cannot tell that the scope lets every error through

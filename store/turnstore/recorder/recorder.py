@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from ..clients.failures import secrets_of
-from .branch_matcher import AlreadyRecorded, BranchMatcher
+from .branch_matcher import BranchMatcher
+from .callers import Caller
 from .collector import watch_collections
 from .endpoints import endpoint_of
 from .exchange import Exchange
+from .placement import AlreadyRecorded
 from .settings import Settings
 
 
 class Recorder:
-    """Stores the model calls of one recording client, each before it is sent."""
+    """Stores the model calls of one recording client or proxy, each before it is sent."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._matcher = settings, BranchMatcher()
@@ -25,17 +27,18 @@ class Recorder:
         endpoint = endpoint_of(method, url, headers, settings.agent or "default", settings.account or "default")
         if endpoint is None:
             return None
-        context = settings.context
-        if context is None or settings.branch is None:
+        context, caller = settings.context, Caller.of(url, headers)
+        # Where somebody else appends the messages, only they know the branch that has them.
+        if context is None or not (settings.messages or settings.branch or caller.conversation):
             message = "A model call was not recorded: name its branch with recording() or recording_to()."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
 
         def begin(body: bytes) -> Exchange | None:
             try:
-                ref, recorded = self._matcher.record(context, settings, endpoint, body)
+                placed, leaver = self._matcher.record(context, settings, caller, endpoint, body)
             except AlreadyRecorded:
                 return None
-            return Exchange(context, ref, recorded, partial(secrets_of, url, headers))
+            return Exchange(context, placed.ref, placed.recorded, partial(secrets_of, url, headers), leaver)
 
         return begin
