@@ -118,7 +118,9 @@ for after in range(1, 1000):
 
 def test_a_kill_after_any_statement_of_the_migration_loses_nothing(plain):
     noted = released.load(plain)
-    done = json.loads(subprocess.check_output([sys.executable, "-c", KILLED_IN_TURN, plain.url, json.dumps(plain.options)]))
+    done = json.loads(
+        subprocess.check_output([sys.executable, "-c", KILLED_IN_TURN, plain.url, json.dumps(plain.options)])
+    )
     # The last try still had every step to run, so none of the killed ones had left a part behind.
     assert done["kills"] > 30 and done["steps"] == [step.name for step in MIGRATIONS[1:]]
     check_whole(plain.open(), noted)
@@ -140,7 +142,8 @@ def first_release(tmp_path_factory):
     if (done := subprocess.run(archive, capture_output=True)).returncode:
         pytest.skip(f"this copy of the project has no git history with commit {FIRST_RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    tarfile.open(fileobj=io.BytesIO(done.stdout)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as files:
+        files.extractall(folder, filter="data")
     return os.pathsep.join(str(folder / part) for part in ("store", "projections"))
 
 

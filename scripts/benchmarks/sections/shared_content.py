@@ -57,7 +57,9 @@ def one_pdf(bench, place, key):
     other = turnstore.Profile(name="reader", wire="anthropic", model="claude-sonnet-5-5")
     with place.open(key=key) as store:
         for _ in range(10):
-            Driver(chat := store.conversation(None, PROFILE)).step(["Read this.", pdf], {"role": "assistant", "content": "Read."})
+            Driver(chat := store.conversation(None, PROFILE)).step(
+                ["Read this.", pdf], {"role": "assistant", "content": "Read."}
+            )
             with chat.turn("And you?", profile=other) as turn:
                 turn.request()
     return "One 3 MB PDF in ten chats, each on two wires, against the PDF", place.size(), len(pdf.data), 1.5
@@ -66,13 +68,19 @@ def one_pdf(bench, place, key):
 def changing_settings(bench, place, key):
     """As Codex does, the program changes a setting in every request, and the provider echoes the prompt and tools."""
     system, tools = _head(bench)
-    declared = [{"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters} for t in tools]
+    declared = [
+        {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
+    ]
     history, stored = [], []
     with place.open(key=key) as store, Server() as server, turnstore.recording(store, "chat") as client:
         for number in range(6):
             history.append({"role": "user", "content": f"Question {number}."})
             body = {"model": "gpt-5.2", "instructions": system, "input": history, "tools": declared}
-            answer = client.post(f"{server.url}/v1/responses", json={**body, "metadata": {"turn": str(number)}}, headers={"authorization": "Bearer key"})
+            answer = client.post(
+                f"{server.url}/v1/responses",
+                json={**body, "metadata": {"turn": str(number)}},
+                headers={"authorization": "Bearer key"},
+            )
             history += answer.raise_for_status().json()["output"]
             stored.append(_head_bytes(store))
     return "Prompt and tools after six requests whose settings change, against after one", stored[-1], stored[0], 1.5
