@@ -49,7 +49,7 @@ class Digests:
         self.data.put(point, data, len(data))
 
     def holds(self, request: RequestIssued) -> bool:
-        """Whether its recipe gives its digest. Raises CorruptLog where something that it needs cannot be read."""
+        """Says whether a request's recipe gives its digest. Raises CorruptLog if a part of it cannot be read."""
         run = self.requests[request.point] = self._history(request)
         if request.erased:
             return True

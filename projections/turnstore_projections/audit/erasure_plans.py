@@ -32,7 +32,7 @@ def erasing(conversation: ConversationRows) -> list[BranchErasure]:
 
 
 def deleting(conversation: ConversationRows, id: str) -> list[BranchErasure]:
-    """The branch loses what no live fork inherits, and so does each deleted ancestor that only it kept in use."""
+    """Plans a deletion. The branch, and each deleted ancestor, loses what no live fork inherits."""
     losses, inherited = [], dict[str | None, int]()
     lineage: str | None = id
     for branch in reversed(descent(conversation.records)):

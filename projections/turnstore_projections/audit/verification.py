@@ -19,7 +19,7 @@ _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, OverflowError)
 
 
 class Problem(NamedTuple):
-    """Damage. Branch and point are None where it lies in no one place, as with a bundle's checksum."""
+    """A piece of damage. Its branch and point are None where it lies in no one place, as in a bundle's checksum."""
 
     tenant: str | None
     conversation: str | None
@@ -77,7 +77,7 @@ def verify(
     advance: Callable[[int], None] = lambda count: None,
     watch: Callable[[LogEvent], None] | None = None,
 ) -> Report:
-    """`sealed` has a seal's hashes, by branch and point. `advance` counts events, and `watch` sees each."""
+    """Checks a conversation against any `sealed` hashes. `advance` counts its events, and `watch` sees each."""
     return _Verifier(conversation, sealed or {}, advance, watch).run()
 
 
@@ -225,7 +225,7 @@ class _Verifier:
             self._fail(request.branch, request.point, "The request does not rebuild to the bytes that were recorded.")
 
     def _follows_damage(self) -> bool:
-        """One damaged message spoils every later request, and is reported once."""
+        """Says whether damage has been reported earlier in this history. It spoils every later request too."""
         if not self.damaged:
             return False
         ends = [*(fork.forked_at for fork in self.ancestry[1:]), self.ancestry[-1].head]

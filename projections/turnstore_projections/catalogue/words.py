@@ -83,7 +83,7 @@ def _texts(parts: Iterable[Part]) -> Iterator[str]:
 
 
 def _unescaped(text: str) -> str:
-    """Tools often answer in JSON, whose escapes would hide the words next to them."""
+    """Undoes JSON's escapes in a tool's answer, since they would hide the words next to them."""
     if text.startswith(("{", "[", '"')) and "\\" in text:
         with suppress(InvalidInput, RecursionError):
             return _flattened(parse(text, "result")).encode(errors="replace").decode()

@@ -205,7 +205,7 @@ class Draft:
         return running_call(chain((new for new in drafted if new.kind not in ev.OUTSIDE_HISTORY), stored), call_id)
 
     def _result(self, call_id: str, content: Json, is_error: bool) -> IncomingMessage:
-        """A result, in the wire of its call."""
+        """Builds a tool's result in the wire of its call."""
         open = self.open
         position = next((index for index in open.waiting if open.calls[index][0] == call_id), None) if open else None
         if open and position is not None:
@@ -273,7 +273,7 @@ class Draft:
         return named
 
     def _reused(self, call_id: str) -> bool:
-        """Searching the history's ids is quick for a few calls. A bulk append reads them into its set instead."""
+        """Says whether a call's id was used before. A few are searched for, and a bulk append reads all into a set."""
         if len(self._call_ids) >= _IDS_SEARCHED and self._searching:
             self._call_ids.update(self.history.call_ids.decode().split("\n"))
             self._searching = False

@@ -20,7 +20,7 @@ PARENT_HANDLES = "This call runs in the conversation that this one branched from
 def append(
     draft: Draft, profile: ProfileStored, messages: Sequence[IncomingMessage], turn: int = 0, repair: bool = False
 ) -> list[MessageAdded]:
-    """With `repair`, calls that go unanswered are closed, and results with no call are kept out of requests."""
+    """Adds messages. With `repair`, unanswered calls are closed, and results with no call are kept out of requests."""
     added = []
     for message in messages:
         if repair and draft.is_late(message):
@@ -112,7 +112,7 @@ def no_such_point(branch: str, point: int, head: int) -> NotFound:
 
 
 def compact(draft: Draft, summary: str | Annotated, through: int | None, as_of: int | None) -> MessageAdded:
-    """`as_of` is the head at which the summary's source was read. By default that is taken to be `through`."""
+    """Adds a summary. `as_of` is the head at which its source was read, which by default is taken to be `through`."""
     history = draft.history
     through = history.point if through is None else check_count(through, "point")
     as_of = through if as_of is None else max(check_count(as_of, "point"), through)
@@ -151,7 +151,7 @@ def _before_split_calls(history: History, through: int) -> int:
 
 
 def _check_tool_loop(history: History, profile: ProfileStored, kept_from: int) -> None:
-    """A compaction voids the bound reasoning that it leaves behind, and a running tool loop needs its reasoning."""
+    """Refuses a compaction that would void the signed reasoning which a running tool loop still needs."""
     for point in reversed(history.entries[kept_from:] if profile.binding else ()):
         message = history.message(point)
         if not (message.calls or message.answers or message.traits & ev.REMINDER):

@@ -40,6 +40,8 @@ Input = str | Mapping[str, Any] | Image | Document | Annotated | Sequence[Any]
 
 
 class IncomingMessage(NamedTuple):
+    """A message that has been checked and serialised, and is yet to be given a point."""
+
     wire: str
     data: bytes
     facts: MessageFacts

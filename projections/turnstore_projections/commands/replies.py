@@ -13,6 +13,8 @@ _WORTH_CUTTING = 24
 
 
 class AdmittedResponse(NamedTuple):
+    """A provider's response that has been parsed, with the reply that it holds."""
+
     reply: IncomingMessage  # It has the rest of the response attached.
     raw: bytes
     whole: bool  # False where the stream was cut, or where the provider says that the reply is unfinished
@@ -44,7 +46,7 @@ def _message(wire: Wire, reply: Reply, raw: bytes, repaired: bool) -> IncomingMe
 
 
 def _cut(raw: bytes, data: bytes, items: Items) -> tuple[bytes, list[list[int]]]:
-    """`raw` without the runs that `data` also has, and each run's offset in the rest and span in `data`."""
+    """Cuts from `raw` the runs that `data` also has. Gives the rest, and for each run its offset and its span."""
     rest, cuts, done = b"", [], 0
     for run in [data[1:-1]] if data[1:-1] in raw else _values(items):
         if len(run) >= _WORTH_CUTTING and (found := raw.find(run, done)) >= 0 and (start := data.find(run)) >= 0:

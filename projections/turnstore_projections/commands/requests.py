@@ -92,7 +92,7 @@ def _refuse_server_state(profile: ProfileStored, history: History) -> None:
 def _guard_fork(
     history: History, view: HistoryView, own: ProfileStored, profile: ProfileStored, previous: LastRequest | None
 ) -> None:
-    """A view only grows, so under the parent's head a fork extends the parent's payload. Its requests need proof."""
+    """Raises PrefixBroken unless a fork's first request has its parent's head, and starts as its parent's did."""
     parent = history.profile(history.inherited)
     remedy = "Put what is new in fork(boundary=...), or choose the change on purpose with fork(profile=...)."
     if own.prefix != parent.prefix and fitted(own).prefix != fitted(parent).prefix:
@@ -120,7 +120,7 @@ def _change(parent: ProfileStored, own: ProfileStored) -> str:
 def _recipe(
     draft: Draft, view: HistoryView, profile: ProfileStored, previous: LastRequest | None
 ) -> tuple[int, list[Item]]:
-    """The base request and the parts, after storing the renditions that they are the first to use."""
+    """Gives the request's base and parts, after storing the renditions that they are the first to use."""
     base = likeliest = draft.history.sent.get(profile.prefix)
     if base is None or base is not previous:  # then the view does not start with its very bytes
         latest = next(reversed(draft.history.sent.values()), None)

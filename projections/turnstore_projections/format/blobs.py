@@ -27,6 +27,8 @@ Span = tuple[int, int]
 
 
 class Blob(NamedTuple):
+    """A piece of shared content, under the name by which rows refer to it."""
+
     name: bytes
     data: bytes  # This is as stored: perhaps compressed, and perhaps encrypted.
 

@@ -46,6 +46,8 @@ class BlobKeys(Protocol):
 
 
 class SharedPart(NamedTuple):
+    """A part of an event's body, made into a blob."""
+
     blob: Blob
     key: bytes  # It is empty where the blob is not encrypted.
 
@@ -59,6 +61,8 @@ class BlobMemory(Protocol):
 
 
 class EncodedRow(NamedTuple):
+    """An event as it is stored, with the blobs that must be stored beside it."""
+
     topic: str
     state: bytes
     blobs: Sequence[Blob] = ()

@@ -66,7 +66,7 @@ def hash_at(conversation: ConversationRows, branch: BranchRecord, point: int) ->
 
 
 def event_at(conversation: ConversationRows, branch: BranchRecord, point: int) -> LogEvent | None:
-    """One of the branch's own events, checked. None for its first, which only ever opens it."""
+    """Reads and checks one of the branch's own events. It gives None for the first, which only opens the branch."""
     if point == branch.forked_at + 1:
         return None
     row, previous = conversation.row(branch, point), hash_at(conversation, branch, point - 1)

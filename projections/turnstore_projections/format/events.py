@@ -43,6 +43,8 @@ CLEARED = 8192  # an edit that puts a placeholder in the place of tool results
 
 
 class ConversationCreated(NamedTuple):
+    """A conversation began. This is the first event of its root branch."""
+
     point: int
     branch: str
     erased: bool
@@ -54,6 +56,8 @@ class ConversationCreated(NamedTuple):
 
 
 class BranchForked(NamedTuple):
+    """A fork began. It inherits its parent's history through the point before this one."""
+
     point: int
     branch: str
     erased: bool
@@ -116,6 +120,8 @@ class ProfileAdopted(NamedTuple):
 
 
 class TurnStarted(NamedTuple):
+    """A holder took the branch for a turn."""
+
     point: int  # also the turn's id
     branch: str
     erased: bool
@@ -128,6 +134,8 @@ class TurnStarted(NamedTuple):
 
 
 class TurnResumed(NamedTuple):
+    """A new holder took up the turn."""
+
     point: int
     branch: str
     erased: bool
@@ -137,6 +145,8 @@ class TurnResumed(NamedTuple):
 
 
 class TurnLeft(NamedTuple):
+    """The holder released the branch, or lost it."""
+
     point: int
     branch: str
     erased: bool
@@ -244,6 +254,8 @@ class RequestEnded(NamedTuple):
 
 
 class BranchRewound(NamedTuple):
+    """The branch returned to its state at the point `to`. What came after stays in the log."""
+
     point: int
     branch: str
     erased: bool
@@ -252,6 +264,8 @@ class BranchRewound(NamedTuple):
 
 
 class MessageExcluded(NamedTuple):
+    """Later requests leave out the message at this point."""
+
     point: int
     branch: str
     erased: bool

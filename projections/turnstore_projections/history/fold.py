@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class TurnState:
+    """Where the branch's latest turn stands."""
+
     id: int
     hold: str
     profile: int

@@ -44,7 +44,7 @@ def can_hold(view: HistoryView) -> bool:
 
 
 def pack(history: History, views: HistoryViews, link: bytes) -> bytes:
-    """`link` is the hash of the event at the history's point."""
+    """Packs a fold and its views as a snapshot. `link` is the hash of the event at the history's point."""
     saved = [view for view in views if view.revision == history.revision and can_hold(view)][-_VIEWS_SAVED:]
     digests = [view.digest(len(view.buffer)) for view in saved]
     lists = list({id(sent.items): sent.items for sent in history.sent.values()}.values())
@@ -74,7 +74,7 @@ def is_current(blob: bytes) -> bool:
 
 
 def unpack(blob: bytes) -> tuple[History, HistoryViews, bytes] | None:
-    """None for a snapshot that is damaged or of another layout."""
+    """Reads a snapshot. It gives None for one that is damaged or of another layout."""
     try:
         return _unpack(blob) if is_current(blob) else None
     except (ValueError, LookupError, TypeError, AttributeError, CorruptLog):
@@ -101,7 +101,7 @@ def _unpack(blob: bytes) -> tuple[History, HistoryViews, bytes]:
 
 
 def _checksum(front: bytes, digests: list[str]) -> bytes:
-    """Covers each buffer through its digest, which the next request needs anyway."""
+    """The checksum covers each buffer through its digest, which the next request needs anyway."""
     return sha256(front + "".join(digests).encode()).digest()
 
 

@@ -132,7 +132,7 @@ class HistoryViews(list[HistoryView]):
     memo: Any = None  # what a recorder keeps of its last body: here, so that erasure and eviction drop it too
 
     def take(self, lane: RenderKey, binding: str, tools: Callable[[], list[str]], history: History) -> HistoryView:
-        """A view is out of the list while it changes, so that an error leaves no half-rendered one behind."""
+        """Takes a view out of the list while it changes, so that an error leaves no half-rendered one behind."""
         revision = history.revision
         if self and self[-1].revision != revision:  # then all are out of date
             self.clear()

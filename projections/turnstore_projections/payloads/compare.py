@@ -52,7 +52,7 @@ class _ParsedBody(NamedTuple):
 
 
 def compare(earlier: object, later: object, *, wire: str | None = None) -> Comparison:
-    """Each is a body as bytes, text or a dict, or an object with a `body` and perhaps a `wire` and a `model`."""
+    """Compares two bodies, each as bytes, text or a dict, or in an object with a `body` and perhaps its `wire`."""
     first, second = _request(earlier, "earlier"), _request(later, "later")
     names = (wire, wire) if wire else _wires_of(first, second)
     if names[0] != names[1]:
@@ -100,7 +100,7 @@ def _parse(data: bytes, name: str) -> Json:
 
 
 def _wires_of(first: _ParsedBody, second: _ParsedBody) -> tuple[str, str]:
-    """A body that could be on the other's wire is taken to be on it."""
+    """Finds each body's wire. A body that could be on the other's wire is taken to be on it."""
     one, other = ((Evidence.CERTAIN, r.wire) if r.wire else _detect(r.body) for r in (first, second))
     same_key = wire_named(one[1]).history_key == wire_named(other[1]).history_key
     if same_key and min(one[0], other[0]) < Evidence.CERTAIN:
@@ -144,7 +144,7 @@ def _compare_histories(wire: Wire, earlier: Items, later: Items, lead: int, size
 
 
 def _comparable(wire: Wire, item: Object, other: Object) -> Object:
-    """The item without markers. Text that became a block to take a marker is a string again, if the other's is."""
+    """Strips an item's markers. Text that was made a block to take a marker becomes a string, if the other's is."""
     bare = wire.unmarked(item)
     for key, value in bare.items():
         blocks = objects(value)

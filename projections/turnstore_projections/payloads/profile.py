@@ -73,7 +73,7 @@ def _thaw(profile: Profile) -> RequestHead:
 
 
 def _pack_tools(tools: Json) -> Json:
-    """A Tool becomes a list, which no wire's own tools are."""
+    """Packs each Tool as a list, so that it can be told from a tool in a wire's own form, which is a dict."""
     if not isinstance(tools, list | tuple):
         return tools
     return [[tool.name, tool.description, tool.parameters] if isinstance(tool, Tool) else tool for tool in tools]

@@ -51,7 +51,7 @@ def _caught_up(
 
 
 def _adopt_renditions(view: HistoryView, history: History) -> bool:
-    """Points the view at renditions stored since. False if another release stored other bytes for one."""
+    """Points the view at renditions that were stored since. It fails if another release stored other bytes."""
     unstored = []
     for rendition in view.unstored:
         point = history.renditions.get(rendition_key(rendition.source, rendition.variant))
@@ -190,7 +190,7 @@ class _Renderer:
         view.inputs = inputs  # Nova's cache points must stay on what the next turn has too.
 
     def _add_results(self, start: int, stop: int) -> None:
-        """Where parallel results must share a message, each gives up the ends at which it meets another."""
+        """Adds parallel results. Where they must share a message, each loses the ends at which it meets another."""
         self.calls_at = (self.view.last, len(self.view.buffer))
         spliced = self.wire.blocks_key and stop - start > 1
         for index in range(start, stop):

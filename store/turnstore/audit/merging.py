@@ -124,7 +124,7 @@ def _suited(log: Log, incoming: ConversationRows, key: int) -> ConversationRows:
 
 
 def merge(log: Log, transaction: SqlTransaction, incoming: ConversationRows) -> tuple[Outcome, int | None]:
-    """What became of it, and its key if that applied an erasure."""
+    """Merges a conversation into the store. Says what became of it, and gives its key if that applied an erasure."""
     if is_over(incoming):
         if _was_buried(transaction.execute, incoming):
             return "erased", None

@@ -50,12 +50,14 @@ class SealedTombstone:
 
 @dataclass(frozen=True, slots=True)
 class Seal:
+    """Where every branch and tombstone stood at one time. `verify` holds a store or a bundle to it."""
+
     time: datetime
     heads: list[SealedHead] = field(repr=False)
     tombstones: list[SealedTombstone] = field(default_factory=list, repr=False)
 
     def dumps(self) -> bytes:
-        """As JSON, a head a line."""
+        """Gives the seal as JSON, with each head on a line of its own."""
         opening = orjson.dumps({"turnstore": "seal", "format": FORMAT, "time": self.time})[:-1]
         heads, buried = (b",\n".join(map(orjson.dumps, each)) for each in (self.heads, self.tombstones))
         return b'%s,"heads":[\n%s\n],"tombstones":[\n%s\n]}\n' % (opening, heads, buried)
@@ -66,7 +68,7 @@ class Seal:
 
     @classmethod
     def load(cls, source: "SealSource") -> "Seal":
-        """From a file, or from what `dumps` gave."""
+        """Reads a seal from a file, or from what `dumps` gave."""
         if isinstance(source, Seal):
             return source
         if not isinstance(source, bytes):

@@ -10,7 +10,7 @@ END = 2**63 - 1
 
 
 def tie_of(id: str) -> int:
-    """Orders branches whose times are equal, where the databases' own orders of text would differ."""
+    """Gives a number that orders branches whose times are equal. The databases' own orders of text would differ."""
     return int.from_bytes(sha256(id.encode()).digest()[:6])
 
 

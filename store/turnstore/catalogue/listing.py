@@ -135,7 +135,7 @@ def _label(keyring: Keyring, *parts: Json) -> bytes:
 def _labels(
     keyring: Keyring, tenant: str, owner: str | None, metadata: Object, agents: list[str], models: list[str]
 ) -> list[bytes]:
-    """Those that are likely to be rare come first."""
+    """Gives a label for each filter. Those that are likely to be rare come first."""
     return [
         *([] if owner is None else [_label(keyring, tenant, "owner", owner)]),
         *(_label(keyring, tenant, "metadata", *pair) for pair in metadata.items()),
@@ -200,7 +200,7 @@ def add_tallies(keyring: Keyring, transaction: SqlTransaction, tallies: list[tup
 
 
 def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
-    """With no live branch it bears no label, and so is in no list."""
+    """Makes a conversation's row. With no live branch it bears no label, and so is in no list."""
     labels = _labels(keyring, tenant, tally.owner, loads(tally.metadata or b"{}"), [*tally.agents], [*tally.models])
     owner, packed, metadata = tally.pack()
     return catalogue.CatalogueRow(

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from turnstore_projections.errors import InvalidInput
-from turnstore_projections.jsonio import parse
 
 from .app import AsJson, BranchId, Database, command, text_of
 from .terminal import say, say_json
@@ -45,6 +44,8 @@ def update(
     metadata: Annotated[str, typer.Argument(metavar="JSON", help='Such as {"title": "Late order", "pinned": null}.')],
 ) -> None:
     """Merge into a branch's metadata, and print the result. A key that is given null is removed."""
+    from turnstore_projections.jsonio import parse
+
     say_json(db.open().branch(branch).update(parse(metadata, "metadata")))
 
 

@@ -89,7 +89,7 @@ class Request:
 
     @property
     def outcome(self) -> Outcome:
-        """As of when this was read. It is "unknown" until a response or a failure is recorded."""
+        """What had come of it when it was read. It is "unknown" until a response or a failure is recorded."""
         return self._logged.outcome if self._logged else "answered" if self._said else "unknown"
 
     @property
@@ -99,7 +99,7 @@ class Request:
 
     @property
     def response(self) -> Json:
-        """The provider's whole response, a stream's as it was folded."""
+        """The provider's whole response. A stream's events have been folded into one."""
         if self._logged:
             return loads(self._logged.response) if self._logged.response else None
         return response_of(self._said) if self._said and self._said.cuts is not None else None
@@ -160,6 +160,8 @@ def _replay(reader: Reader, point: int) -> Request:
 
 
 class RequestAddress(NamedTuple):
+    """The parts of a request's id."""
+
     branch: str
     point: int
     life: int
@@ -210,7 +212,7 @@ def _with_answers(
     seen: dict[int, ev.LogEvent],
     rebuild: Callable[[ev.RequestIssued], Payload],
 ) -> list[Request]:
-    """`seen` holds the replies that lie among the requests."""
+    """Pairs requests with what came of them. `seen` holds the replies that lie among the requests."""
     if not requests:
         return []
     answers: dict[int, list[ev.MessageAdded | ev.RequestEnded]] = {}
@@ -227,7 +229,7 @@ def _with_answers(
 def _replies_beyond(
     reader: Reader, requests: list[ev.RequestIssued], known: Mapping[int, Sequence[ev.LogEvent]]
 ) -> Iterator[ev.MessageAdded]:
-    """A turn's reply comes before its next request. Another program's calls may overlap, so theirs can come later."""
+    """Finds replies that lie past the page. Only a recorded program's can come after its next request."""
     newest = max(request.point for request in requests)
     overlapping = {r.point for r in requests if r.extra and r.extra.get("observed")}
     wanted = {point for point in (newest, *overlapping) if not any(map(_settles, known.get(point, ())))}
@@ -242,5 +244,5 @@ def _replies_beyond(
 
 
 def _settles(answer: ev.LogEvent) -> bool:
-    """A cut or late response may still have its text follow it."""
+    """Says whether nothing more can come of the request. A cut or late response may have its text follow it."""
     return not isinstance(answer, ev.RequestEnded) or answer.outcome == "failed"

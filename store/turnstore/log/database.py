@@ -105,7 +105,7 @@ class SearchIndex(Protocol):
     def add(self, transaction: SqlTransaction, documents: Sequence[IndexedMessage]) -> None: ...
 
     def forget(self, transaction: SqlTransaction, conversation: int) -> bool:
-        """True if other conversations' documents had to go too."""
+        """Removes a conversation's documents. Returns True if other conversations' documents had to go too."""
 
     def matching(self, database: "Database", terms: Sequence[str]) -> tuple[str, Params] | None:
         """A statement and its parameters, for the time, tie, point and keys of each document with every term."""
@@ -155,7 +155,7 @@ class Dialect(ABC):
 
 
 class Database(AggregateRecorder):
-    """Every method raises StoreUnavailable or CorruptLog in place of the driver's own errors."""
+    """One open database. Every method raises StoreUnavailable or CorruptLog in place of the driver's own errors."""
 
     dialect: Dialect
 
@@ -175,7 +175,7 @@ class Database(AggregateRecorder):
 
     @abstractmethod
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[SqlTransaction]:
-        """For writing. It raises eventsourcing's IntegrityError where a key is taken."""
+        """Opens a transaction for writing. It raises eventsourcing's IntegrityError where a key is taken."""
 
     @abstractmethod
     def deriving(self) -> AbstractContextManager[SqlTransaction]:
@@ -226,7 +226,7 @@ class Database(AggregateRecorder):
     def select_rows(
         self, conversation: int, stream: int, after: int, through: int, *, desc: bool = False, limit: int | None = None
     ) -> list[Row]:
-        """As `select_events`, without the cost of an object a row: each is its point, topic and state."""
+        """As `select_events`, but gives each row as its point, topic and state, which saves making an object."""
         params = {"conversation": conversation, "stream": stream, "after": after, "through": through}
         return self.query(
             f"""SELECT point, topic, state FROM {{events}}

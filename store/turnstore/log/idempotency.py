@@ -17,6 +17,8 @@ _EARLIER = "SELECT conversation, fingerprint, answer, {now} - started FROM {retr
 
 
 class EarlierCall(NamedTuple):
+    """The call that has claimed a key. It has no `answer` while it runs."""
+
     fingerprint: bytes
     answer: bytes | None
     age: float
@@ -66,6 +68,6 @@ class KeyedAnswers:
 
 
 def forget(transaction: SqlTransaction, conversation: int) -> None:
-    """Answers quote messages. The keys stay, so that a late retry still does not write twice."""
+    """Blanks a conversation's answers, which quote it. The keys stay, so that a late retry does not write twice."""
     sql = "UPDATE {retries} SET fingerprint = :empty, answer = :empty WHERE conversation = :conversation"
     transaction.execute(sql, {"conversation": conversation, "empty": b""})

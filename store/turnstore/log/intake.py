@@ -44,12 +44,12 @@ class Lag(NamedTuple):
 
 
 def backlog(database: Database, stage: Stage, tenant: str) -> list[Row]:
-    """Conversation, stream, point to reach and point reached, of each of the tenant's branches that is behind."""
+    """Lists the tenant's branches that are behind: each one's keys, the point to reach and the point reached."""
     return database.query(_BACKLOG[stage], {"tenant": tenant})
 
 
 def clearings(database: Database, stage: Stage, tenant: str) -> list[Row]:
-    """Changes whenever rows that this stage had made, and will make again, are cleared."""
+    """Gives a value that changes whenever this stage's rows are cleared, to be made again."""
     sql = "SELECT tenant, times FROM {clearings} WHERE tenant IN (:tenant, :shared) ORDER BY tenant"
     return database.query(sql, {"tenant": tenant, "shared": "" if stage == "indexed" else tenant})
 

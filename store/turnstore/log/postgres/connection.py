@@ -69,7 +69,7 @@ def _form(value: object) -> tuple[int, Callable[[Any], bytes]]:
 
 
 def _dumped(value: Any) -> tuple[int, bytes | None]:
-    """A list is an array: it needs at least one item, and all of one type."""
+    """Gives a value's type and bytes. A list becomes an array, so it needs at least one item, and all of one type."""
     if form := _TYPES.get(type(value)):
         return form[0], form[1](value)
     if value is None:

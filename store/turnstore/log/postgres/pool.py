@@ -32,7 +32,7 @@ class Unreachable(StoreUnavailable):
 
 
 def without_password(text: str, url: str) -> str:
-    """libpq quotes a URL that it cannot parse, and takes parts of a badly escaped password for a host or a port."""
+    """Hides a password in libpq's error, which may quote the URL, or parts of it as a host or a port."""
     passwords = re.findall(r"(?s)://[^:]*:(.*)@", url) + re.findall(r"(?i)password=([^&]*)", url)
     pieces = {piece for password in passwords for piece in (password, *re.split(r"[@/:?&=,\[\]]", password))}
     for piece in sorted(filter(None, pieces | set(map(unquote, pieces))), key=len, reverse=True):
@@ -84,7 +84,7 @@ class _Connector:
 
 class _QuietPool(ConnectionPool[PostgresConnection]):
     def __del__(self) -> None:
-        """Its owner closes it. At exit the base class would wait ten seconds for threads that no longer run."""
+        """Does nothing, since the pool's owner closes it. At exit the base class would wait ten seconds for threads."""
 
 
 class Pool(ForkAware):
@@ -153,7 +153,7 @@ class Pool(ForkAware):
             self._finalizer()
 
     def after_fork_in_child(self) -> None:
-        """The sockets are the parent's. Saying goodbye on one would end its session; holding one would prolong it."""
+        """Drops the parent's sockets silently. A goodbye would end its session, and a copy would prolong it."""
         if self._pool:
             self._finalizer.detach()
             _inherited.append(self._pool)

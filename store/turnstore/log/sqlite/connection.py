@@ -25,7 +25,7 @@ spelt = lru_cache(maxsize=512)(DIALECT.spell)
 
 
 def _is_frozen(file: str) -> bool:
-    """A whole copy that nobody may write, such as an auditor's. SQLite would otherwise need a log file beside it."""
+    """Says whether this is a whole copy that nobody may write. SQLite would otherwise need a log file beside it."""
     if not os.path.isfile(file) or os.access(file, os.W_OK) or os.path.exists(f"{file}-wal"):
         return False
     return not os.stat(file).st_mode & 0o222 or bool(os.statvfs(file).f_flag & os.ST_RDONLY)
