@@ -54,7 +54,7 @@ class Agent:
     def fork_for(self, chat, angle):
         if self.store.status(id := f"{chat.id}/{angle}"):
             return self.store.branch(id)
-        return chat.fork(id=id, boundary="You are one of several researchers. Keep to your own angle.")
+        return chat.fork(id=id, helper=True, boundary="You are one of several researchers. Keep to your own angle.")
 
     def ask(self, branch, prompt, key=None):
         if branch.status in ("running", "abandoned"):
@@ -64,7 +64,7 @@ class Agent:
         while branch.queued:  # The user typed something during the last model call.
             reply = branch.ask(self.client, context=self.reminder(), **self.loop)
         if branch.forked_at is None and branch.payload().estimated_tokens > self.budget:  # A fork is not used again.
-            helper = branch.fork()
+            helper = branch.fork(helper=True)
             summary = helper.ask(self.client, "Summarise all that we have learnt, with sources.", **self.loop)
             branch.compact(summary.text, through=helper.forked_at)
         return reply.text
