@@ -321,9 +321,13 @@ class Store:
         whose = None if owner is ... else owner
         return erase(self._context, self.tenant_name, conversation, whose, before, reason, dry_run)
 
-    def migrate(self) -> list[str]:
-        """Brings an older database's tables up to date, as the first write would. Returns the names of its steps."""
-        return self._context.database.migrate()
+    def migrate(self, *, distribute: bool = False) -> list[str]:
+        """Brings an older database's tables up to date, as the first write would. Returns the names of its steps.
+
+        With `distribute`, it then spreads the tables over the workers of Citus. Writers wait until that is done.
+        """
+        steps = self._context.database.migrate()
+        return [*steps, "distribute"] if distribute and self._context.database.distribute() else steps
 
     def close(self) -> None:
         if self._owns_database:

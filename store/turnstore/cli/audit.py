@@ -130,9 +130,14 @@ def rekey(db: Database) -> None:
 
 
 @command("migrate")
-def migrate(db: Database) -> None:
+def migrate(
+    db: Database,
+    distribute: Annotated[
+        bool, typer.Option("--distribute", help="Also spread the tables over Citus's workers. Writers wait meanwhile.")
+    ] = False,
+) -> None:
     """Bring an older database's tables up to date, for programs whose role may not change tables."""
-    steps = db.open().migrate()
+    steps = db.open().migrate(distribute=distribute)
     say(f"Migrated: {', '.join(steps)}." if steps else "The database is up to date.")
 
 

@@ -144,20 +144,17 @@ class Citus(OneServer):
         return stored
 
     def _store(self, connection: PostgresConnection, rows: Sequence[Row], guard: Guard | None) -> bool:
-        # A new branch's guard is on another worker. Its events go first, so that a repeat waits for an earlier try's.
-        if guard is None or guard.then:
-            self._insert(connection, "{events}", rows)
-        if guard is None:
-            return True
-        if not connection.run(f"{guard.sql} RETURNING 1", guard.params, (), self.dialect):
-            return False
-        if guard.then:
+        """It meets each worker's rows even if the guard fails, and so waits for all of an earlier try's commit."""
+        if guard and guard.then:  # This is a new branch, whose guard is on the worker of its id.
+            self._insert(connection, "{events}", rows, UNLESS_PRESENT)
+        passed = guard is None or bool(connection.run(f"{guard.sql} RETURNING 1", guard.params, (), self.dialect))
+        if passed and guard and guard.then:
             connection.run(guard.then, guard.params, (), self.dialect)
-        else:
+        elif passed:
             self._insert(connection, "{events}", rows)
-        for table, others in guard.rows:
+        for table, others in guard.rows if guard else ():
             self._insert(connection, table, others, UNLESS_PRESENT)
-        return True
+        return passed
 
     def _insert(self, connection: PostgresConnection, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """Only with VALUES does Citus see where the rows go. Rows from a SELECT always commit in two phases."""
@@ -182,7 +179,7 @@ class Citus(OneServer):
         self._finish(connection, f"SELECT pg_advisory_xact_lock_shared({_COMMITTING}); COMMIT")
 
     def _finish(self, connection: PostgresConnection, script: str) -> None:
-        """If a worker fails to confirm a commit, Citus only warns, and reports success."""
+        """If a worker does not confirm a commit, Citus warns. After two phases, it then even reports success."""
         warnings: list[str | None] = []
 
         def note(diagnostic: errors.Diagnostic) -> None:
@@ -192,7 +189,7 @@ class Citus(OneServer):
         try:
             connection.run_script(script)
         except psycopg.Error as error:
-            if not has_lost_a_worker(error, connection):
+            if not warnings and not has_lost_a_worker(error, connection):
                 raise
             warnings.append(error.diag.message_primary)
         finally:
