@@ -18,7 +18,7 @@ MESSAGE_FACTS = (
 _FIELDS: dict[type, tuple[str, ...]] = {
     Message: (*MESSAGE_FACTS, "text", "parts", "data"),
     Request: ("id", "branch", "point", "turn", "time", "agent", "wire", "model", "outcome", "error", "usage", "erased"),
-    Node: ("id", "parent", "forked_at", "head", "deleted"),
+    Node: ("id", "parent", "forked_at", "head", "deleted", "helper"),
     Branch: ("id", "conversation", "forked_at", "head", "status", "owner", "metadata"),
     Turn: ("id", "branch", "token", "wire", "model", "done", "reply", "open_calls"),
     Payload: ("wire", "model", "path", "headers", "omitted", "estimated_tokens"),

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI
 
+from turnstore.listening import listen
 from turnstore.service import create_app
-from turnstore.service.running import listen
 
 from .serving import TOKENS
 
@@ -45,12 +45,12 @@ def launched():
 
 
 @contextmanager
-def hosted(store, authenticate=TOKENS):
+def hosted(store, authenticate=TOKENS, *, host=None, port=0):
     """The viewer's URL, with the service mounted under a prefix in another app."""
-    host = FastAPI()
+    host = host or FastAPI()
     host.mount(PREFIX, create_app(store, authenticate))
     server = uvicorn.Server(uvicorn.Config(host, log_config=None, log_level="error", timeout_graceful_shutdown=1))
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}{PREFIX}/viewer/"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

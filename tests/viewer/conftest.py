@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -32,6 +33,30 @@ class Visitor:
             address,
         )
         return self.settled()
+
+    def follow(self, control):
+        """Presses a link or button that opens a page, and waits until that is drawn."""
+        return self._after(control.click)
+
+    def go_back(self):
+        return self._after(self.page.go_back)
+
+    def _after(self, action):
+        self.page.evaluate("""() => {
+            window.moved = new Promise(done => addEventListener("hashchange", () => done(), {once: true}));
+        }""")
+        action()
+        self.page.evaluate("moved")
+        return self.settled()
+
+    @contextmanager
+    def sized(self, size):
+        usual = self.page.viewport_size
+        self.page.set_viewport_size(size)
+        try:
+            yield
+        finally:
+            self.page.set_viewport_size(usual)
 
     def settled(self):
         self.page.wait_for_function("() => document.querySelector('main:not([aria-busy]) > :not(noscript)')")
@@ -86,6 +111,21 @@ def new_visitor(browser, url):
         visitor.page.close()
     for visitor in made:
         visitor.check()
+
+
+@pytest.fixture
+def visitor_of(new_visitor):
+    """Serves a store of the test's own, and gives a visitor who has signed in to it."""
+    with ExitStack() as servers:
+
+        def visit(store):
+            visitor = new_visitor(servers.enter_context(browsing.hosted(store)))
+            servers.callback(visitor.page.goto, "about:blank")  # An open page would complain of the server's end.
+            visitor.page.goto(f"{visitor.url}#token={READER}")
+            visitor.settled()
+            return visitor
+
+        yield visit
 
 
 @pytest.fixture(scope="module")

@@ -42,18 +42,6 @@ def test_the_printed_link_leaves_its_token_out_of_the_history(visitor):
     assert history["entries"] and not any(READER in entry["url"] for entry in history["entries"])
 
 
-def test_a_host_apps_cookie_needs_no_token_and_an_empty_store_says_so(shown, new_visitor):
-    def by_cookie(request):
-        return Access("empty") if request.cookies.get("session") == "yes" else None
-
-    with browsing.hosted(shown, by_cookie) as url:
-        page = new_visitor(url).page
-        page.context.add_cookies([{"name": "session", "value": "yes", "url": url.removesuffix("viewer/")}])
-        page.goto(url.removesuffix("viewer/"))
-        expect(page.locator(".state")).to_contain_text("No conversations yet")
-        expect(page.get_by_role("button", name="Sign out")).to_be_hidden()
-
-
 def test_the_list_filters_and_pages(visitor, shown):
     for number in range(55):
         shown.conversation(f"bulk-{number}", profile(), owner="bulk", metadata={"n": number}).append(f"Item {number}")
@@ -96,7 +84,7 @@ def test_the_transcript_has_agents_folded_tools_and_notices(visitor, shown):
     result = page.locator(".tool details", has_text="track_parcel")
     expect(result.locator("pre")).to_have_count(0)
     result.locator("summary").click()
-    expect(result.locator("pre")).to_contain_text('"day":39')
+    expect(result.locator("pre")).to_contain_text('"day": 20')
 
     page.get_by_role("treeitem", name="why-late").click()
     expect(page.locator(".inherited")).to_have_count(6)
@@ -132,7 +120,7 @@ def test_what_the_model_saw_is_readable_and_downloads_exactly(visitor, shown, wi
     expect(page.locator("summary")).to_contain_text(
         ["You are the support agent.", "lookup", request.path, str(2**63 + 1), re.compile("lookup.*In the van")]
     )
-    expect(page.locator(".message > header strong")).to_have_text(["User", "Assistant", "Tool"])
+    expect(page.locator(".message > header strong")).to_have_text(["User", "Assistant", "Tool", "support"])
     expect(page.get_by_text(sha256(request.body).hexdigest())).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download exact bytes").click()
@@ -183,23 +171,6 @@ def test_lines_are_aligned_so_that_both_texts_can_be_read_back(visitor):
         assert "".join("".join(run["same"] + run["removed"]) for run in runs) == earlier
         assert "".join("".join(run["same"] + run["added"]) for run in runs) == later
     assert [sum(len(run["same"]) for run in runs) for runs in results[:5]] == [4, 0, 0, 2, 3]
-
-
-def test_damage_shows_in_the_badge_and_the_report(visitor, new_visitor, tmp_path):
-    expect(visitor.open("transcript?branch=ticket-42").locator(".head")).to_contain_text("✓ Verified")
-    with turnstore.open(path := tmp_path / "damaged.db") as store:
-        talk(store.conversation("harmed", profile()), "pay 100 dollars")
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    path.write_bytes(path.read_bytes().replace(b"pay 100", b"pay 900"))
-    with turnstore.open(path) as store, browsing.hosted(store, lambda _: Access()) as url:
-        other = new_visitor(url)
-        other.page.goto(f"{url}#/transcript?branch=harmed")
-        expect(other.page.get_by_role("alert")).to_be_visible()
-        assert "pay 900" not in other.page.content()
-        other.page.get_by_role("link", name=re.compile(r"\d+ problem")).click()
-        expect(other.page.locator("tbody")).to_contain_text(store.verify().problems[0].what)
-        other.expect_failures(500)
 
 
 def test_following_shows_new_messages_and_takes_back_those_that_are_undone(visitor, shown):

@@ -15,7 +15,7 @@ from turnstore_projections.validation import check_count
 
 from .. import InvalidInput, Store, TurnstoreError
 from ..frontends import check_unlocked
-from . import auditing, feed, following, reading, turns, writing
+from . import auditing, feed, following, reading, turns, viewing, writing
 from .access import Authenticate
 from .replies import failure, reply
 from .routing import Service
@@ -75,7 +75,7 @@ def create_app(store: Store, authenticate: Authenticate, *, max_body: int = MAX_
         exception_handlers=dict.fromkeys((TurnstoreError, RequestValidationError, HTTPException, Exception), failure),
     )
     app.state.service = Service(store, authenticate, check_count(max_body, "largest body", 1))
-    reads = (reading.routes, following.routes, feed.routes, auditing.reads)
+    reads = (reading.routes, viewing.routes, following.routes, feed.routes, auditing.reads)
     for routes in (*reads, writing.routes, turns.routes, auditing.writes):
         app.include_router(routes)
 

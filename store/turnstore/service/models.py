@@ -54,4 +54,4 @@ def _object_model(kind: type) -> Any:
     return create_model(_NAMES.get(kind.__name__, kind.__name__), **fields)
 
 
-LedgerPage = create_model("LedgerPage", __base__=model_of(Ledger), cursor=(int | None, ...))
+LedgerPage = create_model("LedgerPage", __base__=model_of(Ledger), matching=(int, ...), cursor=(int | None, ...))

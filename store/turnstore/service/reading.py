@@ -1,6 +1,5 @@
 """The routes that read."""
 
-from dataclasses import replace
 from typing import Annotated, cast
 
 from fastapi import Query, Request, Response
@@ -21,20 +20,15 @@ from .. import (
     ToolCall,
     compare,
 )
-from ..frontends import ledger_named, requests_answered
-from ..serialise import shape
+from ..frontends import ledger_named
 from . import schemas
-from .models import LedgerPage
-from .outline import clipped, outline
 from .replies import exact_bytes, reply
-from .routing import At, BranchId, Limit, Reads, RequestId, Tenant, gives, router
+from .routing import At, BranchId, Limit, Point, Reads, RequestId, Tenant, gives, router
 from .schemas import Object
 
 PAGE_BYTES = 8 * 1024 * 1024  # A page waits in memory, several times over, for as long as its reader takes.
 
 routes = router(Reads, "reading")
-
-Clip = Annotated[int, Query(ge=1, description="The most characters to give of any one text.")]
 
 
 @routes.get("/access")
@@ -57,11 +51,17 @@ def list_conversations(
 ) -> Response:
     """The conversations that match every filter, latest activity first."""
     wanted = None if metadata is None else parse(metadata, "metadata")
-    return reply(
-        store.conversations(
-            owner=owner, metadata=wanted, agent=agent, model=model, since=since, until=until, limit=limit, cursor=cursor
-        )
+    page = store.conversations(
+        owner=owner,
+        metadata=wanted,
+        agent=agent,
+        model=model,
+        since=since,
+        until=until,
+        limit=limit,
+        cursor=cursor,
     )
+    return reply(page)
 
 
 @routes.get("/search", responses=gives(Page[Hit, str]))
@@ -107,21 +107,10 @@ def transcript(
     return reply(store.branch(branch).transcript(limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES))
 
 
-@routes.get("/branch/outline", responses=gives(Page[Object, int]))
-def transcript_outline(
-    store: Tenant,
-    branch: BranchId,
-    limit: Limit = 100,
-    cursor: int | None = None,
-    reverse: bool = False,
-    clip: Clip = 2000,
-) -> Response:
-    """The transcript for a person to read, with long texts cut."""
-    page = (handle := store.branch(branch)).transcript(
-        limit=limit, cursor=cursor, reverse=reverse, max_bytes=PAGE_BYTES
-    )
-    answered = zip(page, requests_answered(handle, page), strict=True)
-    return reply(Page((clipped(message, request, clip) for message, request in answered), page.cursor))
+@routes.get("/branch/message", responses=gives(Message))
+def message(store: Tenant, branch: BranchId, point: Point) -> Response:
+    """The message at a point, even if it has been compacted or rewound."""
+    return reply(store.branch(branch).message(point))
 
 
 @routes.get("/branch/messages", responses=gives(list[Message]))
@@ -190,21 +179,6 @@ def ledger(store: Tenant, branch: BranchId, forks: bool = False) -> Response:
     return reply(ledger_named(store, branch, forks))
 
 
-@routes.get("/branch/ledger/page", responses=gives(LedgerPage))
-def ledger_page(
-    store: Tenant,
-    branch: BranchId,
-    forks: bool = False,
-    limit: Limit = 100,
-    cursor: Annotated[int | None, Query(ge=0, description="The index to stop before. Default: the end.")] = None,
-) -> Response:
-    """The whole ledger's totals, and a page of its entries. Pages run from the latest back."""
-    whole = ledger_named(store, branch, forks)
-    earlier = whole.entries[:cursor]
-    page = replace(whole, entries=earlier[-limit:], by_agent={}, by_model={}, by_branch={})
-    return reply({**shape(page), "cursor": max(len(earlier) - limit, 0) or None})
-
-
 @routes.get("/request")
 def get_request(store: Tenant, request: RequestId) -> Response:
     """A recorded request: how it was addressed, and what came of it."""
@@ -223,18 +197,6 @@ def replay_as(store: Tenant, request: RequestId, body: schemas.ReplayIn) -> Resp
     """The body that the request would have had under another profile, with its own options. It records nothing."""
     profile = cast(Profile, schemas.profile_from(body.profile))
     return exact_bytes(store.replay_as(request, profile, **body.options))
-
-
-@routes.get("/request/outline", responses=gives(Object))
-def request_outline(
-    store: Tenant,
-    request: RequestId,
-    limit: Limit = 100,
-    cursor: Annotated[int | None, Query(ge=0, description="The first message's index. Default: the last page.")] = None,
-    clip: Clip = 2000,
-) -> Response:
-    """What the model saw: the request's head and a page of its messages, in the same form on every wire."""
-    return reply(outline(store.replay(request), limit=limit, cursor=cursor, clip=clip))
 
 
 @routes.get("/diff", responses=gives(Comparison))

@@ -1,6 +1,6 @@
 // Lines up two sequences.
 
-const CELLS = 4e6; // past this, all between the shared ends counts as replaced
+const EDITS = 1000; // past this many, all between the shared ends counts as replaced
 
 /** How many elements two arrays or strings share at their start, and then at their end. */
 export function sharedEnds(a, b) {
@@ -12,33 +12,44 @@ export function sharedEnds(a, b) {
   return [start, end];
 }
 
-/** Runs of `{same, removed, added}`, in order, by the longest common subsequence. */
+/** Runs of `{same, removed, added}`, in order, with the fewest removed and added. The last run has only `same`. */
 export function align(earlier, later) {
   const [start, end] = sharedEnds(earlier, later);
-  const [a, b] = [earlier, later].map((lines) => lines.slice(start, lines.length - end));
+  const [a, b] = [earlier, later].map((all) => all.slice(start, all.length - end));
   const runs = [{ same: earlier.slice(0, start), removed: [], added: [] }];
-  const longest = a.length * b.length <= CELLS && lengths(a, b);
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
-    const run = runs.at(-1);
-    if (longest && i < a.length && a[i] === b[j]) {
-      if (run.removed.length || run.added.length) runs.push({ same: [], removed: [], added: [] });
-      runs.at(-1).same.push(a[i++]);
-      j++;
-    } else if (j === b.length || (i < a.length && (!longest || longest[i + 1][j] >= longest[i][j + 1]))) {
-      run.removed.push(a[i++]);
-    } else {
-      run.added.push(b[j++]);
-    }
+  let [i, j] = [0, 0];
+  for (const [x, y, length] of [...sharedStretches(a, b), [a.length, b.length, 0]]) {
+    Object.assign(runs.at(-1), { removed: a.slice(i, x), added: b.slice(j, y) });
+    [i, j] = [x + length, y + length];
+    runs.push({ same: length ? a.slice(x, i) : earlier.slice(earlier.length - end), removed: [], added: [] });
   }
-  return [...runs, { same: earlier.slice(earlier.length - end), removed: [], added: [] }];
+  return runs;
 }
 
-function lengths(a, b) {
-  const table = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
-  for (let i = a.length - 1; i >= 0; i--) {
-    for (let j = b.length - 1; j >= 0; j--) {
-      table[i][j] = a[i] === b[j] ? table[i + 1][j + 1] + 1 : Math.max(table[i + 1][j], table[i][j + 1]);
+/**
+ * Each is where it starts in `a` and in `b`, and its length. This is Myers' algorithm, whose time grows with the
+ * number of edits, so that two changes in a long text are found at once.
+ */
+function sharedStretches(a, b) {
+  const furthest = new Map([[1, { x: 0 }]]); // by diagonal, the path that has got furthest into `a`
+  for (let edits = 0; edits <= EDITS; edits++) {
+    for (let diagonal = -edits; diagonal <= edits; diagonal += 2) {
+      const [left, above] = [furthest.get(diagonal - 1), furthest.get(diagonal + 1)];
+      const adds = diagonal === -edits || (diagonal < edits && left.x < above.x);
+      const from = adds ? above.x : left.x + 1;
+      let x = from;
+      while (x < a.length && x - diagonal < b.length && a[x] === b[x - diagonal]) x++;
+      const before = (adds ? above : left).shared;
+      const shared = x > from ? { stretch: [from, from - diagonal, x - from], before } : before;
+      if (x >= a.length && x - diagonal >= b.length) return unwound(shared);
+      furthest.set(diagonal, { x, shared });
     }
   }
-  return table;
+  return [];
+}
+
+function unwound(shared) {
+  const stretches = [];
+  for (; shared; shared = shared.before) stretches.push(shared.stretch);
+  return stretches.reverse();
 }

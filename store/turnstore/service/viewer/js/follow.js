@@ -7,7 +7,7 @@ const KEPT = 40; // characters of a line: only ids and topics matter, and a `dat
 
 /**
  * Calls `heard(topics)` on connecting and after each batch of events, until `signal` ends. If that fails, the batch
- * is heard again. `dropped(error)` is told of each failure; a lasting one, or a refused token, ends it all.
+ * is heard again. `dropped(error)` is told of each failure; a lasting one ends it all.
  */
 export async function follow(branch, after, signal, { heard, dropped }) {
   while (!signal.aborted) {
@@ -20,9 +20,8 @@ export async function follow(branch, after, signal, { heard, dropped }) {
       }
     } catch (error) {
       if (signal.aborted) return;
-      const final = error.lasting || error.status === 401;
-      dropped(error, final);
-      if (final) return;
+      dropped(error);
+      if (error.lasting) return;
     } finally {
       attempt.abort();
     }

@@ -24,6 +24,9 @@ export function money(dollars) {
   return `${dollars < 0 ? "−" : ""}$${size.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
+/** In money where a price is known, and otherwise in tokens. */
+export const waste = ({ wasted, wasted_tokens }) => (wasted === null ? counted(wasted_tokens, "token") : money(wasted));
+
 export function bytes(size) {
   if (size < 1e3) return counted(size, "byte");
   return size < 1e6 ? `${(size / 1e3).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`;
@@ -35,6 +38,6 @@ export function moment(iso) {
   return (time.toDateString() === new Date().toDateString() ? timed : dated).format(time);
 }
 
-/** A request's id is BRANCH@POINT, and a branch's id may hold "@" too. */
-export const pointOf = (request) => Number(request.slice(request.lastIndexOf("@") + 1));
+/** A request's id is BRANCH@POINT, perhaps with a suffix, and a branch's id may hold "@" too. */
+export const pointOf = (request) => Number(request.match(/@(\d{1,15})[^@]*$/)?.[1] ?? 0);
 export const branchOf = (request) => request.slice(0, request.lastIndexOf("@"));

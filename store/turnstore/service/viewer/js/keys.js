@@ -1,5 +1,7 @@
 // Single-key shortcuts. A control takes part by having `data-key`, and a row or message by having `data-step`.
 
+import { inSight, stops } from "./place.js";
+
 const one = (selector) => document.querySelector(selector);
 
 const ACTIONS = new Map([
@@ -26,11 +28,11 @@ export function listenForKeys() {
   });
 }
 
+/** Once the reader has scrolled away from the focus, the first step is to what is in sight. */
 function step(by) {
-  const stops = [...document.querySelectorAll("[data-step]")];
-  const at = stops.findIndex((stop) => stop.contains(document.activeElement));
-  const covered = parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop);
-  const next = at < 0 ? stops.find((stop) => stop.getBoundingClientRect().bottom > covered) : stops[at + by];
+  const all = stops();
+  const at = all.findIndex((stop) => stop.contains(document.activeElement) && inSight(stop));
+  const next = at < 0 ? (all.find(inSight) ?? all[0]) : all[at + by];
   next?.focus({ preventScroll: true });
-  next?.scrollIntoView({ block: "nearest" });
+  if (next && (at >= 0 || !inSight(next))) next.scrollIntoView({ block: "nearest" });
 }

@@ -1,6 +1,6 @@
 // Shows the page that the address names.
 
-import { connect } from "./api.js";
+import { REFUSED, connect } from "./api.js";
 import { fill, h, visible } from "./dom.js";
 import { listenForKeys } from "./keys.js";
 import { Frame, VIEWS } from "./pages/frame.js";
@@ -8,6 +8,7 @@ import { listPage } from "./pages/list.js";
 import { searchPage } from "./pages/search.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty, failure, loading } from "./parts/widgets.js";
+import { arrive, earlierPlace, leave } from "./place.js";
 import { current, go, reload } from "./routes.js";
 import { offerThemes } from "./theme.js";
 import { adoptToken, dropToken, token } from "./token.js";
@@ -24,20 +25,22 @@ const frame = new Frame();
 let leaving = new AbortController();
 
 async function show() {
+  leave();
   adoptToken();
   leaving.abort();
   leaving = new AbortController();
   const api = connect(leaving.signal);
   const { page, params } = current();
+  const place = params.follow ? undefined : earlierPlace();
   signOut.hidden = !token();
   search.elements.q.value = (page === "search" && params.q) || "";
   main.ariaBusy = "true";
   try {
-    await (VIEWS.has(page) ? showInFrame(api, page, params) : showPage(api, page, params));
+    await (VIEWS.has(page) ? showInFrame(api, page, params, place) : showPage(api, page, params));
+    arrive(place);
   } catch (error) {
     if (api.signal.aborted) return;
-    fill(main, error.status === 401 ? signInPage() : failurePage(error));
-    main.querySelector("input")?.focus();
+    fill(main, failurePage(error));
     entitle();
   }
   if (api.signal.aborted) return;
@@ -54,13 +57,24 @@ async function showPage(api, page, params) {
   scrollTo(0, 0);
 }
 
-async function showInFrame(api, page, params) {
+async function showInFrame(api, page, params, place) {
   if (!frame.element.isConnected) fill(main, loading());
   const branch = await frame.open(api, page, params);
   if (!frame.element.isConnected) fill(main, frame.element);
-  entitle(`${branch.id} · ${VIEWS.get(page).title}`);
+  entitle(`${branch.name} · ${VIEWS.get(page).title}`);
   scrollTo(0, 0);
-  await frame.showView(api, page, params, branch);
+  await frame.showView(api, page, params, branch, place);
+}
+
+/** The address stays as it is, so that signing in leads back to the same page and place. */
+function askToSignIn() {
+  if (main.querySelector(".sign-in")) return;
+  leave();
+  leaving.abort();
+  fill(main, signInPage()).querySelector("input").focus();
+  main.ariaBusy = null;
+  signOut.hidden = true;
+  entitle("Sign in");
 }
 
 const home = () => h("a", { href: "#/" }, "All conversations");
@@ -84,6 +98,7 @@ signOut.addEventListener("click", () => {
 });
 history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
+addEventListener(REFUSED, askToSignIn);
 offerThemes(document.querySelector("#theme"));
 listenForKeys();
 show();

@@ -7,12 +7,13 @@ export function link(page, params = {}) {
 
 export function go(page, params) {
   const hash = link(page, params);
-  if (hash === location.hash) reload();
-  else location.hash = hash;
+  if (hash !== location.hash) return void (location.hash = hash);
+  history.replaceState(null, ""); // this forgets the reader's place, since they asked for the page anew
+  reload();
 }
 
 /** Changes the address without showing the page again. */
-export const rename = (page, params) => history.replaceState(null, "", link(page, params));
+export const rename = (page, params) => history.replaceState(history.state, "", link(page, params));
 
 export const reload = () => dispatchEvent(new HashChangeEvent("hashchange"));
 

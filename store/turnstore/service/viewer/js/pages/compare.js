@@ -6,17 +6,13 @@ import { bytes, counted, number } from "../format.js";
 import { diffView } from "../parts/diff.js";
 import { CLIP } from "../parts/message.js";
 import { sentMessages } from "../parts/sent.js";
+import { toolChanges } from "../parts/tools.js";
 import { banner, empty, failure, field, form } from "../parts/widgets.js";
 import { go, link } from "../routes.js";
 
 const OFFERED = 100; // of the branch's latest requests
 const HEAD_CLIP = 50_000;
 const FIRST = 6; // differing messages shown at first, on each side
-const HEAD = [
-  ["system", "System prompt"],
-  ["tool_definitions", "Tools"],
-  ["settings", "Settings"],
-];
 const CAUSES = { system: "The system prompt", tools: "The tools", model: "The model", wire: "The wire" };
 
 export async function compareView(api, { id: branch }, params) {
@@ -38,17 +34,20 @@ export async function compareView(api, { id: branch }, params) {
 }
 
 async function comparison(api, branch, ...ids) {
-  const outlines = ids.map((id) => api.outline(id, { limit: 1, cursor: Number.MAX_SAFE_INTEGER, clip: HEAD_CLIP }));
-  const [result, earlier, later] = await Promise.all([api.diff(...ids), ...outlines]);
-  const section = (title, ...content) => h("section.stack.tight", h("h2", title), content);
-  const changed = HEAD.filter(([name]) => earlier[name] !== later[name]);
+  const [result, earlier, later] = await Promise.all([api.diff(...ids), ...ids.map((id) => api.head(id, HEAD_CLIP))]);
+  const section = (title, content, ...rest) => content && h("section.stack.tight", h("h2", title), content, rest);
+  const difference = (name) => earlier[name] !== later[name] && diffView(earlier[name], later[name]);
   const [start, end] = sharedEnds(earlier.fingerprints, later.fingerprints);
   const sides = await Promise.all(Object.entries({ earlier, later }).map(([name, one]) => side(api, branch, one, name, start, end)));
   const shared = [start > 0 && `first ${number(start)}`, end > 0 && `last ${number(end)}`].filter(Boolean);
+  const rewritten = [earlier, later].every((one) => start + end < one.fingerprints.length);
   return [
     verdict(result),
-    !result.extends && section("First differing bytes", diffView(result.earlier, result.later)),
-    changed.map(([name, title]) => section(title, diffView(earlier[name], later[name]))),
+    section("System prompt", difference("system")),
+    section("Tools", toolChanges(earlier.tools, later.tools)),
+    section("Settings", difference("settings")),
+    section(`Message ${number(start + 1)}`, rewritten && (await messageDifference(api, ids, start))),
+    section("First differing bytes", !result.extends && diffView(result.earlier, result.later)),
     (earlier.clipped || later.clipped) && h("p.small.muted", "A head this long is shown only from its start. The verdict covers all of it."),
     section("Messages", h("p.muted", shared.length ? `Both have the same ${shared.join(" and ")}.` : "They start and end differently."), h(".sides", sides)),
   ];
@@ -61,6 +60,12 @@ function verdict(result) {
   const what = result.cause === "message" ? "A message" : (CAUSES[result.cause] ?? `The setting ${result.cause}`);
   const cause = result.cause === "shorter" ? "It is shorter." : `${what} changed.`;
   return banner("warn", "The later request does not extend the earlier", h("p", `${cause} ${shared}`));
+}
+
+async function messageDifference(api, ids, index) {
+  const pages = await Promise.all(ids.map((id) => api.outline(id, { cursor: index, limit: 1, clip: HEAD_CLIP })));
+  const [earlier, later] = pages.map((page) => page.items[0].raw);
+  return earlier !== later && diffView(earlier, later);
 }
 
 /** The messages of one request that lie between those that both start and end with. */

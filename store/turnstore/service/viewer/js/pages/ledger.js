@@ -1,34 +1,43 @@
 // A branch's requests, and what each did with the provider's cache.
 
 import { h } from "../dom.js";
-import { UNKNOWN, cachedShare, counted, money, number, totalInput } from "../format.js";
+import { UNKNOWN, cachedShare, counted, money, number, totalInput, waste } from "../format.js";
 import { breakTone, causeOf, chart } from "../parts/chart.js";
-import { badge, empty, facts, linkButton, paging, table } from "../parts/widgets.js";
+import { badge, choices, empty, facts, paging, table } from "../parts/widgets.js";
 import { integer, link } from "../routes.js";
 
 const PAGE = 50;
 const TONES = { hit: "good", "partial miss": "warn", expired: "warn", "avoidable miss": "bad" };
+const FILTERS = [
+  [undefined, "All"],
+  ["breaks", "Breaks"],
+  ["waste", "Waste"],
+];
 
 export async function ledgerView(api, { id: branch }, params) {
   const forks = Boolean(params.forks);
   const cursor = integer(params.cursor);
-  const ledger = await api.ledger(branch, { forks, cursor, limit: PAGE });
-  const { entries, totals } = ledger;
-  const scope = (label, wanted) =>
-    linkButton(label, link("requests", { branch, forks: wanted && 1 }), { "aria-current": wanted === forks && "true" });
+  const only = FILTERS.find(([name]) => name === params.only)?.[0];
+  const ledger = await api.ledger(branch, { forks, only, cursor, limit: PAGE });
+  const { entries, totals, matching } = ledger;
+  const address = (changes) => link("requests", { branch, forks: forks && 1, only, ...changes });
   const first = (ledger.cursor ?? 0) + 1;
-  const range = `Requests ${number(first)} to ${number(first + entries.length - 1)} of ${number(totals.requests)}`;
+  const range = `Requests ${number(first)} to ${number(first + entries.length - 1)} of ${number(matching)}`;
   const controls = h(
-    ".row",
-    scope("This branch", false),
-    scope("Whole conversation", true),
-    h("span.push.small.muted", entries.length > 0 && entries.length < totals.requests && range),
-    paging(cursor, ledger.cursor, (at) => link("requests", { branch, forks: forks && 1, cursor: at })),
+    ".row.apart",
+    choices("Scope", [[false, "This branch"], [true, "Whole conversation"]], forks, (wanted) => address({ forks: wanted && 1 })),
+    choices("Filter", FILTERS, only, (wanted) => address({ only: wanted })),
+    h("span.push.small.muted", entries.length > 0 && entries.length < matching && range),
+    paging(cursor, ledger.cursor, (at) => address({ cursor: at })),
   );
-  const content = entries.length
-    ? [summary(totals), chart(entries, (entry) => addressOf(entry, branch)), table(columns(branch, forks, totals.cost !== null), entries)]
-    : h(".card", empty("No requests", "Messages that were imported, appended or inherited bring none."));
-  return { element: h(".stack", controls, content, ledger.notes.map((note) => h("p.small.muted", note))) };
+  const none = totals.requests
+    ? empty("No request matches", only === "waste" ? "None wasted anything." : "Each extends the one before.")
+    : empty("No requests", "Messages that were imported, appended or inherited bring none.");
+  const rows = entries.length
+    ? [chart(entries, (entry) => addressOf(entry, branch)), table(columns(branch, forks, totals.cost !== null), entries)]
+    : h(".card", none);
+  const notes = ledger.notes.map((note) => h("p.small.muted", note));
+  return { element: h(".stack", controls, totals.requests > 0 && summary(totals), rows, notes) };
 }
 
 const addressOf = (entry, branch) => link("request", { id: entry.request, else: entry.branch !== branch && branch });
@@ -43,7 +52,7 @@ function summary(totals) {
       ["Accidental breaks", [number(totals.accidental_breaks), breaks > 0 && h("span.small.muted", ` of ${number(breaks)}`)]],
       [totals.unpriced ? `Cost, less ${counted(totals.unpriced, "request")}` : "Cost", priced(totals.cost)],
       ["Saved by caching", priced(totals.saved)],
-      ["Wasted", priced(totals.wasted) || counted(totals.wasted_tokens, "token")],
+      ["Wasted", waste(totals)],
     ],
     ["large", "card", "padded"],
   );
@@ -51,7 +60,7 @@ function summary(totals) {
 
 function columns(branch, forks, priced) {
   const tokens = (count) => (entry) => (entry.usage ? number(count(entry.usage)) : UNKNOWN);
-  const name = (entry) => h("a.one-line", { href: addressOf(entry, branch), "data-step": "" }, forks ? entry.request : `@${entry.point}`);
+  const name = (entry) => h("a.one-line", { href: addressOf(entry, branch), "data-step": entry.request }, forks ? entry.request : `@${entry.point}`);
   return [
     ["Request", null, name],
     ["Agent", "optional", (entry) => h("span.one-line", { title: entry.model }, entry.agent)],
@@ -60,6 +69,7 @@ function columns(branch, forks, priced) {
     ["Fresh", "number", tokens((usage) => totalInput(usage) - usage.cache_read)],
     ["Output", ["number", "optional"], tokens((usage) => usage.output)],
     priced && ["Cost", "number", (entry) => money(entry.cost)],
+    ["Wasted", "number", (entry) => entry.wasted_tokens > 0 && h("strong.waste", { title: counted(entry.wasted_tokens, "token") }, waste(entry))],
   ].filter(Boolean);
 }
 

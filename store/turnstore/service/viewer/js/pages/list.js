@@ -76,7 +76,7 @@ function nameOf(item) {
   const latest = item.latest_branch !== item.id && item.latest_branch;
   const href = link("transcript", { branch: item.id, else: latest });
   return [
-    h("a.title.one-line", { href, "data-step": "" }, (item.title || item.id).slice(0, 300)),
+    h("a.title.one-line", { href, "data-step": item.id }, (item.title || item.id).slice(0, 300)),
     item.title && h("span.one-line.muted.small", item.id),
     item.damage && h("", badge("Damaged", "bad"), " ", h("span.small", item.damage)),
   ];

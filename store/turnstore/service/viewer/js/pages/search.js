@@ -16,12 +16,12 @@ export async function searchPage(api, { q, conversation, cursor }) {
     ".page.slim.stack",
     h("h1", q ? `Results for “${q}”` : "Search"),
     conversation && scope,
-    q ? h(".card", page.items.length ? h("ol", page.items.map(hitView)) : none) : words,
+    q ? h(".card", page.items.length ? h("ol", page.items.map((hit) => hitView(hit, q))) : none) : words,
     paging(cursor, page.cursor, (at) => link("search", { q, conversation, cursor: at })),
   );
 }
 
-function hitView(hit) {
+function hitView(hit, q) {
   const speaker = (hit.role === "assistant" && hit.agent) || capital(hit.role ?? "");
   const heading = h(
     ".row.small",
@@ -30,8 +30,8 @@ function hitView(hit) {
     hit.damage ? badge("Damaged", "bad") : hit.kind !== "message" && badge(hit.kind),
     h("span.muted.push", time(hit.time)),
   );
-  const href = link("transcript", { branch: hit.branch, at: hit.point });
-  return h("li", h("a.hit", { href, "data-step": "" }, heading, h("p", hit.damage ?? highlighted(hit))));
+  const href = link("transcript", { branch: hit.branch, at: hit.point, q });
+  return h("li", h("a.hit", { href, "data-step": `${hit.branch}@${hit.point}` }, heading, h("p", hit.damage ?? highlighted(hit))));
 }
 
 function highlighted({ snippet, matches }) {

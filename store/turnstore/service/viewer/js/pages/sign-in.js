@@ -20,5 +20,6 @@ export function signInPage() {
     h("p.muted", "Paste the token that ", h("code", "turnstore serve"), " printed. It is kept in this tab only."),
     refused && h("", { role: "alert" }, banner("bad", "The service does not know that token.")),
     h(".fields", field("Token", input), h("button.primary", "Sign in")),
+    h("p.small.muted", "If this site has a sign-in of its own, use that, and then reload this page."),
   );
 }

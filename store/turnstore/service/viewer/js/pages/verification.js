@@ -2,7 +2,7 @@
 
 import { connect } from "../api.js";
 import { fill, h } from "../dom.js";
-import { counted, number } from "../format.js";
+import { counted, moment, number } from "../format.js";
 import { action, badge, banner, facts, failure, table, time } from "../parts/widgets.js";
 import { link } from "../routes.js";
 
@@ -10,7 +10,7 @@ const AT_ONCE = 5_000; // events: a larger conversation is verified only on requ
 const LISTED = 200;
 
 export class Verification {
-  badge = h("span", { "aria-live": "polite" });
+  badge = h("span.verdict", { "aria-live": "polite" });
   #events;
   #latest; // `{report, events, time}` or `{error}`
   #running;
@@ -21,10 +21,18 @@ export class Verification {
 
   /** Is told of the conversation's branches whenever they have been read. */
   note(nodes) {
-    const first = this.#events === undefined;
     this.#events = nodes.reduce((sum, node) => sum + node.head - (node.forked_at ?? 0), 0);
-    if (first && this.#events <= AT_ONCE) this.#run();
     this.#label();
+  }
+
+  /** A row can be edited at any time, and nothing shows it but another look. So each page that opens takes one. */
+  renew() {
+    if (this.#events <= AT_ONCE && !this.#running) this.#run();
+  }
+
+  /** That of the run under way, or else of a new one. */
+  result() {
+    return this.#running ?? this.#run();
   }
 
   async view() {
@@ -32,38 +40,39 @@ export class Verification {
     const again = action("button", "Verify again", async () => draw(await this.#run()));
     const result = h(".stack");
     const draw = ({ error, report, time }) => fill(result, error ? failure(error) : reportView(report, time));
-    draw(await (this.#latest?.events === this.#events ? this.#latest : this.#run()));
+    draw(await this.#run());
     const limit = "This reads the database alone. To catch a rewritten chain, a cut tail or a missing branch, verify against a seal: ";
     return { element: fill(element, result, h("p.muted", limit, h("code", "turnstore verify --seal FILE")), h("", again)) };
   }
 
-  /** It outlives the view that asked, since the badge is on every view. */
+  /** It outlives the view that asked, since the badge is on every view. Only the newest run counts for the badge. */
   #run() {
     const events = this.#events;
-    this.#running ??= connect(new AbortController().signal)
+    const run = connect(new AbortController().signal)
       .verify(this.conversation)
       .then((report) => ({ report, events, time: new Date().toISOString() }), (error) => ({ error }))
       .then((latest) => {
-        this.#latest = latest;
-        this.#running = undefined;
+        if (run === this.#running) [this.#latest, this.#running] = [latest, undefined];
         this.#label();
         return latest;
       });
+    this.#running = run;
     this.#label();
-    return this.#running;
+    return run;
   }
 
   #label() {
     const [text, tone] = this.#state();
+    this.badge.ariaBusy = this.#running ? "true" : null;
     if (this.badge.textContent !== text) fill(this.badge, badge(text, tone));
   }
 
   #state() {
-    const { report, events } = this.#latest ?? {};
-    if (this.#running) return ["Verifying…"];
-    if (!report) return ["Not verified"];
+    const { report, events, time } = this.#latest ?? {};
+    if (!report) return [this.#running ? "Verifying…" : "Not verified"];
     if (!report.ok) return [counted(report.problems.length, "problem"), "bad"];
-    return events === this.#events ? ["✓ Verified", "good"] : ["Changed since verified"];
+    if (events !== this.#events) return ["Changed since verified"];
+    return [events <= AT_ONCE ? "✓ Verified" : `Verified ${moment(time)}`, "good"];
   }
 }
 

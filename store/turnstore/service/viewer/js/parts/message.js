@@ -1,35 +1,31 @@
 // One message, of a transcript or of a request.
 
 import { fill, h } from "../dom.js";
-import { bytes, capital, number } from "../format.js";
-import { action, badge, fold } from "./widgets.js";
+import { capital, number } from "../format.js";
+import { partView } from "./content.js";
+import { action, badge, openFolds } from "./widgets.js";
 
 export const CLIP = 4_000; // characters of each text that come with a page
-const LONG_CLIP = 200_000;
+export const LONG_CLIP = 200_000;
 
 const NOTICES = {
   boundary: ["Fork boundary", "accent", () => "Added after the inherited history."],
   summary: ["Compaction", "warn", (message) => `Stands in for the history through point ${number(message.through)}.`],
+  edit: ["Edit", "warn", (message) => `Enters the history at point ${number(message.through)}.`],
   notice: ["Notice", "plain", () => "Said by no person, tool or model."],
   partial: ["Partial reply", "warn", () => "The response was cut short or came late."],
   orphan: ["Aside", "plain", () => "Stored, but in no request."],
+  context: ["Context", "accent", () => "Sent in its own turn only."],
+  queued: ["Queued input", "plain", () => "A copy of it enters the history when it is delivered."],
+  observed: ["Recorded copy", "plain", () => "A recorder's own copy, which is not in the history."],
   erased: ["Erased", "bad", () => "Its content was destroyed."],
 };
 
-/** Notes the tools' names by call id, for the wires whose results have only the id. Give it messages in order. */
-export function nameResults(messages, names = new Map()) {
-  for (const part of messages.flatMap((message) => message.parts)) {
-    if (part.type === "tool_call") names.set(part.id, part.name);
-    if (part.type === "tool_result") part.name ||= names.get(part.id);
-  }
-  return messages;
-}
-
 /**
  * `source.fetch(clip)` gives the same message with longer texts, and `source.download()` saves all of it.
- * `before` and `after` go in its heading.
+ * `step` tells it from the others on the page. `before` and `after` go in its heading.
  */
-export function messageView(message, source, { before, after }) {
+export function messageView(message, source, { step, before, after }) {
   const [notice, tone, explain] = NOTICES[message.erased ? "erased" : message.kind] ?? [];
   const speaker = message.role === "assistant" && message.agent;
   const body = h(".stack.tight");
@@ -39,11 +35,14 @@ export function messageView(message, source, { before, after }) {
     h("strong", notice ?? (speaker || capital(message.role))),
     notice && [speaker && badge(speaker), h("span", explain(message))],
     before,
+    message.delivered && badge("queued during the turn"),
+    message.excluded && [badge("excluded", "warn"), h("span", "Later requests leave it out.")],
     h("span.push"),
     after,
     !message.erased && toggle,
   );
-  const element = h("li.message", { class: notice ? ["notice", tone] : message.role, tabindex: -1, "data-step": "" }, header);
+  const classes = [...(notice ? ["notice", tone] : [message.role]), message.excluded && "excluded"];
+  const element = h("li.message", { class: classes, tabindex: -1, "data-step": step }, header);
   let raw = false;
   let long = false;
 
@@ -57,14 +56,14 @@ export function messageView(message, source, { before, after }) {
     message = await source.fetch(LONG_CLIP);
     long = true;
     draw();
-    body.querySelectorAll("details").forEach((details, index) => (details.open = open[index] ?? false));
+    openFolds(body, (index) => open[index]);
     element.focus({ preventScroll: true });
   }
 
   function draw() {
-    const content = raw ? h("pre.raw", message.raw) : message.parts.map((part) => partView(part, ".prose"));
+    const content = raw ? h("pre.raw", message.raw) : message.parts.map(partView);
     const rest = long ? action("button.link", "Download all of it", source.download) : action("button.link", "Show more", lengthen);
-    const cut = (raw ? message.raw_clipped : message.clipped) && h(".row.small.muted", "Only the start is shown.", rest);
+    const cut = (raw ? message.raw_clipped : message.clipped) && h(".row.small.muted", "Only part of it is shown.", rest);
     fill(body, content, !raw && !message.parts.length && h("p.muted", "No content"), cut);
   }
 
@@ -73,34 +72,4 @@ export function messageView(message, source, { before, after }) {
     element.append(body);
   }
   return element;
-}
-
-function partView(part, text) {
-  switch (part.type) {
-    case "text":
-      return h(text, part.text);
-    case "tool_call":
-      return toolFold("Call", part, part.arguments, () => h("pre", part.arguments));
-    case "tool_result": {
-      const start = part.content.find((inner) => inner.type === "text")?.text ?? "";
-      return toolFold("Result", part, start, () => part.content.map((inner) => partView(inner, "pre")));
-    }
-    case "opaque":
-      return h("", badge(part.what.replaceAll("_", " ")));
-    default: {
-      // An attachment is described and never loaded: its URL could lead anywhere.
-      const about = [part.media_type, part.size !== null && bytes(part.size), part.url].filter(Boolean).join(" · ");
-      return h(".row.small.muted", badge(capital(part.type)), h("span", about));
-    }
-  }
-}
-
-function toolFold(label, part, text, content) {
-  const summary = [
-    h("span.muted", label),
-    part.name && h("strong", part.name),
-    part.is_error && badge("error", "bad"),
-    h("code.one-line.muted", text.slice(0, 300).replace(/\s+/g, " ")),
-  ];
-  return fold(summary, () => h(".stack.tight", content(), h("code.muted", part.id)));
 }

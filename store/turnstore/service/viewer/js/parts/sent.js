@@ -2,7 +2,7 @@
 
 import { h, save } from "../dom.js";
 import { number } from "../format.js";
-import { CLIP, messageView, nameResults } from "./message.js";
+import { CLIP, messageView } from "./message.js";
 import { Stretch } from "./stretch.js";
 
 export const PAGE = 30;
@@ -11,13 +11,13 @@ export const downloadBody = async (api, request) => save(await api.body(request)
 
 /** Starts with `items`, and can grow to cover the indexes from `start` up to `stop`. */
 export function sentMessages(api, request, items, start, stop) {
-  const read = async (cursor, limit, clip = CLIP) => nameResults((await api.outline(request, { cursor, limit, clip })).items);
+  const read = async (cursor, limit, clip = CLIP) => (await api.outline(request, { cursor, limit, clip })).items;
   const view = (message) => {
     const source = {
       fetch: async (clip) => (await read(message.index, 1, clip))[0],
       download: () => downloadBody(api, request),
     };
-    return messageView(message, source, { after: h("span.point", `message ${number(message.index + 1)}`) });
+    return messageView(message, source, { step: message.index, after: h("span.point", `message ${number(message.index + 1)}`) });
   };
   const stretch = new Stretch(view, {
     async before({ index }) {
@@ -30,5 +30,5 @@ export function sentMessages(api, request, items, start, stop) {
     },
   });
   const more = { earlier: items[0]?.index > start, later: items.at(-1)?.index < stop - 1 };
-  return stretch.reset(nameResults(items), more).element;
+  return stretch.reset(items, more).element;
 }

@@ -22,6 +22,11 @@ export class Stretch {
     return this.#shown.at(-1)?.[0];
   }
 
+  /** Each item on screen, with its element. */
+  get shown() {
+    return this.#shown;
+  }
+
   elementOf(test) {
     return this.#shown.find(([item]) => test(item))?.[1];
   }

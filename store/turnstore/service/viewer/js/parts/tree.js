@@ -99,17 +99,19 @@ export class Tree {
       "aria-posinset": row.place,
       "aria-setsize": parent?.forks.length ?? 1,
       "aria-selected": String(row === this.#current),
-      class: [node.deleted && "deleted", index === this.#active && "active"],
+      class: [node.deleted && "deleted", node.helper && "helper", index === this.#active && "active"],
       style: { top: `${index * ROW}px`, paddingLeft: `${x + 13}px` },
       onmousedown: (event) => event.preventDefault(), // a redraw would take the focus away with the row
     };
     const notes = [
       parent ? `from point ${number(node.forked_at)}` : `root · ${counted(node.head, "point")}`,
       node.deleted && "deleted",
+      node.helper && "helper",
+      parent && node.name !== node.shortId && node.shortId,
       depth > 3 && `depth ${number(depth)}`,
       row.forks.length > 3 && counted(row.forks.length, "fork"),
     ];
-    return h("a.node", attributes, h("span.one-line", node.id), h("span.one-line.muted", notes.filter(Boolean).join(" · ")));
+    return h("a.node", attributes, h("span.one-line", node.name), h("span.one-line.muted", notes.filter(Boolean).join(" · ")));
   }
 
   #press(event) {
@@ -125,17 +127,17 @@ export class Tree {
       Home: 0,
       End: Infinity,
     }[event.key];
-    if (event.key === "Enter" && !row.node.deleted) location.hash = addressOf(row.node);
+    if (event.key === "Enter") location.hash = addressOf(row.node);
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
     this.#active = Math.min(Math.max(to, 0), this.#rows.length - 1);
     this.#reveal();
   }
 
-  /** Moves to the branch of that id, or else to the next whose id holds the text. */
+  /** Moves to the branch of that id, or else to the next whose id or name holds the text. */
   #find(text) {
     const sought = text.trim().toLowerCase();
-    const matches = this.#rows.filter((row) => row.node.id.toLowerCase().includes(sought));
+    const matches = this.#rows.filter((row) => `${row.node.id}\n${row.node.name}`.toLowerCase().includes(sought));
     const exact = matches.find((row) => row.node.id === text.trim());
     const found = exact ?? matches.find((row) => row.index > this.#active) ?? matches[0];
     const all = counted(this.#rows.length, "branch", "branches");
@@ -147,7 +149,7 @@ export class Tree {
   }
 }
 
-const addressOf = (node) => (node.deleted ? null : link("transcript", { branch: node.id }));
+const addressOf = (node) => link("transcript", { branch: node.id });
 
 /** The forks below the last row in sight whose lines pass through the rows in sight. */
 function* passing(last, base) {

@@ -22,6 +22,12 @@ export function linkButton(label, href, attributes = {}) {
   return href ? h("a.button", { href, ...attributes }, label) : h("span.button", { "aria-disabled": "true" }, label);
 }
 
+/** Links of which one is current. Each option is `[value, label]`, and `at` makes the address for a value. */
+export function choices(name, options, current, at) {
+  const option = ([value, label]) => linkButton(label, at(value), { "aria-current": value === current && "true" });
+  return h("nav.row.choices", { "aria-label": name }, options.map(option));
+}
+
 /** A button for work that takes time. It cannot be pressed twice, and shows a failure after itself. */
 export function action(selector, label, work) {
   let shown;
@@ -33,7 +39,7 @@ export function action(selector, label, work) {
     try {
       await work();
     } catch (error) {
-      if (error.name !== "AbortError") button.after((shown = failure(error)));
+      if (error.name !== "AbortError" && error.status !== 401) button.after((shown = failure(error)));
     }
     button.ariaDisabled = null;
   }
@@ -45,6 +51,14 @@ export function fold(summary, content, classes) {
   const body = h("");
   const ontoggle = () => body.hasChildNodes() || fill(body, content());
   return h("details.fold", { class: classes, ontoggle }, h("summary", summary), body);
+}
+
+/** Opens those of an element's folds whose index is `wanted`, and makes their content at once, so it can be measured. */
+export function openFolds(element, wanted = () => true) {
+  element.querySelectorAll("details").forEach((details, index) => {
+    details.open = Boolean(wanted(index));
+    if (details.open) details.dispatchEvent(new Event("toggle"));
+  });
 }
 
 export function facts(pairs, classes) {
