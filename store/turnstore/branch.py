@@ -429,6 +429,8 @@ def enter(
     branch: Branch,
     opening: TurnOpening,
     first_request: Callable[[ev.ProfileStored], tuple[Mapping[str, Any], str | None]] | None = None,
+    *,
+    durable: bool = True,
 ) -> Turn:
     """As `Branch.turn`. `first_request` gives the options and the path of a request to store in the same commit.
 
@@ -450,7 +452,7 @@ def enter(
         return entered, next_request(draft, entered.profile, *first_request(entered.profile))
 
     engine, ref = address_of(branch)
-    return Turn(engine, ref, hold, *engine.leases.when_free(ref, decide, holder=True))
+    return Turn(engine, ref, hold, *engine.leases.when_free(ref, decide, holder=True, durable=durable))
 
 
 def address_of(branch: Branch) -> tuple[Context, BranchRef]:

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import random
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 from agents import Agent, OpenAIResponsesCompactionSession, OpenAIResponsesModel, RunConfig, Runner, SQLiteSession
@@ -14,6 +16,7 @@ from support import agents
 from support.frameworks import OpenAIAgents, history, shown, turn_of
 from support.provider import MODELS, Say
 from turnstore.adapters.openai_agents import TurnstoreSession, private
+from turnstore.extend import read_branch
 
 
 def user(text):
@@ -402,3 +405,25 @@ async def test_reading_an_erased_session_does_not_store_its_id_again(memory):
     assert memory.status("chat") == "erased"
     await TurnstoreSession("chat", memory).add_items(items := [{"role": "user", "content": "two"}])
     assert await session.get_items() == items
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_long_session_reads_the_same_from_its_snapshot_as_from_its_messages(new_database, monkeypatch, seed):
+    monkeypatch.setattr("turnstore.engine.loading.SNAPSHOT_FROM", 4)
+    monkeypatch.setattr("turnstore.engine.loading._LEAST_LAG", 3)
+    rng, database, quick = random.Random(seed), new_database("sqlite"), 0
+    session = TurnstoreSession("chat", database.open())
+    for step in range(40):
+        calls = [{"type": "function_call", "call_id": f"c{step}{n}", "name": "f", "arguments": "{}"} for n in "ab"]
+        results = [{"type": "function_call_output", "call_id": call["call_id"], "output": "ok"} for call in calls]
+        talk = [{"role": role, "content": f"{role} {step}"} for role in ("user", "assistant")]
+        await session.add_items([talk[0], *calls, *results, talk[1]][: rng.choice([1, 3, 4, 5, 6, 6])])
+        if rng.random() < 0.2:
+            await session.pop_item()
+        if step == 30:
+            changes = [session.branch.exclude, session.branch.redact, partial(session.branch.compact, "S")]
+            changes[seed](session.branch.messages()[0].point)
+        for reader in (session, TurnstoreSession("chat", database.open())):
+            quick += bool(read_branch(reader.branch, "openai-responses", joined=True).joined)
+            assert await reader.get_items() == await reader.get_items(limit=10**6)
+    assert quick > 10

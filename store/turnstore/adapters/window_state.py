@@ -22,8 +22,8 @@ from turnstore.extend import (
 Exchange = list[MessageAdded]  # It holds one message, and the results of any calls that it makes.
 
 
-def read_session(branch: Branch, wire: str) -> BranchState:
-    seen = read_branch(branch, wire)
+def read_session(branch: Branch, wire: str, *, joined: bool = False) -> BranchState:
+    seen = read_branch(branch, wire, joined=joined)
     if not _names_in(seen, wire):
         return seen
 

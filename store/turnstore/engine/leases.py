@@ -38,7 +38,9 @@ class Leases:
         # These holds are known to be over. The log may not say so: leaving can fail, or be lost in a server's crash.
         self._ended: deque[str] = deque(maxlen=_ENDINGS_KEPT)
 
-    def when_free(self, ref: BranchRef, decide: Callable[[Draft], T], *, holder: bool = False) -> T:
+    def when_free(
+        self, ref: BranchRef, decide: Callable[[Draft], T], *, holder: bool = False, durable: bool = True
+    ) -> T:
         """As `Journal.write`, but where `decide` finds the branch busy, it waits or takes over."""
         retry, abandoned = Retry(self.wait, LONGEST_PAUSE), None
 
@@ -52,7 +54,7 @@ class Leases:
 
         while True:
             try:
-                return self._journal.write(ref, attempt, holder=holder)
+                return self._journal.write(ref, attempt, holder=holder, durable=durable)
             except BranchBusy:
                 status, hold = self._journal.read(ref, _turn_status)
                 if status == "open" and hold != abandoned and self._holder_is_gone(ref):

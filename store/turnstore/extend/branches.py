@@ -6,7 +6,7 @@ from typing import Any
 
 from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFound
 from turnstore_projections.jsonio import Json
-from turnstore_projections.payloads.entries import BranchState, branch_state
+from turnstore_projections.payloads.entries import BranchState, branch_state, joined_state
 from turnstore_projections.payloads.profile import Profile
 from turnstore_projections.validation import check_name, check_optional_name
 
@@ -16,9 +16,14 @@ from ..engine.reader import Reader, not_found
 from ..store import Store, context_of
 
 
-def read_branch(branch: Branch, wire: str | None = None, at: int | None = None) -> BranchState:
-    """The history that the model sees, in this wire's form, with the branch's head, status and state."""
+def read_branch(branch: Branch, wire: str | None = None, at: int | None = None, *, joined: bool = False) -> BranchState:
+    """The history that the model sees, in this wire's form, with the branch's head, status and state.
+
+    With `joined`, the messages before the last exchange may come as one run of bytes, which is far quicker to read.
+    """
     context, ref = address_of(branch)
+    if joined and wire:
+        return context.journal.read(ref, lambda loaded: joined_state(loaded.history, loaded.views, wire), at)
     return context.journal.read(ref, lambda loaded: branch_state(loaded.history, wire), at)
 
 

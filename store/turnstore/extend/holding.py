@@ -1,6 +1,7 @@
 """For a framework that says when a run starts and ends: a session on one branch, and a hold on it for each run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from threading import RLock
 from typing import Any, ClassVar, Self, TypeVar
@@ -13,7 +14,7 @@ from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.profile import Profile, cache_key_for
 from turnstore_projections.validation import check_name
 
-from ..branch import Branch
+from ..branch import Branch, TurnOpening, enter
 from ..store import Store
 from ..turn import Turn
 from .branches import Branches, identity_of
@@ -52,11 +53,15 @@ class SessionBackend:
         self.branch = current
         return work(current)
 
-    def is_stored(self) -> bool:
-        """Whether the session has a branch. Unlike `branch`, it creates none, and so brings back no erased id."""
-        if found := self.branches.find(self.session_id, self.owner):
-            vars(self).setdefault("branch", found)
-        return found is not None
+    def reading(self, read: Callable[[Branch], T]) -> T | None:
+        """As `reopening`, but it gives None for a session that has no branch. So a read brings back no erased id."""
+        if "branch" in vars(self):
+            with suppress(NotFound, Erased):
+                return read(self.branch)
+        if (found := self.branches.find(self.session_id, self.owner)) is None:
+            return None
+        self.branch = found
+        return read(found)
 
     @property
     def cache_key(self) -> str:
@@ -90,7 +95,9 @@ class Hold:
         """
         with self.lock:
             try:
-                self.turn = self.turn or self.branch.turn(*input)
+                # With no input there is nothing to lose in a power cut, so the run's first write does the flushing.
+                opening = TurnOpening(input, None, None, None, None, False)
+                self.turn = self.turn or enter(self.branch, opening, durable=bool(input))
             except BranchBusy:
                 if not resume or self.branch.status != "suspended":
                     raise

@@ -10,6 +10,7 @@ from typing import Any
 from turnstore import Annotated, Conflict, Message, ToolResult
 from turnstore.extend import (
     UNKNOWN_OUTCOME,
+    BranchState,
     MessageAdded,
     Object,
     Text,
@@ -17,6 +18,7 @@ from turnstore.extend import (
     Transaction,
     dumps,
     items_in,
+    loads,
     wire_named,
 )
 
@@ -26,11 +28,14 @@ _POPPED = {"popped": True}
 _POPPED_BYTES = dumps(_POPPED)
 
 
-def items_of(entries: list[MessageAdded], limit: int | None = None) -> list[Any]:
-    """The latest `limit` items, as fresh objects. As in the SDK's SQL stores, a negative limit is no limit."""
-    listed = _listed(entries)
+def items_of(seen: BranchState, limit: int | None = None) -> list[Any]:
+    """The latest `limit` items, as fresh objects. As in the SDK's SQL stores, a negative limit is no limit.
+
+    With a limit, `seen` must have every message among its entries.
+    """
+    listed = _listed(seen.entries)
     if limit is None or limit < 0:
-        return _parsed(listed)
+        return _parsed(listed, seen.joined)
     latest = list(islice((entry for entry in reversed(listed) if entry.data), limit))
     return _parsed(latest[::-1])[-limit:]
 
@@ -116,5 +121,6 @@ def _listed(entries: list[MessageAdded]) -> list[MessageAdded]:
     return entries[:start] + [entry for entry in entries[start:] if entry.data and entry.attachment != _POPPED_BYTES]
 
 
-def _parsed(entries: list[MessageAdded]) -> list[Any]:
-    return items_in(b",".join([entry.data for entry in entries if entry.data]))
+def _parsed(entries: list[MessageAdded], before: bytes = b"") -> list[Any]:
+    items: list[Any] = loads(b"[%b]" % b",".join(filter(None, [before, *(entry.data for entry in entries)])))
+    return items

@@ -47,9 +47,9 @@ class AgentRun:
         """The branch that the run has read or written. It may write to no other, even if that one is erased."""
         return self._hold.branch if self._hold and (self._known_through or self._has_written) else None
 
-    def read(self, branch: Branch) -> BranchState:
+    def read(self, branch: Branch, *, joined: bool) -> BranchState:
         self.take(branch)
-        seen = read_session(branch, WIRE)
+        seen = read_session(branch, WIRE, joined=joined)
         self._known_through = seen.head
         return seen
 

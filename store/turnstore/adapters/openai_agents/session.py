@@ -44,11 +44,13 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         self._report_limit(limit)
 
         def read(run: AgentRun | None, branch: Branch) -> list[Any]:
-            return items_of((run.read(branch) if run else read_session(branch, WIRE)).entries, limit)
+            joined = limit is None or limit < 0
+            seen = run.read(branch, joined=joined) if run else read_session(branch, WIRE, joined=joined)
+            return items_of(seen, limit)
 
         if AgentRun.using(self.store, self.session_id):
             return await self._call(read)
-        return await WORKERS.run(lambda: self.reopening(partial(read, None)) if self.is_stored() else [])
+        return await WORKERS.run(partial(self.reading, partial(read, None))) or []
 
     async def add_items(self, items: "list[TResponseInputItem]") -> None:
         if not all(isinstance(item, dict) for item in items):
@@ -93,12 +95,12 @@ class TurnstoreSession(SessionBackend, private.NativeSession):
         limit = resolve_session_limit(limit, self.session_settings)
 
         def read(branch: Branch) -> private.CompactionSource:
-            seen = read_session(branch, WIRE).entries
+            seen = read_session(branch, WIRE)
             items = items_of(seen, limit)
             complete = limit is None or limit < 0 or len(items_of(seen, limit + 1)) <= limit
 
             async def replace(start: int, summary: list[Object]) -> None:
-                work = partial(replace_latest, seen=seen, count=len(items) - start, summary=summary)
+                work = partial(replace_latest, seen=seen.entries, count=len(items) - start, summary=summary)
                 await WORKERS.finish(partial(branch.transact, work))
 
             return private.CompactionSource(items, complete, replace)
