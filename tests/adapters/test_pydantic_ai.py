@@ -341,3 +341,13 @@ async def test_a_pydantic_ai_without_the_private_name_still_works_and_an_old_one
     monkeypatch.setattr("turnstore.extras._installed", lambda package: "2.81.0")
     with pytest.raises(turnstore.MissingExtra, match="pydantic-ai-slim>="):
         TurnstoreConversationStore(memory)
+
+
+async def test_a_redaction_on_the_parent_just_after_a_save_reaches_the_fork(memory):
+    await add(conversations := TurnstoreConversationStore(memory), exchange("secret"))
+    await conversations.fork("chat", new_conversation_id="side")
+    loaded, parent = await conversations.load("side"), memory.branch("chat")
+    loaded.messages += exchange("two")
+    await conversations.save(loaded)
+    parent.redact(parent.transcript()[0].point)
+    assert "secret" not in (await said(conversations, "side"))

@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 from ..errors import Conflict
 from ..format import events as ev
 from ..format.events import ProfileStored
+from ..history.changes import Change, changes_in
 from ..history.fold import TurnState
 from ..history.message import Message
 from ..history.views import HistoryViews
@@ -41,6 +42,10 @@ class Transaction:
 
     def read(self, wire: str | None = None) -> BranchState:
         return branch_state(self._current().history, wire)
+
+    def changes(self) -> list[Change]:
+        """The steps so far, as `Branch.changes` will give them."""
+        return changes_in(self._whole.events + (self._draft.events if self._draft is not self._whole else []))
 
     def state(self, name: str) -> Json:
         history = self._current().history

@@ -15,7 +15,7 @@ from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable,
 from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.blobs import Blob
 
-from ..log.branches import BranchRef, Log
+from ..log.branches import BranchRef, BranchTip, Log
 from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
 from .lives import next_life
@@ -147,6 +147,13 @@ class Journal:
                 if loaded.snapshot_due():
                     self._save_snapshot(slot.ref, loaded)
         return True
+
+    def cached_tip(self, ref: BranchRef) -> BranchTip | None:
+        """Where the branch stood when this process last read or wrote it. It makes no query."""
+        slot = self.cache.slot(ref)
+        with slot.lock:
+            loaded = slot.loaded
+            return BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live") if loaded else None
 
     def _is_current(self, ref: BranchRef, loaded: LoadedBranch) -> bool:
         tip = self.log.tip(ref)

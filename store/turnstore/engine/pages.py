@@ -14,6 +14,7 @@ from turnstore_projections.history.message import Event, Message
 from turnstore_projections.history.rewinds import standing, surviving, undone_by
 from turnstore_projections.validation import check_count
 
+from ..log.branches import BranchTip
 from .reader import Reader, bytes_size
 
 T = TypeVar("T")
@@ -92,9 +93,18 @@ class Changes(NamedTuple):
         return int(self.mark.partition(".")[0])
 
 
+def mark_at(tip: BranchTip) -> str:
+    return f"{tip.head}.{tip.epoch}.{tip.hash.hex()}"
+
+
+def mark_after(mark: str, tip: BranchTip) -> str | None:
+    """The mark for a later tip, or None if an erasure has come since `mark`, so that its holder must start afresh."""
+    return mark_at(tip) if int(mark.split(".")[1]) == tip.epoch else None
+
+
 def changes(reader: Reader, mark: str | None) -> Changes:
     tip = reader.tip
-    latest = f"{tip.head}.{tip.epoch}.{tip.hash.hex()}"
+    latest = mark_at(tip)
     if mark == latest:
         return Changes(latest, [], False)
     if mark is not None:

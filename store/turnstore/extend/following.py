@@ -11,7 +11,8 @@ from turnstore_projections.errors import Conflict, Erased, NotFound
 from turnstore_projections.history.changes import Change, Created
 from turnstore_projections.validation import check_count
 
-from ..branch import Branch
+from ..branch import Branch, address_of
+from ..engine.pages import mark_after
 from ..engine.reader import not_found
 from ..process_fork import ForkAware
 from ..store import context_of
@@ -38,6 +39,7 @@ class Follower:
         self.owner: str | None = None
         self.point = 0  # This is the head that it has reached.
         self.weight = _BYTES_A_BRANCH
+        self._last_write: tuple[list[Change], int] | None = None  # These are its last write's changes and head.
 
     def apply(self, changes: Sequence[Change]) -> None:
         """Takes in the changes that follow `point`. After an erasure, a new follower is given them all."""
@@ -45,12 +47,29 @@ class Follower:
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Writes against the head that it has reached. If that has moved, `Followers` runs the whole use again."""
+
+        def noting(transaction: Transaction) -> tuple[T, tuple[list[Change], int]]:
+            return work(transaction), (transaction.changes(), transaction.head)
+
         try:
-            return self.branch.transact(work, expect=self.point)
+            result, self._last_write = self.branch.transact(noting, expect=self.point)
         except Conflict:
             if self.branch.head == self.point:
                 raise
             raise _FollowerBehind from None
+        return result
+
+    def _take_in_write(self, mark: str) -> str:
+        """Applies its own last write, which then need not be read back, and returns the mark that it has reached."""
+        written, self._last_write = self._last_write, None
+        if written:
+            context, ref = address_of(self.branch)
+            changes, head = written
+            tip = context.journal.cached_tip(ref)
+            if tip and tip.head == head and (later := mark_after(mark, tip)):
+                self.apply(changes)
+                self.point, mark = head, later
+        return mark
 
 
 class _Slot(Generic[F]):
@@ -97,7 +116,10 @@ class Followers(ForkAware, Generic[F]):
                     if owner is not None and follower.owner != owner:
                         raise not_found(name)
                     try:
-                        return use(follower)
+                        result = use(follower)
+                        slot.follower = None  # The slot stays empty if taking in the write fails half-way.
+                        slot.mark, slot.follower = follower._take_in_write(cast(str, slot.mark)), follower
+                        return result
                     except _FollowerBehind:
                         if not retry.again():
                             raise Conflict(f"Other writes to {name!r} kept coming first.", "Try again.") from None
@@ -118,6 +140,7 @@ class Followers(ForkAware, Generic[F]):
                 follower, first = self._new(branch), changes.events[0]
                 follower.name, follower.owner = name, first.owner if isinstance(first, Created) else None
             if changes.events:
+                follower._last_write = None  # A use that failed after its write leaves that write to be read here.
                 follower.apply(changes.events)
             follower.point, slot.mark, slot.follower = changes.head, changes.mark, follower
             return follower
