@@ -163,6 +163,12 @@ def test_fork_and_compact_take_their_points(chat):
     assert run("compact", "chat").status == 2
 
 
+def test_enqueue_steers_a_running_turn(chat):
+    with chat.turn("Go on.") as turn:
+        assert run("enqueue", "chat", "Hurry.").status == 0 and run("enqueue", "chat", " ").status != 0
+        assert b"Hurry." in turn.request().body
+
+
 def test_tree_draws_forks_under_their_parents(chat):
     chat.fork(id="a").fork(id="a1")
     chat.fork(id="b")

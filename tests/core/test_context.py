@@ -56,7 +56,7 @@ def counted(payload):
     return usage.get("prompt_tokens") or usage.get("input_tokens") or usage["promptTokenCount"]
 
 
-def test_it_replays_and_is_in_no_transcript_search_or_later_request(database, store):
+def test_it_replays_and_is_in_no_transcript_search_or_later_request(database, store, keying):
     chat = store.conversation("c", profile())
     sent = talk(chat, "One", context=["Zebras have stripes.", "It is noon."])
     assert [item["content"][0]["text"] for item in history(sent)] == ["One", "Zebras have stripes.", "It is noon."]
@@ -64,7 +64,7 @@ def test_it_replays_and_is_in_no_transcript_search_or_later_request(database, st
     assert (store.search("zebras"), store.conversations()[0].messages) == ([], 2)
     assert b"Zebras" not in talk(database.open().branch("c"), "Two").body
     store.export(bundle := io.BytesIO())
-    with turnstore.open(":memory:") as other:
+    with turnstore.open(":memory:", **keying) as other:
         other.restore(io.BytesIO(bundle.getvalue()))
         assert other.replay(sent.id).body == store.replay(sent.id).body == sent.body
         assert other.branch("c").payload().body == chat.payload().body

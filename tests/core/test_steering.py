@@ -51,14 +51,14 @@ def test_it_waits_while_a_reply_is_paused(memory):
         assert history(turn.request())[-1]["content"] == [call] and texts(chat.queued) == ["Hurry."]
 
 
-def test_a_fork_leaves_it_to_the_parent_and_a_rewind_leaves_it_waiting(store):
+def test_a_fork_leaves_it_to_the_parent_and_a_rewind_leaves_it_waiting(store, keying):
     chat = store.conversation("c", profile())
     sent = talk(chat, "One")
     chat.enqueue("Later.")
     assert b"Later" not in talk(chat.fork(), "Aside").body
     chat.rewind(sent.point)
     store.export(bundle := io.BytesIO())
-    with turnstore.open(":memory:") as other:
+    with turnstore.open(":memory:", **keying) as other:
         other.restore(io.BytesIO(bundle.getvalue()))
         assert talk(other.branch("c"), "Two").body == talk(chat, "Two").body
     assert texts(chat.messages()) == ["One", "Later.", "Two", "About Two"]

@@ -18,6 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import turnstore
 from turnstore import compare
 from turnstore.engine import loading
+from turnstore.engine.leases import Leases
 
 from .agents import exchange, profile
 from .histories import everything
@@ -27,11 +28,14 @@ from .refused import marked
 COMPACTING_WIRES = ("anthropic", "openai-responses")
 MARKING_WIRES = ("anthropic", "bedrock-converse", "openai-chat")
 ENDINGS = ["reply"] * 3 + ["block"] * 2 + ["empty", "crash", "unsent", "compact", "suspend", "redacted in flight"]
-ENDINGS += ["cut call", "refused call", "unusable response", "continued"]
+ENDINGS += ["cut call", "refused call", "unusable response", "continued", "die"]
 # What a model or a compatible server gets wrong in a call that must still be answered, and what else a call may bring.
 ODDITIES = [None] * 4 + ["nameless", "made-up name", "one id", "odd id", "broken arguments", "from code", "toolset"]
 
+PATIENT = {"wait": 0, "lease": 3600}  # However slow the run, no holder is taken for dead.
+
 picks = st.integers(0, 1000)
+turn_extras = st.sets(st.sampled_from(["passage", "reminder", "steering", "renaming"]), max_size=3)
 
 
 class Said(NamedTuple):
@@ -50,13 +54,17 @@ class State:
     compacted_through: int = 0
     edits: tuple = ()  # each: the point of a rewind, exclusion or redaction, and the first point that it touched
     calls_open: bool = False
+    context: tuple = ()  # the marks of the context that requests hold now
+    queue: tuple = ()  # the marks of the input that waits
 
     @property
     def marks(self):
         return [said.mark for said in self.seen if said.mark]
 
     def without(self, marks):
-        return replace(self, seen=tuple(said._replace(mark=None) if said.mark in marks else said for said in self.seen))
+        seen = tuple(said._replace(mark=None) if said.mark in marks else said for said in self.seen)
+        context, queue = (tuple(mark for mark in kept if mark not in marks) for kept in (self.context, self.queue))
+        return replace(self, seen=seen, context=context, queue=queue)
 
 
 @dataclass
@@ -69,6 +77,9 @@ class Model:
     blocks: dict = field(default_factory=dict)  # by agent, its latest block's point, while nothing has cut the history
     requests: set = field(default_factory=set)  # the id and point of each, inherited ones too
     suspended: int = 0  # the point of the calls that a suspended turn has left open
+    metadata: dict = field(default_factory=dict)
+    died: bool = False  # That turn was not suspended: its holder died.
+    in_code: bool = False  # The provider's own code made the last calls, and no user may interrupt it.
 
     @property
     def now(self):
@@ -77,7 +88,7 @@ class Model:
     @property
     def marks(self):
         """All that its events hold, whether the model still sees it or not."""
-        return {mark for state in self.states.values() for mark in state.marks}
+        return {mark for state in self.states.values() for mark in (*state.marks, *state.context, *state.queue)}
 
 
 class Conversations(RuleBasedStateMachine):
@@ -86,20 +97,21 @@ class Conversations(RuleBasedStateMachine):
     def __init__(self, database, agents):
         super().__init__()
         self.database, self.agents, self.provider = database, agents, Provider()
-        self.stores = [database.open(wait=0), database.open(wait=0), database.open(wait=0, cache_bytes=9000)]
+        self.stores = [database.open(**PATIENT), database.open(**PATIENT), database.open(**PATIENT, cache_bytes=9000)]
         self.marks = (f"mark{n}x" for n in count())
         self.models, self.sent, self.erased = [], {}, set()
+        self.passages, self.reminders = set(), set()  # the marks of each kind of context
 
     @property
     def store(self):
         return self.stores[0]
 
-    @initialize(ending=st.sampled_from(["reply", "block"]))
-    def start(self, ending):
+    @initialize(ending=st.sampled_from(["reply", "block"]), extras=turn_extras)
+    def start(self, ending, extras):
         chat = self.store.conversation("root", self.agents[0])
         self.models.append(Model(chat.id, {chat.head: State()}))
         # Even a short run then has calls and reasoning to cut through.
-        self.take_a_turn(0, 0, False, [2], "Let me think.", ending)
+        self.take_a_turn(0, 0, False, [2], "Let me think.", ending, extras=extras)
         self.take_a_turn(0, 0, False, [], "Let me think.", "reply")
 
     def pick(self, index):
@@ -128,15 +140,39 @@ class Conversations(RuleBasedStateMachine):
         }
         if block := model.blocks.get(agent):
             starts = {point: at for point, at in starts.items() if point >= block}
-        assert marks_in(body) in [[said.mark for said in seen[at:] if said.mark] for at in starts.values()]
+        lasting = [mark for mark in marks_in(body) if mark not in self.passages | self.reminders]
+        assert lasting in [[said.mark for said in seen[at:] if said.mark] for at in starts.values()]
+        shown = [mark for mark in marks_in(body) if mark in self.passages]
+        assert shown == [mark for mark in model.now.context if mark in self.passages]
+        hidden = b"".join(re.findall(rb'"text":"mark\d+x"}],"clear_at"', body))
+        assert self.reminders.intersection(marks_in(body)) <= {*model.now.context, *marks_in(hidden)}
+
+    def after_delivery(self, model):
+        """The queue has entered the history, in its order."""
+        latest = self.store.branch(model.id).transcript(limit=len(model.now.queue) + 4, reverse=True)
+        points = {message.text: message.point for message in latest}
+        delivered = [Said(points[mark], mark) for mark in model.now.queue]
+        return {"seen": (*model.now.seen, *delivered), "queue": ()}
+
+    def note_request(self, model, request):
+        delivers = model.now.queue and (not model.in_code or model.now.queue[0].encode() in request.body)
+        self.note(model, request.point, **(self.after_delivery(model) if delivers else {}))
+
+    def end_context(self, model, point, *said, **changes):
+        """Later requests extend only those that came before the context."""
+        held = set(model.now.context)
+        model.last_sent = {k: sent for k, sent in model.last_sent.items() if held.isdisjoint(marks_in(sent.body))}
+        model.must_extend = None if held else model.must_extend
+        self.note(model, point, *said, context=(), **changes)
 
     def call_model(self, model, turn, agent, say):
         request, reply = exchange(turn, say, self.provider, self.agents[agent].account)
+        self.note_request(model, request)
+        model.in_code = say.from_code
         self.check_shown(model, agent, request.body)
         for earlier in (model.last_sent.get(agent), model.must_extend):
             assert earlier is None or compare(earlier, request).extends
         model.last_sent[agent], model.must_extend, self.sent[request.id] = request, None, request.body
-        model.states[request.point] = model.now
         if b"continuationToken" not in request.body:  # No payload has that token.
             model.bodies[request.point] = request.body
         model.requests.add((request.id, request.point))
@@ -151,8 +187,9 @@ class Conversations(RuleBasedStateMachine):
         ending=st.sampled_from(ENDINGS),
         oddity=st.sampled_from(ODDITIES),
         marker=st.sampled_from([None, None, "5m", "1h"]),
+        extras=turn_extras,
     )
-    def take_a_turn(self, which, agent, once, rounds, thinking, ending, oddity=None, marker=None):
+    def take_a_turn(self, which, agent, once, rounds, thinking, ending, oddity=None, marker=None, extras=()):
         model, branch = self.pick(which)
         if model.suspended:
             with pytest.raises(turnstore.BranchBusy):
@@ -162,18 +199,29 @@ class Conversations(RuleBasedStateMachine):
         standing, mark = model.now.standing if once else agent, next(self.marks)
         wire = self.agents[agent].wire
         input = marked(wire, mark, hour=marker == "1h") if marker and wire in MARKING_WIRES else mark
+        passages, reminders = ([next(self.marks)] * (kind in extras) for kind in ("passage", "reminder"))
+        self.passages.update(passages)
+        self.reminders.update(reminders)
+        context = [*passages, *({"role": "system", "content": text} for text in reminders)]
         if once:
-            turn = branch.turn(input, profile=self.agents[agent])
+            turn = branch.turn(input, context=context, profile=self.agents[agent])
         else:
-            turn = self.store.branch(model.id, self.agents[agent]).turn(input)
+            turn = self.store.branch(model.id, self.agents[agent]).turn(input, context=context)
         with turn:
-            self.note(model, branch.head, Said(branch.head, mark), agent=agent, standing=standing)
+            asked, held = Said(branch.head - len(context), mark), (*model.now.context, *passages, *reminders)
+            self.note(
+                model, branch.head, asked, agent=agent, standing=standing, context=held, **self.after_delivery(model)
+            )
             for number, width in enumerate(rounds, 1):
-                unfinished = ending in ("crash", "suspend") and number == len(rounds)
+                unfinished = ending in ("crash", "suspend", "die") and number == len(rounds)
                 self.use_tools(model, turn, agent, width, thinking, unfinished, oddity)
-            if ending == "suspend" and rounds:
-                turn.suspend()
-                model.suspended = model.now.seen[-1].call
+                if "steering" in extras:
+                    self.enqueue_on(model)
+                if "renaming" in extras:
+                    self.update_on(model, "title", number)
+            if ending in ("suspend", "die") and rounds:
+                (turn.detach if ending == "die" else turn.suspend)()
+                model.suspended, model.died = model.now.seen[-1].call, ending == "die"
                 return self.note(model, branch.head)
             if ending == "compact":
                 self.compact_through(model, turn, branch.head)
@@ -183,7 +231,7 @@ class Conversations(RuleBasedStateMachine):
                 self.refuse_response(model, turn, mark)
             if ending in ("reply", "block", "empty", "compact", "cut call", "refused call", "continued"):
                 self.finish(model, turn, agent, thinking, ending)
-        return self.note(model, branch.head, agent=standing, calls_open=False)
+        return self.end_context(model, branch.head, agent=standing, calls_open=False)
 
     def finish(self, model, turn, agent, thinking, ending="reply"):
         mark = "" if ending == "empty" else next(self.marks)
@@ -201,19 +249,22 @@ class Conversations(RuleBasedStateMachine):
             said = said._replace(signer=self.signer(agent), covers=frozenset(model.now.marks))
             model.last_sent.clear()
             model.blocks[agent] = reply.point
-        self.note(model, reply.point, said)
+        self.end_context(model, reply.point, said)
+
+    def request_unanswered(self, model, turn):
+        request, model.must_extend = turn.request(), None
+        self.note_request(model, request)
+        return request
 
     def refuse_response(self, model, turn, mark):
         """The response that is kept quotes the input, so it must go when that is redacted."""
-        request = turn.request()
-        model.states[request.point], model.must_extend = model.now, None
+        self.request_unanswered(model, turn)
         with pytest.raises(turnstore.InvalidInput):
             turn.record({"answer": mark})
 
     def redact_in_flight(self, model, turn, mark, cut):
         """The provider's answer quotes an input that was redacted after the request left."""
-        request = turn.request()
-        model.states[request.point] = model.now
+        request = self.request_unanswered(model, turn)
         self.switch_store()
         self.redact_at(model, next(said.point for said in model.now.seen if said.mark == mark))
         if cut:
@@ -228,7 +279,9 @@ class Conversations(RuleBasedStateMachine):
     def wake(self, model, branch, resume):
         call, model.suspended = model.suspended, 0
         if resume:
-            with branch.resume() as turn:
+            with patch.object(Leases, "_holder_is_gone", return_value=True):
+                turn = branch.resume(abandoned=model.died)
+            with turn:
                 mark, seen = next(self.marks), model.now.seen
                 point = turn.tool_result(turn.open_calls[0].id, mark).point
                 at = max(at for at, said in enumerate(seen) if said.point == call) + 1
@@ -236,7 +289,7 @@ class Conversations(RuleBasedStateMachine):
                 self.finish(model, turn, model.now.agent, "Let me think.")
         else:
             assert branch.interrupt()
-        self.note(model, branch.head, agent=model.now.standing, calls_open=False)
+        self.end_context(model, branch.head, agent=model.now.standing, calls_open=False)
 
     def use_tools(self, model, turn, agent, width, thinking, unfinished, oddity):
         marks = [next(self.marks) for _ in range(width)]
@@ -249,6 +302,25 @@ class Conversations(RuleBasedStateMachine):
             results = (Said(point, mark, reply.point), *results)
             self.note(model, point, *results, seen=before, calls_open=len(results) < width)
 
+    @rule(which=picks, name=st.sampled_from(["title", "pinned"]), value=st.sampled_from([None, 1, 2]))
+    def update(self, which, name, value):
+        self.update_on(self.pick(which)[0], name, value)
+
+    def update_on(self, model, name, value):
+        branch = self.stores[-1].branch(model.id)
+        branch.update({name: value})
+        model.metadata = {key: kept for key, kept in (model.metadata | {name: value}).items() if kept is not None}
+        self.note(model, branch.head)
+
+    @rule(which=picks)
+    def enqueue(self, which):
+        self.enqueue_on(self.pick(which)[0])
+
+    def enqueue_on(self, model):
+        mark = next(self.marks)
+        [message] = self.stores[-1].branch(model.id).enqueue(mark)
+        self.note(model, message.point, queue=(*model.now.queue, mark))
+
     @rule(which=picks, where=picks, boundary=st.booleans())
     def fork(self, which, where, boundary):
         parent, branch = self.pick(which)
@@ -256,7 +328,9 @@ class Conversations(RuleBasedStateMachine):
         mark = next(self.marks) if boundary else None
         fork, inherited = branch.fork(at, boundary=mark), branch.payload(at)
         model = Model(fork.id, {p: state for p, state in parent.states.items() if p <= at}, must_extend=inherited)
-        self.note(model, fork.head, *[Said(fork.head, mark)] * boundary, standing=model.now.agent, calls_open=False)
+        self.note(
+            model, fork.head, *[Said(fork.head, mark)] * boundary, standing=model.now.agent, calls_open=False, queue=()
+        )
         model.requests = {request for request in parent.requests if request[1] <= at}
         self.models.append(model)
         assert compare(inherited, fork.payload()).extends
@@ -276,7 +350,9 @@ class Conversations(RuleBasedStateMachine):
         try:
             summary = target.compact(mark, through=through)
         except turnstore.Conflict as conflict:
-            assert "tool loop" in conflict.cause and now.seen[-1].call > through
+            # A redacted summary that the model no longer saw may or may not count at its old place.
+            doubtful = any(edit[3:] and edit[3] <= through < edit[0] for edit in now.edits)
+            assert doubtful or ("tool loop" in conflict.cause and now.seen[-1].call > through)
             return
         kept = tuple(said for said in now.seen if said.point > through)
         self.note(model, summary.point, *kept, seen=(Said(through, mark),), compacted_through=through)
@@ -294,7 +370,9 @@ class Conversations(RuleBasedStateMachine):
         branch.rewind(to)
         lasting = [edit for edit in model.now.edits if edit[2:] and edit[0] > to]
         edits = (*then.edits, *lasting, (point, to + 1))
-        model.states[branch.head] = replace(then, agent=then.standing, edits=edits, calls_open=False)
+        model.states[branch.head] = replace(
+            then, agent=then.standing, edits=edits, calls_open=False, context=(), queue=model.now.queue
+        )
         self.cut(model)
 
     @rule(which=picks, where=picks)
@@ -327,9 +405,11 @@ class Conversations(RuleBasedStateMachine):
         branch.redact(point)
         self.erased |= gone
         for other in self.models:
-            if (head := self.store.branch(other.id).head) > heads[other.id]:  # it inherits the message
+            if noted := self.store.branch(other.id).events(cursor=heads[other.id]):
+                head, inherits = noted[-1].point, any(event.data.get("message") for event in noted)
+                edit = (head, point if gone.isdisjoint(other.now.marks) else place, "lasting", place)
                 other.states = {at: state.without(gone) for at, state in other.states.items()}
-                self.note(other, head, edits=(*other.now.edits, (head, place, "lasting")))
+                self.note(other, head, edits=(*other.now.edits, *[edit] * inherits))
                 other.bodies.clear()
                 self.cut(other)
 
@@ -363,7 +443,7 @@ class Conversations(RuleBasedStateMachine):
 
     def reopen(self):
         self.store.close()
-        self.stores[0] = self.database.open(wait=0)
+        self.stores[0] = self.database.open(**PATIENT)
 
     def query(self):
         """This fills the catalogue and the search index, which erasure must then reach."""
@@ -385,6 +465,8 @@ class Conversations(RuleBasedStateMachine):
         for model in self.models:
             body = self.store.branch(model.id).payload().body
             self.check_shown(model, model.now.agent, body)
+            assert tuple(message.text for message in self.store.branch(model.id).queued) == model.now.queue
+            assert self.store.branch(model.id).metadata == model.metadata
             assert model.bodies.setdefault(max(model.states), body) == body
 
     def teardown(self):

@@ -17,6 +17,8 @@ from .profile import with_options
 from .render import current_view
 from .upgrades import fitted, with_accepted_head
 
+_UNSTREAMED = {"stream": None}  # These are the options of every plain `send`, and they seldom change anything.
+
 
 class AssembledBody(NamedTuple):
     payload: Payload
@@ -40,6 +42,8 @@ def varied(
 ) -> tuple[ProfileStored, bytes, list[str], str]:
     """One request's profile and tail, the options that may cost it the cache, and its path."""
     profile = fitted(profile)
+    if options == _UNSTREAMED and b'"stream' not in profile.tail:
+        options = {}
     if not (options or history.reminded):
         return profile, profile.tail, [], profile.path
     wire, fields = wire_named(profile.wire), dict(options)

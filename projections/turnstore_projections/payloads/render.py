@@ -177,6 +177,10 @@ class _Renderer:
         view, is_running = self.view, message.point in self.history.context
         if is_running and view.checkpoint is None:
             view.taken, view.omitted, self.omitted = index, (*view.omitted, *self.omitted), []
+            # A view hashes only forwards, and the next request must find the digest of the one that it extends.
+            for size in sorted(sent.size for sent in self.history.sent.values()):
+                if view.hashed <= size <= len(view.buffer):
+                    view.digest(size)
             checkpoint = view.before(message.point)
             view.checkpoint = checkpoint if self.reversible else checkpoint._replace(state=None)
         inputs, last = view.inputs, view.last

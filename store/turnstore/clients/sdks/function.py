@@ -1,7 +1,7 @@
 """The caller's own function as a client. It takes a `Request`, and returns whatever `Turn.record` takes."""
 
 from collections.abc import Generator
-from inspect import iscoroutine, iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction, isfunction
 from typing import Any
 
 from turnstore_projections.errors import InvalidInput
@@ -39,7 +39,7 @@ class FunctionTransport(SdkTransport):
 
 
 def is_async(function: Any) -> bool:
-    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+    return iscoroutinefunction(function) or (not isfunction(function) and iscoroutinefunction(type(function).__call__))
 
 
 def not_awaited(result: Any, function: str) -> Any:
