@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from turnstore_projections.format.recipes import request_id_at
 from turnstore_projections.history.message import Message
@@ -25,6 +25,7 @@ __all__ = [
     "EarlierCall",
     "TurnOpening",
     "bundle_key",
+    "check_restorable",
     "check_unlocked",
     "enter",
     "excluded_points",
@@ -113,6 +114,13 @@ def keys_in_environment() -> dict[str, Any]:
 
 def bundle_key() -> str | None:
     return os.environ.get("TURNSTORE_BUNDLE_KEY") or os.environ.get("TURNSTORE_KEY")
+
+
+def check_restorable(store: Store, source: IO[bytes], all_tenants: bool) -> None:
+    from .audit import transfer
+
+    master = None if (key := bundle_key()) is None else master_cipher(key)
+    transfer.check_restorable(context_of(store), None if all_tenants else store.tenant_name, source, master)
 
 
 def check_unlocked(store: Store) -> None:

@@ -164,6 +164,13 @@ def restore(
     )
 
 
+def check_restorable(context: Context, tenant: str | None, source: IO[bytes], master: AesGcm | None) -> None:
+    """Raises what `restore` would raise of the bundle itself. It writes nothing, and leaves the file where it was."""
+    start = source.tell()
+    _vetted(context.log, Scan(source, master, Meter(None, 0)), tenant)
+    source.seek(start)
+
+
 def _load(context: Context, scan: Scan, vetted: Scan, left: Container[_Name], *, erases: bool) -> Counter[Outcome]:
     outcomes, erased = Counter[Outcome](), list[int]()
     try:

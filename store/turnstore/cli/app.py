@@ -15,6 +15,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
@@ -76,6 +77,18 @@ class Database:
 
         store = open(self.url, tenant=self.tenant, schema=self.schema, create=create, **keys_in_environment())
         return self._context.with_resource(store)
+
+    def open_or_stand_in(self) -> "tuple[Store, Callable[[], Store] | None]":
+        """Where there is no database yet, gives an empty one in memory and a function that makes the real one.
+
+        Input is then checked against the first, so that a refusal leaves nothing behind.
+        """
+        from .. import StoreUnavailable, open
+
+        try:
+            return self.open(), None
+        except StoreUnavailable:  # If it is there and cannot be opened, then making it will say why.
+            return self._context.with_resource(open(":memory:", tenant=self.tenant)), partial(self.open, create=True)
 
     def note_if_elsewhere(self, store: "Store") -> None:
         """For a command that found nothing, which would otherwise pass for success in the wrong tenant."""

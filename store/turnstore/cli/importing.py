@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..importers import Report
 
 _LISTED = 20
+_SEARCHED = ".json, .jsonl and .ndjson"
 
 
 @command("import")
@@ -34,31 +35,32 @@ def import_(
 ) -> None:
     """Bring in conversations from files.
 
-    It reads request bodies, lists of messages, JSON Lines of either, Claude Code transcripts, Codex rollouts and
-    ChatGPT's conversations.json. Importing again adds only what is new. A bad file stores nothing.
+    It reads request bodies, lists of messages, turnstore's export of messages, the sessions of Claude Code, Codex and
+    pi, and the data exports of ChatGPT and Claude.ai. Importing again adds only what is new.
     """
-    from ..importers import import_file, import_files
+    from ..importers.files import Importer
+    from ..importers.formats import WHAT_IS_READ
 
     if missing := next((path for path in paths if not path.exists()), None):
         raise NotFound(f"There is no file or folder {str(missing)!r}.", "Check the path.")
     one_file = len(paths) == 1 and not paths[0].is_dir()
     if id is not None and not one_file:
         raise InvalidInput("--id names what is in one file.", "Import that file on its own, or leave --id out.")
-    store = db.open(create=True)
+    store, create = db.open_or_stand_in()
     with progress("Importing") as tell, _collecting_seldom():
-        if one_file:
-            reports = [import_file(store, paths[0], id=id, wire=wire, model=model, owner=owner, progress=tell)]
-        else:
-            reports = import_files(store, *paths, wire=wire, model=model, owner=owner, progress=tell)
+        importer = Importer(store, wire, model, owner, tell, create)
+        reports = [importer.one(paths[0], id)] if one_file else importer.many(paths)
     if not any(report.format or report.error for report in reports):
-        raise NotFound("No file there holds a conversation.", "Folders are searched for .json, .jsonl and .ndjson.")
+        _say_notes(reports)
+        raise NotFound("No file there holds a conversation.", f"Folders are searched for {_SEARCHED}. {WHAT_IS_READ}")
     if as_json:
         say_json(reports)
     else:
         _summarise(reports)
     if refused := [report for report in reports if report.error]:
         for report in refused:
-            note(Styled("Error: ", "red"), f"{report.file}: {report.error}")
+            for error in report.refused or [str(report.error)]:
+                note(Styled("Error: ", "red"), f"{report.file}: {error}")
         raise typer.Exit(ERROR)
 
 
@@ -80,7 +82,7 @@ def _summarise(reports: list["Report"]) -> None:
         say_table(("Conversation", "From", "New messages", "New forks"), rows)
         if len(changed) > _LISTED:
             say(Styled(f"and {len(changed) - _LISTED:,} more, which --json lists", "dim"))
-        added, conversations = sum(each.added for each, _ in changed), len({each.id for each, _ in changed})
+        added, conversations = sum(each.added for each, _ in changed), len({each.conversation for each, _ in changed})
         say()
         say(Styled(f"Added {counted(added, 'message')} to {counted(conversations, 'conversation')}.", "green"))
     else:
@@ -90,6 +92,10 @@ def _summarise(reports: list["Report"]) -> None:
     if left_out := sum((report.left_out for report in reports), Counter()):
         say()
         say_table(("Count", "Left out"), [(count, reason) for reason, count in left_out.most_common()])
+    _say_notes(reports)
+
+
+def _say_notes(reports: list["Report"]) -> None:
     for report in reports:
         for text in report.notes:
             note(Styled("Note: ", "yellow"), f"{report.file}: {text}")

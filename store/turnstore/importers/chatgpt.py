@@ -1,10 +1,10 @@
 """ChatGPT's conversations.json: a list of conversations, each a mapping of nodes that name their parents."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 
-from .. import InvalidInput
+from .. import InvalidInput, Profile
 from ..extend import Json, Object, dumps
 from ..extend.importing import is_blank, obj, parse_arguments, present, string
 from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
@@ -17,27 +17,30 @@ _THOUGHTS = ("thoughts", "reasoning_recap")
 
 
 def recognises(value: Json) -> bool:
-    return "mapping" in obj(value[0] if isinstance(value, list) and value else value)
+    conversations = value if isinstance(value, list) else [value]
+    return any("parent" in obj(node) for each in conversations for node in obj(obj(each).get("mapping")).values())
 
 
 def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     found = [each for _, value in records for each in (value if isinstance(value, list) else [value])]
-    if source.id and len(found) > 1:
-        raise InvalidInput(f"The file holds {len(found):,} conversations, each with its own id.", "Leave the id out.")
-    return [_ChatGPTReader(source, f"conversation {n:,}").outline(each) for n, each in enumerate(found, 1)]
+    source.check_unnamed(len(found))
+    outlines, profile = [], source.profiles("openai-chat")
+    for number, conversation in enumerate(map(obj, found), 1):
+        id = source.id or string(conversation.get("conversation_id") or conversation.get("id"))
+        with source.apart(id):
+            outlines.append(_ChatGPTReader(source, profile, f"conversation {number:,}").outline(id, conversation))
+    return outlines
 
 
 class _ChatGPTReader:
     """Makes the outline of one conversation in the export."""
 
-    def __init__(self, source: ImportSource, where: str) -> None:
-        self.source, self.where, self.profile = source, where, source.profiles("openai-chat")
+    def __init__(self, source: ImportSource, profile: Callable[[str, str], Profile], where: str) -> None:
+        self.source, self.where, self.profile = source, where, profile
         self.mapping: Object = {}
         self.callers: dict[str, str] = {}  # This maps each tool's node to the node that its run of outputs follows.
 
-    def outline(self, given: Json) -> Outline:
-        conversation = obj(given)
-        id = self.source.id or string(conversation.get("conversation_id") or conversation.get("id"))
+    def outline(self, id: str, conversation: Object) -> Outline:
         if not id or not isinstance(conversation.get("mapping"), dict):
             raise InvalidInput(f"At {self.where}: a conversation needs an id and a mapping.", "Export it again.")
         self.mapping = conversation["mapping"]

@@ -1,22 +1,27 @@
 """Claude Code's transcripts: JSON Lines, each record naming its parent, and one record for each block of a reply."""
 
 from collections.abc import Iterable
+from hashlib import sha256
+from pathlib import Path
 
 from .. import InvalidInput, Usage
 from ..extend import Json, Object
 from ..extend.importing import count, is_blank, is_objects, obj, objects, present, string, type_of
-from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
+from .outline import Descent, ImportSource, Outline, SourceEntry, first_kept, first_profile, time_of
 from .records import FileRecord, at
 
 NAME = "claude-code"
 
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}
+_BOOKKEEPING = (*_TITLES, "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "mode")
 _TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
 def recognises(value: Json) -> bool:
     record = obj(value)
-    return "type" in record and any(key in record for key in ("parentUuid", "sessionId", "leafUuid", "snapshot"))
+    if type_of(record) in _BOOKKEEPING:
+        return any(key in record for key in ("sessionId", "leafUuid", "snapshot"))
+    return all(key in record for key in ("type", "uuid", "parentUuid"))
 
 
 def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
@@ -24,9 +29,28 @@ def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     for where, value in records:
         with at(where):
             session.add(where, value)
-    entries = session.linked()
+    # A session that continues another opens with that one's lines, so its own id is the one that comes last.
+    named, stem = list(reversed(session.ids)), source.path.stem
+    id = stem if stem in named or not named else named[0]
+    parents = [] if source.id else [name for name in (*named, *session.origins, *source.relatives) if name != id]
+    entries = session.linked(bool(parents))
     profile = first_profile(entries, session.profile(NAME, ""))
-    return [Outline(source.id or session.id or source.path.stem, profile, entries, session.metadata)]
+    return [Outline(source.id or id, profile, entries, session.metadata, parents=parents, follows=session.follows)]
+
+
+def descent(records: list[Json], path: Path) -> Descent:
+    said = [record for record in map(obj, records) if type_of(record) in ("user", "assistant")]
+    ids = [id for record in said if (id := string(record.get("sessionId")))]
+    follows = [*ids, *filter(None, map(_forked_from, said))]
+    if not said or said[0].get("isSidechain"):
+        return Descent([], follows)
+    # A copy may name no parent at all. It still begins with the same record.
+    origin = sha256(ascii([said[0].get(name) for name in ("uuid", "timestamp", "message")]).encode()).digest()
+    return Descent([path.stem, *ids[-1:]], [id for id in follows if id != path.stem], origin)
+
+
+def _forked_from(record: Object) -> str:
+    return string(obj(record.get("forkedFrom")).get("sessionId"))
 
 
 class _ClaudeCodeReader:
@@ -34,38 +58,91 @@ class _ClaudeCodeReader:
 
     def __init__(self, source: ImportSource) -> None:
         self.source, self.profile = source, source.profiles("anthropic")
-        self.id = ""
+        self.ids: dict[str, None] = {}  # These are the sessions that its records name, in order.
+        self.origins: dict[str, None] = {}  # Its records say that they were copied from these sessions.
+        self.follows: str | None = None
         self.metadata: Object = {}
         self.entries: dict[str, SourceEntry] = {}
+        self.latest: dict[bool, str] = {}  # This has the last key of the session (False) and of its subagents (True).
+        self.bypassed: dict[str, str] = {}  # The next record to name such a parent follows that entry instead.
+        self.boundaries: dict[str, str | None] = {}  # This has each compaction's parent, where it is yet to come.
+        self.preserved: Object = {}  # The latest boundary said this of the messages that its summary leaves.
 
     def add(self, where: str, record: Json) -> None:
         kind, key = type_of(obj(record)), string(obj(record).get("uuid"))
         if not kind or (kind in ("user", "assistant") and not key):
             raise InvalidInput("A record needs a type, and a message a uuid.", "Mend it, or remove that record.")
-        self.id = self.id or string(record.get("sessionId"))
+        if key and (id := string(record.get("sessionId"))):
+            self.ids[id] = None
+        if origin := _forked_from(record):
+            self.origins[origin] = None
         self.metadata = present({"cwd": string(record.get("cwd"))}) | self.metadata
         if kind in _TITLES:
             self.metadata |= present({"title": string(record.get(_TITLES[kind]))})
+        elif not key and _is_queued(record):
+            self._queued(where, record)
         elif not key:
             self.source.leave_out(f"{kind} records, which are not messages")
         elif key in self.entries:
             self.source.leave_out("records that repeat an earlier one")
         else:
             parent = string(record.get("parentUuid") or record.get("logicalParentUuid")) or None
-            entry = SourceEntry(key, parent, where, aside=bool(record.get("isSidechain")))
+            entry = SourceEntry(key, parent, where, helper=bool(record.get("isSidechain")))
+            self._link(entry, kind, record)
             self.entries[key] = entry
             self._fill(entry, kind, record)
+            if isinstance(entry.message, str):
+                self._summary(entry)
+            self.latest[entry.helper] = key
+
+    def _link(self, entry: SourceEntry, kind: str, record: Object) -> None:
+        """A record may hang on what came before a summary or a queued prompt, though it was written after them."""
+        if entry.parent in self.bypassed:
+            if self.entries[self.bypassed.pop(entry.parent)].helper == entry.helper:
+                entry.parent = self.latest[entry.helper]
+        elif kind == "assistant":  # The model has gone on from there, so a later return is a real one.
+            self.bypassed = {key: by for key, by in self.bypassed.items() if self.entries[by].helper != entry.helper}
+        if record.get("subtype") == "compact_boundary":
+            self.preserved = _preserved(obj(record.get("compactMetadata")))
+            if self.preserved["tail"] in self.entries:
+                entry.parent = self.preserved["tail"]
+            elif entry.parent is not None and entry.parent not in self.entries:
+                self.boundaries[entry.key] = self.latest.get(entry.helper)
+
+    def _summary(self, entry: SourceEntry) -> None:
+        preserved, self.preserved = self.preserved, {}
+        boundary = self.entries.get(entry.parent or "")
+        if boundary is None or boundary.parent not in self.entries:
+            return
+        self.bypassed[boundary.parent] = entry.key
+        if preserved.get("anchor") == boundary.key and preserved["tail"] == boundary.parent:
+            # It stands for what came after the preserved messages, so it follows them as a rewind would.
+            entry.message = {"role": "user", "content": entry.message}
+        elif preserved.get("head"):
+            entry.keeps = first_kept(self.entries, boundary.key, preserved["head"])
+
+    def _queued(self, where: str, record: Object) -> None:
+        """A queued prompt with no id and no parent belongs where it was written."""
+        helper = bool(record.get("isSidechain"))
+        previous = self.latest.get(helper)
+        entry = SourceEntry(
+            f"{sha256(ascii(previous).encode()).hexdigest()[:32]} queued", previous, where, helper=helper
+        )
+        self._fill(entry, "attachment", record)
+        self.entries[entry.key] = entry
+        self.latest[helper] = entry.key
+        if previous is not None:
+            self.bypassed[previous] = entry.key
 
     def _fill(self, entry: SourceEntry, kind: str, record: Object) -> None:
-        attachment = obj(record.get("attachment"))
         if record.get("isApiErrorMessage"):
             self.source.leave_out("notices of API errors, which no model saw")
         elif kind == "assistant":
             self._reply(entry, obj(record.get("message")))
         elif kind == "user":
             self._input(entry, obj(record.get("message")).get("content"), record)
-        elif type_of(attachment) == "queued_command":  # The user typed it while the model was at work.
-            self._input(entry, attachment.get("prompt"), {"isMeta": True})
+        elif _is_queued(record):
+            self._input(entry, record["attachment"].get("prompt"), {"isMeta": True})
         elif record.get("subtype") != "compact_boundary":  # The summary that follows a boundary says all.
             self.source.leave_out(f"{kind} records, which are not messages")
         if entry.message is not None:
@@ -77,7 +154,7 @@ class _ClaudeCodeReader:
         entry.group, entry.stop_reason = string(message.get("id")), string(message.get("stop_reason")) or None
         entry.calls = tuple(string(block.get("id")) for block in blocks if type_of(block) == "tool_use")
         if message.get("model") != "<synthetic>":
-            entry.profile = self.profile("subagent" if entry.aside else NAME, string(message.get("model")))
+            entry.profile = self.profile("subagent" if entry.helper else NAME, string(message.get("model")))
             usage = obj(message.get("usage"))
             entry.usage = Usage(*(count(usage.get(name)) for name in _TOKENS)) if usage else None
 
@@ -113,16 +190,37 @@ class _ClaudeCodeReader:
         ]
         return {**result, "content": named}
 
-    def linked(self) -> list[SourceEntry]:
+    def linked(self, has_parents: bool) -> list[SourceEntry]:
         """Claude Code at times names a parent that it never wrote. The record before stands in for that one."""
         latest: dict[bool, str] = {}
         for entry in self.entries.values():
-            if entry.parent is not None and entry.parent not in self.entries:
-                entry.parent = latest.get(entry.aside)
+            if entry.key in self.boundaries and entry.parent in self.entries:
+                entry.parent = self.boundaries[entry.key]  # It names a message that was written after the summary.
+            elif entry.parent is not None and entry.parent not in self.entries:
+                if has_parents and not latest:
+                    self.follows, entry.parent, latest[entry.helper] = entry.parent, None, entry.key
+                    continue
+                entry.parent = latest.get(entry.helper)
                 instead = "it follows the record before it" if entry.parent else "the history starts there"
                 self.source.report.notes.append(f"The parent of {entry.where} is not in the file, so {instead}.")
-            latest[entry.aside] = entry.key
+            latest[entry.helper] = entry.key
         return list(self.entries.values())
+
+
+def _is_queued(record: Object) -> bool:
+    """Whether it is a prompt that the user typed while the model was at work."""
+    return type_of(obj(record.get("attachment"))) == "queued_command"
+
+
+def _preserved(compaction: Object) -> Object:
+    """The first and last message that a compaction leaves, and the record that they are to follow."""
+    segment, listed = obj(compaction.get("preservedSegment")), obj(compaction.get("preservedMessages"))
+    keys = listed["uuids"] if isinstance(listed.get("uuids"), list) and listed["uuids"] else [None]
+    return {
+        "head": string(segment.get("headUuid") or keys[0]),
+        "tail": string(segment.get("tailUuid") or keys[-1]),
+        "anchor": string(segment.get("anchorUuid") or listed.get("anchorUuid")),
+    }
 
 
 def _blocks(content: Json) -> list[Object]:

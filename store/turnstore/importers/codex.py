@@ -1,17 +1,20 @@
 """Codex's rollouts: JSON Lines that hold Responses items in order, among records of the session's progress."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain
+from pathlib import Path
 
 from .. import InvalidInput, Usage
 from ..extend import Json, Object
 from ..extend.importing import count, is_blank, is_responses_call, is_responses_result, obj, present, string, type_of
-from .outline import ImportSource, Outline, SourceEntry, first_profile, time_of
+from .outline import Descent, EarlierFile, ImportSource, Outline, SourceEntry, first_profile, time_of
 from .records import FileRecord, at
 
 NAME = "codex"
 
 _NOT_FOR_THE_MODEL = ("ghost_snapshot", "other")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def recognises(value: Json) -> bool:
@@ -21,15 +24,53 @@ def recognises(value: Json) -> bool:
 def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     rest = iter(records)
     first = next(rest)
-    meta = obj(first.value.get("payload")) if type_of(obj(first.value)) == "session_meta" else {}
+    meta = _meta(first.value)
     with at(first.where):
         rollout = _CodexReader(source, string(obj(meta.get("base_instructions")).get("text")))
     for number, (where, value) in enumerate(chain([first], rest)):
         with at(where):
             rollout.add(SourceEntry(str(number), rollout.last, where), value)
-    id = source.id or string(meta.get("id")) or source.path.stem
+    thread = string(meta.get("id")) or source.path.stem
     profile = first_profile(rollout.entries, rollout.profile(NAME, rollout.model))
-    return [Outline(id, profile, rollout.entries, present({"cwd": string(meta.get("cwd"))}))]
+    outline = Outline(source.id or thread, profile, rollout.entries, present({"cwd": string(meta.get("cwd"))}))
+    outline.by_position, outline.helper = True, "subagent" in obj(meta.get("source"))
+    outline.parents = [] if source.id else [parent for parent in _earlier_names(meta) if parent != thread]
+    outline.file = _later_file(thread, meta, source.path)
+    base = obj(meta.get("history_base"))
+    start = count(base.get("end_ordinal_exclusive"))
+    outline.ordinals = range(start, start + number + 1)
+    if name := string(base.get("thread_id")):
+        required = bool(outline.file) and not source.id
+        outline.base = EarlierFile(outline.id if name == thread else name, start, required)
+    return [outline]
+
+
+def descent(records: list[Json], path: Path) -> Descent:
+    meta = _meta(records[0])
+    thread = string(meta.get("id"))
+    later = _later_file(thread, meta, path)
+    return Descent([later or thread], [*_earlier_names(meta), *([thread] if later else [])])
+
+
+def _meta(first: Json) -> Object:
+    return obj(first.get("payload")) if type_of(obj(first)) == "session_meta" else {}
+
+
+def _earlier_names(meta: Object) -> list[str]:
+    """A base's `thread_id` is really a file's id. Only for a thread's first file are the two the same."""
+    names = (string(meta.get("forked_from_id")), string(obj(meta.get("history_base")).get("thread_id")))
+    return list(filter(None, names))
+
+
+def _later_file(thread: str, meta: Object, path: Path) -> str:
+    """The id of a file that carries a thread on, which its name has after the thread's. It is "" for a first file."""
+    base = obj(meta.get("history_base"))
+    suffix = path.stem.partition(f"{thread}_")[2] if thread else ""
+    if found := _UUID.match(suffix):
+        return found[0]
+    if base and (suffix or base.get("thread_id") == thread):
+        return suffix or f"{thread} from {count(base.get('end_ordinal_exclusive'))}"
+    return ""
 
 
 class _CodexReader:
@@ -68,13 +109,13 @@ class _CodexReader:
         entry.message = [item]
         if is_responses_result(item):
             entry.answers = string(item.get("call_id"))
-        elif item.get("role", "assistant") == "assistant":
+        elif item.get("role", "assistant") == "assistant" and type_of(item) != "configuration_update":
             same = self.reply and self.reply.key == self.last
             entry.group = self.reply.group if self.reply and same else entry.key
             entry.calls = (string(item.get("call_id")),) if is_responses_call(item) else ()
             entry.profile, self.reply = self.profile(NAME, self.model), entry
         else:
-            entry.context = item["role"] != "user"
+            entry.context = item.get("role") != "user"
 
     def _event(self, event: Object) -> None:
         kind, info = type_of(event), obj(event.get("info"))

@@ -11,6 +11,8 @@ from .records import FileRecord, at
 NAME = "messages"
 
 _HISTORIES = ("messages", "input", "contents")
+_SAID = ("content", "parts", "tool_calls", "function_call", "type")
+_QUOTE = 20  # A text repeats another that it has within it, if that has so many characters.
 _STREAMING = ("stream", "stream_options")
 # These fields count as settings where `messages` comes with no model, as in a Converse body or a line of a data set.
 _SETTINGS = frozenset(
@@ -36,14 +38,21 @@ def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
 
 
 def _is_message(value: Json) -> bool:
-    return any(key in obj(value) for key in ("role", "parts", "call_id", "encrypted_content"))
+    """Much else has a `role` or `parts`, such as a list of users, or another program's record of a message."""
+    fields = obj(value).keys()
+    if "role" in fields:
+        return len(fields) == 1 or not fields.isdisjoint(_SAID)
+    return fields == {"parts"} or ("type" in fields and not fields.isdisjoint(("call_id", "encrypted_content")))
 
 
 def _is_conversation(value: Json) -> bool:
     if isinstance(value, list):
         return any(map(_is_message, value))
     body = obj(value)
-    return any(isinstance(body.get(key), list) for key in _HISTORIES) or ("model" in body and "input" in body)
+    histories = [history for key in _HISTORIES if isinstance(history := body.get(key), list)]
+    if "model" in body and "input" in body:
+        return True
+    return any(not history or _is_conversation(history) for history in histories)
 
 
 def _holds_several(values: list[Json]) -> bool:
@@ -87,7 +96,40 @@ def _outline(id: str, value: Json, where: str, places: list[str], source: Import
         position += len(items)
     is_body = isinstance(value, dict) and not metadata and list(value) != ["messages"]
     known = is_body and profile.model == (model or source.model)
-    return Outline(id, profile, entries, metadata, prompt_known=known, by_position=True)
+    texts = [text for entry in entries for text in _texts_in(entry.message)] if metadata else []
+    quoted = {name: field for name, field in metadata.items() if _quotes(field, texts)}
+    labels = without(metadata, (*quoted,))
+    return Outline(
+        id, profile, entries, labels, prompt_known=known, by_position=True, named_by_file=True, quoted=quoted
+    )
+
+
+def _within(value: Json) -> Iterator[Json]:
+    """The value, and all that is nested in it."""
+    pending = [value]
+    while pending:
+        yield (inner := pending.pop())
+        pending += inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list) else ()
+
+
+def _texts_in(items: Json) -> Iterator[str]:
+    fields = (obj(inner).get(name) for inner in _within(items) for name in ("content", "text"))
+    return (text.strip() for text in fields if isinstance(text, str) and text.strip())
+
+
+def _quotes(field: Json, texts: list[str]) -> bool:
+    """Whether a field holds messages of its own, as a rejected answer does, or repeats the text of one."""
+    for inner in _within(field):
+        if _is_message(inner):
+            return True
+        if isinstance(inner, str) and any(_repeats(inner.strip(), text) for text in texts):
+            return True
+    return False
+
+
+def _repeats(one: str, other: str) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    return shorter in longer if len(shorter) >= _QUOTE else shorter == longer
 
 
 def _labels(wire: Wire, body: Object) -> Object:

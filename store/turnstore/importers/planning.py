@@ -36,18 +36,29 @@ class PlannedRun(NamedTuple):
     after: str
     forks: bool  # The run needs a fork even if the branch ends there, since another run will carry that on.
     steps: list[PlannedMessage]
+    main: bool = False  # The run belongs to the session's own branch.
+
+
+class Plan(NamedTuple):
+    runs: list[PlannedRun]
+    end: str  # The session's own branch ends with the entry that has this key.
 
 
 @dataclass(slots=True, eq=False)
-class _MessageWithResults:
+class MessageWithResults:
     """A message and, if it calls tools, all that came back. A branch can start only between two of these."""
 
     pieces: list[SourceEntry]
     results: list[SourceEntry] = field(default_factory=list)
     context: list[SourceEntry] = field(default_factory=list)
     calls: set[str] = field(default_factory=set)
-    children: list["_MessageWithResults"] = field(default_factory=list)
+    children: list["MessageWithResults"] = field(default_factory=list)
     rank: int = 0  # This is the position in the file of the latest entry in or below it.
+    covered: bool = False  # A later message is stored, though this one cannot be found.
+
+    @property
+    def keys(self) -> list[str]:
+        return [entry.key for entry in (*self.pieces, *self.results, *self.context)]
 
     def take(self, entry: SourceEntry) -> bool:
         """Adds the entry and returns True, if it is a piece of this message or came back from its calls."""
@@ -74,40 +85,44 @@ class _MessageWithResults:
         ]
 
 
-def plan(outline: Outline, places: Mapping[str, StoredPlace]) -> list[PlannedRun]:
+def plan(tree: MessageWithResults, places: Mapping[str, StoredPlace]) -> Plan:
     """Returns the runs that are not among the stored `places`. Where the tree splits, the latest side keeps the branch.
 
     The forks come first, since a fork from a branch's head costs the least.
     """
     runs: list[PlannedRun] = []
-    pending = [(_tree(outline), PlannedRun(START, False, []))]
+    pending, end = [(tree, PlannedRun(START, False, [], main=True))], START
     while pending:
         exchange, run = pending.pop()
-        keys = [entry.key for entry in (*exchange.pieces, *exchange.results, *exchange.context)]
-        if stored := [key for key in keys if key in places]:
-            run = PlannedRun(max(stored, key=lambda key: places[key].point), False, [])
-        if steps := exchange.new_steps(places):
+        if stored := [key for key in exchange.keys if key in places]:
+            run = PlannedRun(max(stored, key=lambda key: places[key].point), False, [], run.main)
+        if not exchange.covered and (steps := exchange.new_steps(places)):
             if not run.steps:
                 runs.append(run)
             run.steps.extend(steps)
         after = run.steps[-1].keys[-1] if run.steps else run.after
-        heirs = (child for child in exchange.children if after != START or not child.pieces[0].aside)
+        end = after if run.main else end
+        heirs = (child for child in exchange.children if not _needs_fork(child.pieces[0], after))
         latest = max(heirs, key=lambda child: child.rank, default=None)
         forks = [child for child in exchange.children if child is not latest]
         if latest:
-            pending.append((latest, PlannedRun(after, False, []) if forks else run))
+            pending.append((latest, PlannedRun(after, False, [], run.main) if forks else run))
         pending += ((child, PlannedRun(after, True, [])) for child in reversed(forks))
-    return runs
+    return Plan(runs, end)
 
 
-def _tree(outline: Outline) -> _MessageWithResults:
-    exchanges = [_MessageWithResults([])]
-    by_key: dict[str | None, _MessageWithResults] = {None: exchanges[0]}
+def _needs_fork(entry: SourceEntry, after: str) -> bool:
+    return entry.fork is not None or (entry.helper and after == START)
+
+
+def tree_of(outline: Outline) -> MessageWithResults:
+    exchanges = [MessageWithResults([])]
+    by_key: dict[str | None, MessageWithResults] = {None: exchanges[0]}
     for rank, entry in _parents_first(outline.entries):
         exchange = by_key[entry.parent]
         if entry.message is not None:
             if not exchange.take(entry):
-                exchange.children.append(child := _MessageWithResults([entry]))
+                exchange.children.append(child := MessageWithResults([entry]))
                 exchanges.append(exchange := child)
             exchange.calls.update(entry.calls)
             exchange.rank = max(exchange.rank, rank)

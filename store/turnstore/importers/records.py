@@ -15,6 +15,9 @@ from ..extend import Json
 _CHUNK = 1 << 20
 _HALF_A_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
 _BLANK = " \t\n\ufeff"  # Files that were joined have a byte order mark at each seam.
+_SEAM = re.compile(f"[{_BLANK}]*(?={{)")
+
+_decoder = json.JSONDecoder()
 
 
 class FileRecord(NamedTuple):
@@ -37,41 +40,53 @@ def records_in(file: BinaryIO, notes: list[str], on_read: Callable[[int], None])
     filled = ((number, text) for number, line in numbered if (text := line.strip(_BLANK)))
     first = True
     for number, text in filled:
+        start = 0
         try:
-            value = _parsed(text, number)
+            while start < len(text):  # A writer at times leaves out the newline between two records.
+                value, start = _value_at(text, start, number)
+                yield FileRecord(f"line {number:,}", value)
+                first = False
         except json.JSONDecodeError as error:
             if first:  # The file is not JSON Lines, then, but one value over many lines.
                 yield _whole("\n".join(chain([text], (line for _, line in numbered))), number)
-            elif _cut_short(text, error) and next(filled, None) is None:
+            elif _cut_short(text, start, error) and next(filled, None) is None:
                 notes.append(f"The last line, {number:,}, is cut short, and was left out.")
             else:
                 raise _damaged(error, number) from error
             return
-        yield FileRecord(f"line {number:,}", value)
-        first = False
 
 
 def _whole(text: str, line: int) -> FileRecord:
     try:
-        return FileRecord(f"line {line:,}", _parsed(text, line))
+        text = text.rstrip(_BLANK)
+        value, stop = _value_at(text, 0, line)
+        if stop < len(text):
+            raise json.JSONDecodeError("Extra data", text, stop)
+        return FileRecord(f"line {line:,}", value)
     except json.JSONDecodeError as error:
         raise _damaged(error, line + error.lineno - 1) from error
 
 
-def _parsed(text: str, line: int) -> Json:
+def _value_at(text: str, start: int, line: int) -> tuple[Json, int]:
+    """A value, and where the next one starts. Only an object may follow another on its line."""
     try:
-        return json.loads(text)
+        value, stop = _decoder.raw_decode(text, start)
     except json.JSONDecodeError:
         raise
     except (ValueError, RecursionError) as error:
         raise InvalidInput(
             f"At line {line:,}: a value nests too deeply, or has too many digits.", "Remove it."
         ) from error
+    if stop == len(text):
+        return value, stop
+    if not (isinstance(value, dict) and (seam := _SEAM.match(text, stop))):
+        raise json.JSONDecodeError("Extra data", text, stop)
+    return value, seam.end()
 
 
-def _cut_short(text: str, error: json.JSONDecodeError) -> bool:
+def _cut_short(text: str, start: int, error: json.JSONDecodeError) -> bool:
     within_last_token = error.msg != "Extra data" and bool(_HALF_A_TOKEN.fullmatch(text, error.pos))
-    return text[0] in "{[" and (error.msg.startswith("Unterminated string") or within_last_token)
+    return text[start] in "{[" and (error.msg.startswith("Unterminated string") or within_last_token)
 
 
 def _damaged(error: json.JSONDecodeError, line: int) -> InvalidInput:
