@@ -6,16 +6,18 @@ TURNSTORE_DB=chats.db uvicorn --app-dir docs/examples chat_backend:app --workers
 import json
 import logging
 import os
-from contextlib import AsyncExitStack, asynccontextmanager
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Annotated
 
 import anthropic
-from fastapi import Body, Depends, FastAPI, Header, HTTPException
+from fastapi import BackgroundTasks, Body, Depends, FastAPI, Header, HTTPException
 from fastapi.responses import JSONResponse, StreamingResponse
 
 import turnstore
 
 ASSISTANT = turnstore.Profile(name="assistant", wire="anthropic", model="claude-sonnet-5-5", system="Be brief.")
+COMPACT_ABOVE = int(os.environ.get("COMPACT_ABOVE", "100000"))  # tokens
 STATUSES = {
     turnstore.InvalidInput: 400,
     turnstore.NotFound: 404,
@@ -73,8 +75,9 @@ async def create(user: User):
 
 
 @app.get("/chats")
-async def chats(user: User, cursor: str | None = None):
-    page = await app.state.store.conversations(owner=user, limit=50, cursor=cursor)
+async def chats(user: User, archived: bool = False, cursor: str | None = None):
+    wanted = {"archived": archived or None}  # None matches the chats that lack the key.
+    page = await app.state.store.conversations(owner=user, metadata=wanted, limit=50, cursor=cursor)
     return {"chats": [{"branch": chat.latest_branch, "title": chat.title} for chat in page], "cursor": page.cursor}
 
 
@@ -82,27 +85,61 @@ async def chats(user: User, cursor: str | None = None):
 async def history(chat: Chat, cursor: str | None = None):
     page = await chat.transcript(limit=50, reverse=True, cursor=cursor)
     said = [message for message in reversed(page) if not message.notice]  # notices are written for the model
-    messages = [{"point": m.point, "role": m.role, "text": m.text, "partial": m.partial} for m in said]
-    return {"messages": messages, "cursor": page.cursor}
+    versions = await chat.all_siblings()  # One query gives every "< 2/3 >".
+    return {"messages": [shown(m, versions.get(m.point, [])) for m in said], "cursor": page.cursor}
+
+
+def shown(message, versions):
+    fields = {name: getattr(message, name) for name in ("point", "role", "text", "partial")}
+    return {**fields, "versions": [version.branch for version in versions]}
+
+
+@app.post("/chats/{branch}/rename")
+async def rename(chat: Chat, text: Text):
+    return await update(chat, {"title": text})
+
+
+@app.post("/chats/{branch}/archive")
+async def archive(chat: Chat, archived: bool = True):
+    return await update(chat, {"archived": archived or None})
+
+
+async def update(chat, metadata):
+    conversation = await app.state.store.conversation(chat.conversation)  # The list shows the root's metadata.
+    return await conversation.update(metadata)
+
+
+@app.get("/account/export")
+async def export_my_data(user: User, stack: Stack):
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (the stack closes it)
+    await app.state.store.export(file, owner=user, format="messages")
+    file.seek(0)
+    return StreamingResponse(file, media_type="application/x-ndjson")
+
+
+@app.delete("/account")
+async def delete_my_account(user: User):
+    receipt = await app.state.store.erase(owner=user, reason="The user deleted their account.")
+    return {"erased": len(receipt.conversations)}
 
 
 @app.post("/chats/{branch}/messages")
 async def say(chat: Chat, text: Text, stack: Stack, idempotency_key: Annotated[str | None, Header()] = None):
-    return await respond(stack, chat.turn(text, key=idempotency_key))
+    return await respond(stack, chat, text, key=idempotency_key)
 
 
 @app.post("/chats/{branch}/messages/{point}/edit")
 async def edit(chat: Chat, point: int, text: Text, stack: Stack):
     await require_question(chat, point)
     fork = await chat.fork(before=point, profile=ASSISTANT)
-    return await respond(stack, fork.turn(text))
+    return await respond(stack, fork, text)
 
 
 @app.post("/chats/{branch}/messages/{point}/regenerate")
 async def regenerate(chat: Chat, point: int, stack: Stack):
     await require_question(chat, point)
     fork = await chat.fork(at=point, profile=ASSISTANT)
-    return await respond(stack, fork.turn())
+    return await respond(stack, fork)
 
 
 @app.post("/chats/{branch}/stop")
@@ -115,10 +152,23 @@ async def require_question(chat, point):
         raise HTTPException(400, f"Point {point} is not a message of yours.")
 
 
-async def respond(stack, opening):
-    turn = await stack.enter_async_context(opening)  # before the response begins, so that a busy branch is a 409
+async def respond(stack, chat, *input, key=None):
+    # The turn starts before the response does, so that a busy branch is a 409.
+    turn = await stack.enter_async_context(chat.turn(*input, key=key))
+    afterwards = BackgroundTasks()
+    afterwards.add_task(compact_if_long, chat, turn)
     lines = (json.dumps(event) + "\n" async for event in events(turn))
-    return StreamingResponse(lines, media_type="application/x-ndjson")
+    return StreamingResponse(lines, media_type="application/x-ndjson", background=afterwards)
+
+
+async def compact_if_long(chat, turn):
+    """The user need not wait for this. Whatever they say meanwhile follows the summary."""
+    await turn.close()
+    with suppress(turnstore.Conflict, turnstore.NotFound, turnstore.Erased):  # The chat changed or went meanwhile.
+        if turn.done and (await chat.payload()).estimated_tokens > COMPACT_ABOVE:
+            helper = await chat.fork(at=turn.reply.point, helper=True)  # It reads the chat's cache, and stays hidden.
+            summary = await helper.ask(app.state.client, "Summarise this conversation, to carry it on from there.")
+            await chat.compact(summary.text, through=helper.forked_at)
 
 
 async def events(turn):

@@ -19,7 +19,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     Message: (*MESSAGE_FACTS, "text", "parts", "data"),
     Request: ("id", "branch", "point", "turn", "time", "agent", "wire", "model", "outcome", "error", "usage", "erased"),
     Node: ("id", "parent", "forked_at", "head", "deleted", "helper"),
-    Branch: ("id", "conversation", "forked_at", "head", "status", "owner", "metadata"),
+    Branch: ("id", "conversation", "forked_at", "head", "status", "owner", "metadata", "helper"),
     Turn: ("id", "branch", "token", "wire", "model", "done", "reply", "open_calls"),
     Payload: ("wire", "model", "path", "headers", "omitted", "estimated_tokens"),
 }

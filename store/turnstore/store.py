@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import partial
 from types import EllipsisType, TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from uuid import uuid4
 
 from turnstore_projections.commands.draft import Draft
@@ -262,19 +262,28 @@ class Store:
         *,
         ids: Iterable[str] | EllipsisType = ...,
         owner: str | EllipsisType = ...,
+        format: Literal["bundle", "messages"] = "bundle",
         all_tenants: bool = False,
         skip_damaged: bool = False,
         progress: Progress | None = None,
     ) -> "Transfer":
-        """Writes a JSON Lines bundle of the conversations with these `ids`, of this `owner`, or with neither of all.
+        """Writes as JSON Lines the conversations with these `ids`, of this `owner`, or with neither of all.
 
+        A bundle is an exact copy, for `restore`. The format "messages" is readable transcripts, for `import`.
         An empty selection exports nothing, and None is refused, so that a missing value never means everyone's.
         """
+        from .audit.scope import scope
+        from .audit.transcripts import export_messages
         from .audit.transfer import export
 
+        if format not in ("bundle", "messages"):
+            raise InvalidInput(f"There is no format {format!r:.80}.", 'Pass "bundle" or "messages".')
         if ids is None or owner is None:
             raise InvalidInput("`ids` or `owner` is None.", "Pass a value. To export everything, leave both out.")
         chosen, whose = None if ids is ... else ids, None if owner is ... else check_name(owner, "owner")
+        if format == "messages":
+            covered = scope(self._log, self._scope(all_tenants), chosen, whose)
+            return export_messages(self._context, covered, target, progress, skip_damaged)
         return export(self._context, self._scope(all_tenants), target, chosen, whose, progress, skip_damaged)
 
     def restore(

@@ -45,6 +45,7 @@ def build(database):
             exchange(turn)
         chat.append("Thanks.", state={"step": 1})
         talk(chat.fork(id="side"), "Aside.")
+        chat.update({"title": "Refund"})
         keyed = client_for(store).post("/v1/rebuild", headers={"Idempotency-Key": "once"})
         assert keyed.status_code == 200 and store.search("refund")
         for id in ("chat", "side"):
@@ -58,6 +59,7 @@ def seen(store, queries=True):
     found = [store.conversations(), store.search("refund", owner="ana")] if queries else []
     for chat in map(store.branch, ("chat", "side")):
         found += [chat.owner, chat.metadata, chat.head, chat.status, chat.states(), chat.payload(), list(chat.tree())]
+        found += [chat.helper, chat.all_siblings()]
         found += [(m.point, m.role, m.text) for m in (*chat.messages(), *chat.transcript())]
         for request in chat.requests():
             with suppress(Erased):

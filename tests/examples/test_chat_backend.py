@@ -132,3 +132,70 @@ async def test_a_user_reaches_only_their_own_chats(workers, chat):
         for action in ("messages", f"messages/{point}/edit", f"messages/{point}/regenerate", "stop"):
             assert (await web.post(f"{branch}/{action}", json={"text": "Mine"}, headers=bob)).status_code == 404
     assert (await web.get("/chats", headers=bob)).json()["chats"] == []
+    for action in ("rename", "archive"):
+        assert (await web.post(f"{chat}/{action}", json={"text": "Mine"}, headers=bob)).status_code == 404
+    assert (await web.get("/account/export", headers=bob)).text == ""
+
+
+async def titles(web, **params):
+    return [chat["title"] for chat in (await web.get("/chats", params=params)).json()["chats"]]
+
+
+async def test_a_chat_is_renamed_and_archived_from_any_of_its_branches(workers, chat):
+    one, two = workers
+    await post(one, f"{chat}/messages", "First")
+    point, _ = await history(one, chat, "point")
+    fork, _, _ = await post(one, f"{chat}/messages/{point}/regenerate")
+
+    await one.post(f"{fork}/rename", json={"text": "Ferries"})
+    assert await titles(two) == ["Ferries"]
+    await one.post(f"{fork}/archive")
+    assert (await titles(two), await titles(two, archived=True)) == ([], ["Ferries"])
+    await one.post(f"{chat}/archive", params={"archived": False})
+    assert (await titles(two), await titles(two, archived=True)) == (["Ferries"], [])
+
+
+async def test_each_message_has_the_branches_of_its_versions(workers, chat):
+    web = workers[0]
+    await post(web, f"{chat}/messages", "First")
+    point, _ = await history(web, chat, "point")
+    edited, _, _ = await post(web, f"{chat}/messages/{point}/edit", "Other")
+    point, _ = await history(web, edited, "point")
+    again, _, _ = await post(web, f"{edited}/messages/{point}/regenerate")
+
+    versions = [["/chats/" + id for id in ids] for ids in await history(web, again, "versions")]
+    assert versions == [[chat, again], [edited, again]]
+
+
+async def test_a_long_chat_is_compacted_out_of_sight(provider, example, monkeypatch):
+    monkeypatch.setenv("COMPACT_ABOVE", "500")
+    provider.script(Say("Noted."), Say("The summary."), Say("Welcome."))
+    async with worker(example("chat_backend").app) as web:  # A worker that stops lets its compaction finish.
+        chat = "/chats/" + (await web.post("/chats")).json()["branch"]
+        await post(web, f"{chat}/messages", long := "Many words. " * 500)
+    async with worker(example("chat_backend").app) as web:
+        await post(web, f"{chat}/messages", "Thanks")
+        assert await history(web, chat) == [long, "Noted.", "Thanks", "Welcome."]
+        assert await history(web, chat, "versions") == [[]] * 4
+        assert ["/chats/" + each["branch"] for each in (await web.get("/chats")).json()["chats"]] == [chat]
+    [*_, last] = bodies = [received.body for received in provider.received]
+    assert len(bodies) == 3 and b"The summary." in last and b"Many words." not in last
+
+
+async def test_a_user_takes_their_data_and_deletes_their_account(workers, chat):
+    one, two = workers
+    bob = {"x-user": "bob"}
+    await post(one, f"{chat}/messages", "Mine")
+    bobs = "/chats/" + (await one.post("/chats", headers=bob)).json()["branch"]
+    await post(one, f"{bobs}/messages", "His", **bob)
+
+    [line] = map(json.loads, (await two.get("/account/export")).text.splitlines())
+    assert [message["content"] for message in line["messages"]] == ["Mine", "Reply 1."]
+
+    assert (await two.delete("/account")).json() == {"erased": 1}
+    assert (await titles(one), (await one.get(chat)).status_code, (await one.get("/account/export")).text) == (
+        [],
+        404,
+        "",
+    )
+    assert (await one.get(bobs, headers=bob)).status_code == 200

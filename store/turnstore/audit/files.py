@@ -14,7 +14,7 @@ from turnstore_projections.errors import InvalidInput
 
 File = str | os.PathLike[str] | IO[bytes]
 
-Kind = Literal["bundle", "seal"]
+Kind = Literal["bundle", "seal", "messages"]
 
 _IN_MEMORY = 16 * 1024 * 1024
 _SQLITE = b"SQLite format 3\0"
@@ -75,7 +75,8 @@ def _check_replaceable(path: Path, kind: Kind) -> None:
         raise InvalidInput(f"{str(path)!r} is a database, and writing would replace it.", "Give another path.")
     if opening and not re.match(rf'\s*\{{\s*"turnstore"\s*:\s*"{kind}"', json_text(opening)):
         raise InvalidInput(
-            f"{str(path)!r} is not a {kind}, and writing would replace it.", "Give another path, or remove that file."
+            f"{str(path)!r} is not a {kind} file, and writing would replace it.",
+            "Give another path, or remove that file.",
         )
 
 

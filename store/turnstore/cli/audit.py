@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -66,19 +66,22 @@ def seal(
 @command("export")
 def export(
     db: Database,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write, or - for standard output.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write, or - for standard output.")],
     # An option, since an empty variable among positional ids would vanish, and leave an export of everything.
     ids: Annotated[
         list[str] | None, typer.Option("--conversation", metavar="ID", help="Only this one. May be repeated.")
     ] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")] = None,
+    format: Annotated[
+        Literal["bundle", "messages"], typer.Option(help="An exact copy to restore, or readable transcripts.")
+    ] = "bundle",
     all_tenants: AllTenants = False,
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Leave out damaged conversations, and exit with 1.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write conversations as a JSON Lines bundle."""
+    """Write conversations as JSON Lines: a bundle, or readable transcripts."""
     store, piped = db.open(), str(file) == "-"
     with progress("Exporting") as tell:
         target = sys.stdout.buffer if piped else file
@@ -86,6 +89,7 @@ def export(
             target,
             ids=ids or ...,
             owner=... if owner is None else owner,
+            format=format,
             all_tenants=all_tenants,
             skip_damaged=skip_damaged,
             progress=tell,
@@ -95,7 +99,7 @@ def export(
     if as_json and not piped:
         say_json(done)
     else:
-        (note if piped else say)(f"Exported {_totals(done)}.")
+        (note if piped else say)(f"Exported {_totals(done, 'message' if format == 'messages' else 'event')}.")
     for id in dict.fromkeys(problem.conversation for problem in done.problems):
         note(Styled("Left out as damaged: ", "red"), id or "")
     if done.problems:
@@ -110,10 +114,14 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Load a bundle, all or nothing. Loading it again changes nothing."""
-    from ..frontends import bundle_key, reading
+    from ..frontends import bundle_key, check_restorable, reading
 
     with reading(sys.stdin.buffer if str(file) == "-" else file) as source, progress("Restoring") as tell:
-        done = db.open(create=True).restore(source, key=bundle_key(), all_tenants=all_tenants, progress=tell)
+        store, create = db.open_or_stand_in()
+        if create:
+            check_restorable(store, source, all_tenants)
+            store = create()
+        done = store.restore(source, key=bundle_key(), all_tenants=all_tenants, progress=tell)
     if as_json:
         say_json(done)
         return
@@ -141,9 +149,9 @@ def migrate(
     say(f"Migrated: {', '.join(steps)}." if steps else "The database is up to date.")
 
 
-def _totals(done: "Report | Transfer") -> str:
+def _totals(done: "Report | Transfer", unit: str = "event") -> str:
     branches = counted(done.branches, "branch", "branches")
-    return f"{counted(done.conversations, 'conversation')}, {branches}, {counted(done.events, 'event')}"
+    return f"{counted(done.conversations, 'conversation')}, {branches}, {counted(done.events, unit)}"
 
 
 def _say_report(report: "Report") -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from io import BytesIO
-from typing import IO, Annotated
+from typing import IO, Annotated, Literal
 
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
@@ -52,14 +52,15 @@ def export(
     conversation: Annotated[tuple[str, ...], Query(description="Only this one. May be repeated.")] = (),
     owner: Annotated[str | None, Query(description="Only this owner's.")] = None,
     everything: Annotated[bool, Query(alias="all", description="All the tenant's.")] = False,
+    format: Literal["bundle", "messages"] = "bundle",
 ) -> BundleResponse:
-    """A JSON Lines bundle. It is whole before its first byte is sent, so a failure has a status."""
+    """A bundle, or readable transcripts. It is whole before its first byte is sent, so a failure has a status."""
     # HTTP clients leave an empty list or a None out of a query, so the whole tenant must be asked for by name.
     if everything == (bool(conversation) or owner is not None):
         raise InvalidInput("An export needs one selection.", "Give `conversation` or `owner`, or else `all=true`.")
     file = spool()
     try:
-        store.export(file, ids=conversation or ..., owner=... if owner is None else owner)
+        store.export(file, ids=conversation or ..., owner=... if owner is None else owner, format=format)
     except BaseException:
         file.close()
         raise

@@ -17,6 +17,7 @@ from .. import (
     Page,
     Profile,
     Request as Recorded,
+    Sibling,
     ToolCall,
     compare,
 )
@@ -111,6 +112,18 @@ def transcript(
 def message(store: Tenant, branch: BranchId, point: Point) -> Response:
     """The message at a point, even if it has been compacted or rewound."""
     return reply(store.branch(branch).message(point))
+
+
+@routes.get("/branch/siblings", responses=gives(list[Sibling]))
+def siblings(store: Tenant, branch: BranchId, point: Annotated[int, Query(examples=[4])]) -> Response:
+    """The versions of a message that edits and regenerations made, oldest first."""
+    return reply(store.branch(branch).siblings(point))
+
+
+@routes.get("/branch/siblings/all", responses=gives(dict[str, list[Sibling]]))
+def all_siblings(store: Tenant, branch: BranchId) -> Response:
+    """The versions of each message in the transcript that has several, by its point."""
+    return reply({str(point): versions for point, versions in store.branch(branch).all_siblings().items()})
 
 
 @routes.get("/branch/messages", responses=gives(list[Message]))

@@ -107,6 +107,13 @@ class ForkIn(StrictBody):
     profile: ProfileIn | None = None
     results: Object | None = None
     metadata: Object | None = None
+    helper: bool = Field(False, description="Hide it from a chat's UI, as for a title or a subagent.")
+    history: bool = Field(True, description="If false, it starts with no messages.")
+
+
+class UpdateIn(StrictBody):
+    model_config = _example(metadata={"title": "Late order", "archived": None})
+    metadata: Object = Field(description="Each key replaces the one of its name; null removes it.")
 
 
 class CompactIn(StrictBody):

@@ -45,6 +45,12 @@ def fork(write: Idempotent, branch: BranchId, body: schemas.ForkIn) -> Response:
     return write.reply(lambda: write.store.branch(branch).fork(**fields), branch, repeatable=True)
 
 
+@routes.post("/branch/update", responses=gives(schemas.Object))
+def update(write: Idempotent, branch: BranchId, body: schemas.UpdateIn) -> Response:
+    """Merges into the branch's metadata, and gives the result. It may be called during a turn."""
+    return write.reply(lambda: write.store.branch(branch).update(body.metadata), branch)
+
+
 @routes.post("/branch/compact", responses=gives(Message))
 def compact(write: Idempotent, branch: BranchId, body: schemas.CompactIn) -> Response:
     """Replaces the history through a point with a summary. It may be called during a turn."""
