@@ -28,7 +28,11 @@ def calls(client, token):
                 body = document["components"]["schemas"][name]["examples"][0] if name else content["example"]
             headers = bearer(token) | {"Turnstore-Turn": "t"}
             taken = {parameter["name"] for parameter in operation.get("parameters", ())}
-            offered = params | {"seconds": 0, "all": True, "point": 4} | ({"content": True} if "changes" in path else {"after": 0})
+            offered = (
+                params
+                | {"seconds": 0, "all": True, "point": 4}
+                | ({"content": True} if "changes" in path else {"after": 0})
+            )
             query = {name: value for name, value in offered.items() if name in taken}
             yield method, path, client.request(method, path, params=query, json=body, headers=headers)
 
