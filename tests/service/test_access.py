@@ -60,7 +60,9 @@ def test_no_route_reaches_another_tenant(client, memory):
 def test_a_read_only_token_reads_everything_and_writes_nothing(client, memory):
     before = memory.seal().heads
     for method, path, response in calls(client, READER):
-        assert response.status_code == (200 if method == "get" or path == "/v1/verify" else 403), path
+        assert response.status_code == (
+            200 if method == "get" or path in ("/v1/verify", "/v1/request/body") else 403
+        ), path
     assert memory.seal().heads == before
 
 

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import orjson
 
 from ..format import events as ev
+from ..format.ranges import merged, ranges_of
 from ..history.activity import billed, is_activity
 from ..history.message import Message
 from ..history.preview import preview_of
+from ..jsonio import loads
 
+_QUARTER = 15 * 60 * 10**6  # In microseconds. A day starts on a quarter of an hour in every time zone.
 _NEVER = -(2**62)  # A helper counts as last spoken on at this time, so that any other branch comes first.
 
 
@@ -42,6 +45,7 @@ class Tally(NamedTuple):
     active: Sequence[Any] = ()  # when a live branch last had a message, how early it forked, and its id
     damage: str | None = None
     revised: int = 0  # the point of the root's latest update
+    busy: Sequence[Sequence[int]] = ()  # the quarters of an hour that had any activity, as ranges
     owner: str | None = None
     metadata: bytes = b""
 
@@ -71,12 +75,20 @@ class Tally(NamedTuple):
             opening=() if stretch.helper else next(openings, ()),
             active=[_NEVER if stretch.helper else spoken, -stretch.forked_at, stretch.branch] if live else (),
             damage=stretch.damage,
+            busy=ranges_of(sorted({time // _QUARTER for time in times})),
         )
         if events and type(first := events[0]) is ev.ConversationCreated:
             tally = tally._replace(created=first.time, owner=first.owner, metadata=first.metadata)
         if not stretch.forked_at and (updates := [event for event in kept if type(event) is ev.MetadataUpdated]):
             tally = tally._replace(revised=updates[-1].point, metadata=updates[-1].metadata)
         return tally
+
+    @classmethod
+    def of_unreadable(cls, conversation: str, branch: object) -> "Tally":
+        """Of a branch whose own record is damaged. Adding it again changes nothing."""
+        return cls(
+            conversation, active=[_NEVER - 1, 0, conversation], damage=f"The record of branch {branch!r} is damaged."
+        )
 
     def plus(self, other: "Tally") -> "Tally":
         times = [*self.times, *other.times]
@@ -94,6 +106,7 @@ class Tally(NamedTuple):
             opening=min(filter(None, (self.opening, other.opening)), key=list, default=()),
             active=max(self.active, other.active, key=list),
             damage=self.damage or other.damage,
+            busy=merged(sorted([*self.busy, *other.busy], key=list)),
             owner=self.owner or other.owner,
             revised=described.revised,
             metadata=described.metadata,
@@ -103,12 +116,30 @@ class Tally(NamedTuple):
     def updated(self) -> int:
         return self.times[1] if self.times else self.created
 
+    @property
+    def preview(self) -> str:
+        return self.opening[-1] if self.opening else ""
+
+    @property
+    def title(self) -> str:
+        title = loads(self.metadata).get("title") if self.metadata else None
+        return title if title and isinstance(title, str) else self.preview
+
+    def was_active(self, since: int, until: int) -> bool:
+        """Exactly so at its first and last activity, and to a quarter of an hour between them."""
+        if not (self.times and self.times[0] < until and since <= self.times[1] and since < until):
+            return False
+        return any(first * _QUARTER < until and since < (last + 1) * _QUARTER for first, last in self.busy)
+
     def pack(self) -> tuple[str, bytes, bytes]:
         return self.owner or "", orjson.dumps(self[:-2]), self.metadata
 
     @classmethod
     def unpack(cls, owner: str, packed: bytes, metadata: bytes) -> "Tally":
-        return cls(*orjson.loads(packed))._replace(owner=owner or None, metadata=metadata)
+        tally = cls(*orjson.loads(packed))
+        # The first release kept no quarters, so all of them count from its first activity to its last.
+        busy = tally.busy or ([[time // _QUARTER for time in tally.times]] if tally.times else ())
+        return tally._replace(busy=busy, owner=owner or None, metadata=metadata)
 
 
 def _summed(usages: Sequence[Sequence[int]]) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from turnstore_projections.errors import Conflict, CorruptLog, Erased
@@ -41,11 +42,15 @@ class Stretch(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """`derive` runs outside the transaction, and `store` is given what it made of each stretch that still counts."""
+    """`derive` runs outside the transaction, and `store` is given what it made of each stretch that still counts.
+
+    `finish` is given the tenant after any catching up.
+    """
 
     stage: intake.Stage
     derive: Callable[[Keyring, Stretch], Any]
     store: Callable[[Keyring, SqlTransaction, list[tuple[Lag, Any]]], None]
+    finish: Callable[[Log, str], None] = lambda log, tenant: None
 
 
 def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
@@ -66,7 +71,7 @@ def when_current(context: Context, tenant: str, projections: Sequence[Projection
 
 def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress | None = None) -> int:
     """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
-    backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=tuple), 0
+    backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=itemgetter(0)), 0
     conversations = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
     while goals := {(row[0], row[1]): row[2] for rows in islice(conversations, CONVERSATIONS) for row in rows}:
         finished += len(goals)
@@ -77,6 +82,8 @@ def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress |
             goals = {lag.key: goals[lag.key] for lag in lags if reached.get(lag.key, lag.done) < _goal(lag, goals)}
         if progress:
             progress(finished, len(backlog))
+    if backlog:
+        projection.finish(log, tenant)
     return finished
 
 

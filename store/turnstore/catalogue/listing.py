@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from turnstore_projections.catalogue import words
 from turnstore_projections.catalogue.tally import BranchStretch, Tally
 from turnstore_projections.commands.inputs import pack_metadata
 from turnstore_projections.errors import CorruptLog, InvalidInput
@@ -18,7 +19,8 @@ from turnstore_projections.wires.neutral import Usage
 
 from ..engine.context import Context
 from ..engine.pages import Page
-from ..log import catalogue
+from ..log import catalogue, intake
+from ..log.branches import Log
 from ..log.database import Row, SqlTransaction
 from ..log.intake import Lag
 from ..log.keys import Keyring
@@ -62,6 +64,9 @@ def conversations(
     model: str | None,
     since: datetime | None,
     until: datetime | None,
+    named: str | None = None,
+    active_since: datetime | None = None,
+    active_until: datetime | None = None,
     limit: int | None,
     cursor: str | None,
 ) -> Page[Listing, str]:
@@ -75,36 +80,57 @@ def conversations(
     if len(labels) + len(unset) > MAX_FILTERS:
         raise InvalidInput(f"There are over {MAX_FILTERS} filters.", "Filter by fewer keys of the metadata.")
     start, before = _moment(since, "since", -END), min(read_cursor(cursor, 2), (_moment(until, "until", END), -1))
+    tests: list[Callable[[Tally], bool]] = []  # No label can say these things, so each entry is looked at.
+    if unset:
+        tests.append(lambda tally: all(value is None for value in map(loads(tally.metadata or b"{}").get, unset)))
+    if active_since is not None or active_until is not None:
+        first, stop = _moment(active_since, "active_since", -END), _moment(active_until, "active_until", END)
+        start = max(start, first)
+        tests.append(lambda tally: tally.was_active(first, stop))
+    if named is not None:
+        tests.append(_is_named(context.log, tenant, named))
     wanted = END if limit is None else check_count(limit, "limit", 1) + 1
 
     def rows_before(place: Sequence[int], count: int) -> list[Row]:
         return catalogue.latest(context.database, labels or [_label(keyring, tenant)], start, place, count)
 
     def query() -> list[Row]:
-        if not unset:
+        if not tests:
             return rows_before(before, wanted)
-        return list(islice(_lacking(keyring, unset, rows_before, before, wanted), min(wanted, sys.maxsize)))
+        return list(islice(_passing(keyring, tests, rows_before, before, wanted), min(wanted, sys.maxsize)))
 
     rows = when_current(context, tenant, [LISTING], query)
     more = len(rows) == wanted
     return Page(list(_listings(keyring, rows[:limit])), write_cursor(rows[-2][:2]) if more else None)
 
 
-def _lacking(
+def _is_named(log: Log, tenant: str, named: str) -> Callable[[Tally], bool]:
+    """A fork's id names its conversation too."""
+    if not isinstance(named, str):
+        raise InvalidInput(f"`named` is of type {type(named).__name__}.", "Pass part of an id or a title, as a str.")
+    found = log.find(tenant, named.strip()) if named.isprintable() else None
+    pieces = words.fold(named).split() or [named.strip()]  # An id may have no letter or digit.
+
+    def test(tally: Tally) -> bool:
+        names = f"{tally.id} {words.fold(f'{tally.id} {tally.title}')}"
+        return all(piece in names for piece in pieces) or (found is not None and found[0].root == tally.id)
+
+    return test
+
+
+def _passing(
     keyring: Keyring,
-    keys: list[str],
+    tests: list[Callable[[Tally], bool]],
     rows_before: Callable[[Sequence[int], int], list[Row]],
     place: Sequence[int],
     wanted: int,
 ) -> Iterator[Row]:
-    """The rows whose metadata has no value under these keys. No label can say that, so the others are skipped here."""
     count = min(wanted, _KEYS_AT_ONCE)
     while page := rows_before(place, count):
         readable = keyring.with_keys(row[2] for row in page)
         for row in (row for row in page if row[2] in readable):
-            with _reading_an_entry():
-                metadata = loads(keyring.decrypt(row[2], row[5], b"metadata") or b"{}")
-            if all(metadata.get(key) is None for key in keys):
+            tally = _unpacked(keyring, *row[2:])
+            if all(test(tally) for test in tests):
                 yield row
         if len(page) < count:
             return
@@ -167,14 +193,12 @@ def _unpacked(keyring: Keyring, conversation: int, owner: str, tally: bytes, met
 
 
 def _listing(tally: Tally) -> Listing:
-    metadata = loads(tally.metadata or b"{}")
-    title, preview = metadata.get("title"), tally.opening[-1] if tally.opening else ""
     return Listing(
         tally.id,
         tally.owner,
-        metadata,
-        title if title and isinstance(title, str) else preview,
-        preview,
+        loads(tally.metadata or b"{}"),
+        tally.title,
+        tally.preview,
         to_datetime(min([tally.created or tally.updated, *tally.times])),
         to_datetime(tally.updated),
         tuple(tally.agents),
@@ -189,14 +213,27 @@ def _listing(tally: Tally) -> Listing:
 
 
 def add_tallies(keyring: Keyring, transaction: SqlTransaction, tallies: list[tuple[Lag, Tally]]) -> None:
-    tallies = [(lag, tally) for lag, tally in tallies if lag.tip.status != "erased"]
-    stored = catalogue.entries(transaction, (lag.ref.conversation for lag, _ in tallies))
+    if kept := [(lag.ref.conversation, tally) for lag, tally in tallies if lag.tip.status != "erased"]:
+        _add(keyring, transaction, tallies[0][0].ref.tenant, kept)
+
+
+def _add(keyring: Keyring, transaction: SqlTransaction, tenant: str, tallies: list[tuple[int, Tally]]) -> None:
+    stored = catalogue.entries(transaction, (conversation for conversation, _ in tallies))
     totals = {conversation: _unpacked(keyring, conversation, *row) for conversation, row in stored.items()}
-    for lag, tally in tallies:
-        key = lag.ref.conversation
+    for key, tally in tallies:
         totals[key] = totals[key].plus(tally) if key in totals else tally
-    if totals:
-        catalogue.save(transaction, [_entry(keyring, tallies[0][0].ref.tenant, *pair) for pair in totals.items()])
+    catalogue.save(transaction, [_entry(keyring, tenant, *pair) for pair in totals.items()])
+
+
+def _list_the_malformed(log: Log, tenant: str) -> None:
+    """A branch whose row is damaged cannot be read at all. Its conversation is listed all the same, as damaged."""
+    if not intake.malformed(log.database.query, tenant):
+        return
+    with log.database.deriving() as transaction:
+        rows = intake.malformed(transaction.execute, tenant)
+        readable = log.keyring.with_keys(row[0] for row in rows)
+        tallies = [(key, Tally.of_unreadable(str(root), id)) for key, root, id in rows if key in readable]
+        _add(log.keyring, transaction, tenant, tallies)
 
 
 def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
@@ -230,4 +267,4 @@ def _tally(_: Keyring, stretch: Stretch) -> Tally:
     )
 
 
-LISTING = Projection("listed", _tally, add_tallies)
+LISTING = Projection("listed", _tally, add_tallies, _list_the_malformed)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from . import feed
 from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in
-from .database import Database, Row, SqlTransaction
+from .database import Database, Query, Row, SqlTransaction
 
 Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, which follows the log
 
@@ -15,9 +15,14 @@ _GOAL = {"listed": "b.head", "indexed": "i.listed"}
 # Documents bear their conversation's owner, whom the catalogue knows only once it has taken in the root.
 _ROOT_LISTED = "EXISTS (SELECT 1 FROM {intake} r WHERE r.conversation = b.conversation AND r.stream = 0)"
 _READY = {"listed": "", "indexed": f"AND (root.id IS NULL OR {_ROOT_LISTED})"}
+# SQLite lets a damaged row hold a value of any type. No stage can take such a branch in, so it stays behind.
+_WELL_FORMED = """(b.stream = CAST(b.stream AS BIGINT) AND b.head = CAST(b.head AS BIGINT) AND b.head > 0
+    AND b.forked_at = CAST(b.forked_at AS BIGINT) AND b.id = CAST(b.id AS TEXT)
+    AND (root.id IS NULL OR root.id = CAST(root.id AS TEXT)))"""
+_ROOT = "LEFT JOIN {branches} root ON root.conversation = b.conversation AND root.stream = 0"
 _BACKLOG = {
     "listed": f"SELECT b.conversation, b.stream, b.head, coalesce(i.listed, 0) FROM {_JOINED} "
-    "WHERE b.tenant = :tenant AND b.stale",
+    "WHERE b.tenant = :tenant AND b.stale AND b.conversation = CAST(b.conversation AS BIGINT)",
     "indexed": "SELECT conversation, stream, listed, indexed FROM {intake} WHERE tenant = :tenant AND indexed < listed",
 }
 
@@ -58,14 +63,20 @@ def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list
     """The branches of these conversations that are behind, each root before its forks."""
     rows = database.query(
         f"""SELECT {BRANCH_COLUMNS}, coalesce(i.{stage}, 0), {_GOAL[stage]}, nullif(c.owner, '')
-        FROM {_JOINED}
-        LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
+        FROM {_JOINED} {_ROOT}
         LEFT JOIN {{catalogue}} c ON c.conversation = b.conversation
-        WHERE b.conversation {{among}} AND {_BEHIND[stage]} {_READY[stage]}
+        WHERE b.conversation {{among}} AND {_BEHIND[stage]} {_READY[stage]} AND {_WELL_FORMED}
         ORDER BY b.conversation, b.stream""",
         database.dialect.among(conversations),
     )
     return [Lag(*branch_in(row), *row[-3:]) for row in rows]
+
+
+def malformed(query: Query, tenant: str) -> list[Row]:
+    """The conversation's key and id, and the branch's id, of each branch that is behind because its row is damaged."""
+    sql = f"""SELECT b.conversation, coalesce(root.id, b.id), b.id FROM {{branches}} b {_ROOT}
+        WHERE b.tenant = :tenant AND b.stale AND b.conversation = CAST(b.conversation AS BIGINT) AND NOT {_WELL_FORMED}"""
+    return query(sql, {"tenant": tenant})
 
 
 def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set[tuple[int, int]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from turnstore_projections.format import events as ev
+from turnstore_projections.history.preview import preview_of
 from turnstore_projections.jsonio import Object
 from turnstore_projections.wires.neutral import Part, ToolResult
 
@@ -90,11 +91,7 @@ def _names(store: Store, node: Node) -> Object:
     with suppress(NotFound, CorruptLog):
         branch = store.branch(node.id)
         first = branch.transcript(limit=_OPENING, cursor=node.forked_at, max_bytes=_BYTES)
-        said = (
-            " ".join(message.text[:_TITLE].split())
-            for message in first
-            if message.kind == "message" and not message.erased
-        )
+        said = (preview_of(message.text) for message in first if message.kind == "message" and not message.erased)
         title = branch.metadata.get("title")
         return {"title": title[:_TITLE] if isinstance(title, str) else None, "opening": next(filter(None, said), None)}
     return {}
