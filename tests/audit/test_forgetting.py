@@ -274,3 +274,17 @@ def test_erased_conversations_leave_their_space_free(new_database):
     before = pages_used()
     store.erase(owner="ana")
     assert pages_used() < before / 4
+
+
+def test_a_tree_that_an_erasure_overtakes_says_so(memory, monkeypatch):
+    memory.conversation("chat", profile())
+    log = memory._context.log
+
+    def overtaken(ref):
+        monkeypatch.undo()
+        memory.erase("chat")
+        return log.branches(ref)
+
+    monkeypatch.setattr(log, "branches", overtaken)
+    with pytest.raises(Erased):
+        memory.tree("chat")

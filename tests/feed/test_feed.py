@@ -2,13 +2,15 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from contextlib import suppress
+from itertools import groupby, product
 
 import pytest
 
 import turnstore
 from support import released
 from support.agents import profile, talk
+from support.databases import Database
 from turnstore import Conflict, CorruptLog, InvalidInput, StoreUnavailable
 from turnstore.feed import entries, numbering, paging
 from turnstore.importers import import_file
@@ -412,6 +414,16 @@ def test_damage_is_an_entry_and_stops_no_follower(database):
     assert [(entry.point, "missing" in entry.damage) for entry in read(store, topics=["rewind"])[0]] == [(4, True)]
 
 
+def test_a_reset_leaves_other_tenants_feeds_alone(store):
+    for each in (store, other := store.tenant("other")):
+        chatting(each)
+    (found, cursor), theirs = read(store), read(other)
+    store.rebuild(feed=True)
+    assert pointers(read(store)[0]) == pointers(found) and read(other) == theirs
+    with pytest.raises(Conflict, match="reset"):
+        store.changes(after=cursor)
+
+
 def test_a_damaged_feed_is_reset_and_its_cursors_are_then_refused(new_database):
     store = (database := new_database("sqlite")).open()
     chatting(store)
@@ -430,6 +442,27 @@ def test_a_damaged_feed_is_reset_and_its_cursors_are_then_refused(new_database):
     assert pointers(read(store)[0])[1:] == logged(store, "chat")
     with pytest.raises(Conflict, match="reset"):
         store.changes(after=cursor)
+
+
+def test_no_edit_of_the_feeds_tables_invents_an_event_or_reaches_another_reader(tmp_path):
+    with turnstore.open(tmp_path / "whole.db") as store:
+        chat = chatting(store)
+        read(store)
+        chat.append("Due.")
+        listed, real = store.conversations(), {(event.point, event.topic) for event in chat.events()}
+        names = "SELECT name FROM pragma_table_info('turnstore_%s')"
+        columns = [(table, *row) for table in TABLES for row in store._context.database.query(names % table, {})]
+    assert len(columns) == 17
+    for number, ((table, column), value) in enumerate(product(columns, ("%s + 1", "%s - 9", "%s || 'x'", "x'00'"))):
+        edited = Database("sqlite", str(shutil.copy(tmp_path / "whole.db", tmp_path / f"{number}.db")))
+        edited.sql(f"UPDATE {{{table}}} SET {column} = {value.replace('%s', column)}")
+        with edited.open() as store:
+            with suppress(CorruptLog):
+                found = [entry for entry in read(store, content=True)[0] if entry.branch and not entry.damage]
+                assert {(entry.point, entry.topic) for entry in found} <= real, (table, column, value)
+            assert store.conversations() == listed
+            store.rebuild(feed=True)
+            assert pointers(read(store)[0]) == logged(store, "chat"), (table, column, value)
 
 
 def test_the_table_has_a_row_for_a_stretch_of_events_and_a_look_adds_none(database):

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format.envelopes import opens_helper
 
 from ..log import landmarks
 from ..log.branches import BranchRef, Log
+from .reader import check_live
 
 
 @dataclass(slots=True)
@@ -32,6 +34,9 @@ class Node:
 def tree_of(log: Log, ref: BranchRef) -> Node:
     branches = log.branches(ref)
     ids = {member.stream: member.id for member, _ in branches}
+    if 0 not in ids:
+        check_live(ref, log.tip(ref))  # An erasure may have overtaken the caller.
+        raise CorruptLog(f"The record of conversation {ref.root!r} is missing.")
     nodes = {
         m.stream: Node(m.id, None if m.parent is None else ids.get(m.parent), m.forked_at or None, t.head, False)
         for m, t in branches

@@ -53,7 +53,8 @@ def _number_a_batch(database: Database, tenant: str) -> int:
     """Returns how many conversations it took."""
     with database.transaction() as transaction:
         feed.lock(transaction, tenant)
-        found, due = feed.find(transaction.execute, tenant), feed.due(transaction.execute, tenant, CONVERSATIONS)
+        found = feed.find(transaction.execute, tenant, for_update=True)
+        due = feed.due(transaction.execute, tenant, CONVERSATIONS)
         if not (found and found.begun and due):
             return 0
         feed.number(transaction, tenant, found.position, due)

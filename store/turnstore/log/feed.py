@@ -37,6 +37,13 @@ class FeedRow(NamedTuple):
     begun: bool
 
 
+class DueRow(NamedTuple):
+    """A conversation that may have events to number or, if it is `buried`, a tombstone."""
+
+    conversation: int
+    buried: bool
+
+
 class Run(NamedTuple):
     """A branch's points from `first` to `last`, which took the positions that end at `position`.
 
@@ -69,7 +76,7 @@ class BranchOutline(NamedTuple):
     rows: dict[int, tuple[str, int]]
 
 
-R = TypeVar("R", FeedRow, Run)
+R = TypeVar("R", FeedRow, DueRow, Run)
 
 
 def _damaged() -> CorruptLog:
@@ -82,8 +89,10 @@ def _checked(kind: type[R], row: Row) -> R:
     return kind(*row)
 
 
-def find(query: Query, tenant: str) -> FeedRow | None:
-    rows = query("SELECT id, position, begun FROM {feeds} f WHERE tenant = :tenant", {"tenant": tenant})
+def find(query: Query, tenant: str, *, for_update: bool = False) -> FeedRow | None:
+    """On Citus, `for_update` waits for a commit that a worker's crash has delayed past the end of its sender's lock."""
+    sql = "SELECT id, position, begun FROM {feeds} f WHERE tenant = :tenant" + " {for_update}" * for_update
+    rows = query(sql, {"tenant": tenant})
     return _checked(FeedRow, rows[0]) if rows else None
 
 
@@ -97,15 +106,14 @@ def create(transaction: SqlTransaction, tenant: str) -> None:
     transaction.execute(sql, {"tenant": tenant, "id": secrets.randbits(32)})
 
 
-def known_conversations(database: Database, tenant: str) -> list[Row]:
-    """The key of each conversation that the tenant has or has had, and whether it is buried."""
+def known_conversations(database: Database, tenant: str) -> list[DueRow]:
+    """Each conversation that the tenant has or has had."""
     live = database.query("SELECT DISTINCT conversation FROM {branches} WHERE tenant = :tenant", {"tenant": tenant})
     buried = database.query("SELECT conversation FROM {tombstones} t WHERE tenant = :tenant", {"tenant": tenant})
-    return [*((key, True) for (key,) in buried), *((key, False) for (key,) in live)]
+    return [*(DueRow(key, True) for (key,) in buried), *(DueRow(key, False) for (key,) in live)]
 
 
-def make_due(transaction: SqlTransaction, tenant: str, conversations: Iterable[Row]) -> None:
-    """Each of the conversations is a key, and whether it is buried."""
+def make_due(transaction: SqlTransaction, tenant: str, conversations: Iterable[DueRow]) -> None:
     rows = [(key, tenant, buried) for key, buried in conversations]
     transaction.dialect.insert(transaction, "{feed_due}", rows, UNLESS_PRESENT)
 
@@ -123,7 +131,7 @@ def _is_followed(transaction: SqlTransaction, tenant: str) -> bool:
 def note(transaction: SqlTransaction, tenant: str, conversations: Iterable[int]) -> None:
     """Call it wherever branches stop being stale, since nothing else would then say that they have new events."""
     if _is_followed(transaction, tenant):
-        make_due(transaction, tenant, ((key, False) for key in set(conversations)))
+        make_due(transaction, tenant, (DueRow(key, False) for key in set(conversations)))
 
 
 def note_burial(transaction: SqlTransaction, tenant: str, conversation: int) -> None:
@@ -134,17 +142,17 @@ def note_burial(transaction: SqlTransaction, tenant: str, conversation: int) -> 
         transaction.execute("DELETE FROM {feed_runs} WHERE tenant = :tenant AND conversation = :conversation", params)
         for table in ("{feed_reach}", "{feed_due}"):
             transaction.execute(f"DELETE FROM {table} WHERE conversation = :conversation", params)
-        make_due(transaction, tenant, [(conversation, True)])
+        make_due(transaction, tenant, [DueRow(conversation, True)])
 
 
-def due(query: Query, tenant: str, limit: int) -> list[Row]:
-    """Keys and whether each is buried. Tombstones come first, ahead of any conversation that uses their id again."""
+def due(query: Query, tenant: str, limit: int) -> list[DueRow]:
+    """Tombstones come first, ahead of any conversation that uses their id again."""
     sql = "SELECT conversation, buried FROM {feed_due} d WHERE tenant = :tenant ORDER BY buried DESC LIMIT :limit"
-    return query(sql, {"tenant": tenant, "limit": limit})
+    return [_checked(DueRow, row) for row in query(sql, {"tenant": tenant, "limit": limit})]
 
 
-def number(transaction: SqlTransaction, tenant: str, after: int, conversations: Sequence[Row]) -> None:
-    """Gives the positions that follow `after` to all that is new in these rows of `due`."""
+def number(transaction: SqlTransaction, tenant: str, after: int, conversations: Sequence[DueRow]) -> None:
+    """Gives the positions that follow `after` to all that is new in these conversations."""
     dialect = transaction.dialect
     among = {"tenant": tenant, **dialect.among(key for key, _ in conversations)}
     transaction.execute("DELETE FROM {feed_due} WHERE conversation {among}", among)
@@ -164,7 +172,7 @@ def number(transaction: SqlTransaction, tenant: str, after: int, conversations: 
     dialect.insert(transaction, "{feed_runs}", runs)
 
 
-def _unannounced(transaction: SqlTransaction, tenant: str, conversations: Sequence[Row]) -> list[int]:
+def _unannounced(transaction: SqlTransaction, tenant: str, conversations: Sequence[DueRow]) -> list[int]:
     """A tombstone may come due twice, if it was stored while the feed was beginning."""
     if not (buried := {key for key, is_buried in conversations if is_buried}):
         return []
@@ -177,7 +185,10 @@ def runs(database: Database, tenant: str, start: int, limit: int) -> list[Run]:
     """The runs that hold the position `start` or any after it, in order."""
     sql = """SELECT position, conversation, stream, first_point, last_point, nonce FROM {feed_runs} r
         WHERE tenant = :tenant AND position >= :start ORDER BY position LIMIT :limit"""
-    return [_checked(Run, row) for row in database.query(sql, {"tenant": tenant, "start": start, "limit": limit})]
+    found = [_checked(Run, row) for row in database.query(sql, {"tenant": tenant, "start": start, "limit": limit})]
+    if not all(1 <= run.first <= run.last or run.first == run.last == 0 for run in found):
+        raise _damaged()
+    return found
 
 
 def outline(database: Database, tenant: str, run: Run, first: int, last: int) -> BranchOutline | None:
@@ -190,6 +201,7 @@ def outline(database: Database, tenant: str, run: Run, first: int, last: int) ->
 def drop(transaction: SqlTransaction, tenant: str) -> None:
     """Leaves the tenant as if it had never read its feed."""
     own = "SELECT conversation FROM {branches} WHERE tenant = :tenant"
-    transaction.execute(f"DELETE FROM {{feed_reach}} WHERE conversation IN ({own})", {"tenant": tenant})
+    for table in ("{feed_reach}", "{feed_due}"):
+        transaction.execute(f"DELETE FROM {table} WHERE conversation IN ({own})", {"tenant": tenant})
     for table in ("{feed_due}", "{feed_runs}", "{feeds}"):
         transaction.execute(f"DELETE FROM {table} WHERE tenant = :tenant", {"tenant": tenant})
