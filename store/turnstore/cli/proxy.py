@@ -63,7 +63,7 @@ def run(
         words, of_codex = point_codex(words, os.environ, url)
         upstreams = addresses.from_environment(os.environ) | of_codex | addresses.from_options(upstream or ())
         _check_no_loop(upstreams, listener.getsockname()[1])
-        store = _opened(db)
+        store = _opened(db, conversation, owner)
         proxy = Proxy(recorder_for(store, conversation, owner), upstreams, on_recorded=lambda id: recorded.update([id]))
         with serving(proxy, listener):
             status = run_child(words, pointed_environment(os.environ, url))
@@ -100,7 +100,7 @@ def proxy(
     check_token(token := os.environ.get(TOKEN_VARIABLE, "").strip() or None, host)
     with listen(host, port) as listener:
         _check_no_loop(upstreams, listener.getsockname()[1])
-        app = Proxy(recorder_for(_opened(db), None, owner), upstreams, token)
+        app = Proxy(recorder_for(_opened(db, None, owner), None, owner), upstreams, token)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with serving(app, listener), suppress(KeyboardInterrupt):
             base = url_of(listener) + (f"/${TOKEN_VARIABLE}" if token else "")
@@ -110,9 +110,14 @@ def proxy(
                 time.sleep(3600)
 
 
-def _opened(db: Database) -> "Store":
+def _opened(db: Database, conversation: str | None, owner: str | None) -> "Store":
+    """The names are checked first, so that a refused command leaves no new database."""
+    from turnstore_projections.validation import check_optional_name
+
     from ..frontends import check_unlocked
 
+    check_optional_name(conversation, "conversation id")
+    check_optional_name(owner, "owner")
     check_unlocked(store := db.open(create=True))
     return store
 
@@ -130,8 +135,8 @@ def _summarise(store: "Store", db: Database, recorded: Counter[str]) -> None:
     for id, count in recorded.most_common(_LISTED):
         note(f"  {id}: {counted(count, 'request')}. ", _ledger_line(store.conversation(id).ledger(forks=True).totals))
     if len(recorded) > _LISTED:
-        note(f"  `turnstore list` has the other {len(recorded) - _LISTED:,}.")
-    note("Read one with `turnstore show ID`, and see what its cache did with `turnstore ledger ID`.")
+        note(f"  `turnstore ls` has the other {len(recorded) - _LISTED:,}.")
+    note("Read one with `turnstore log ID`, and see what its cache did with `turnstore ledger ID`.")
 
 
 def _ledger_line(totals: "Totals") -> str:

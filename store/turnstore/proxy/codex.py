@@ -15,7 +15,6 @@ from .upstreams import Upstreams, base_url
 
 _BUILT_IN = "openai_base_url"
 _ADDRESS = re.compile(rf"{_BUILT_IN}|model_providers\.[\w-]+\.base_url")
-_PROGRAM = re.compile(r"codex(\.(js|exe|cmd))?")
 _PACKAGE = re.compile(r"@openai/codex(@.*)?")
 
 
@@ -24,8 +23,9 @@ def point_codex(command: Sequence[str], environment: Mapping[str, str], proxy: s
 
     Any other command comes back as it is.
     """
-    named = (at for at, word in enumerate(command[:3]) if _PACKAGE.fullmatch(word))  # as in `npx -y @openai/codex`
-    at = 0 if _PROGRAM.fullmatch(os.path.basename(command[0])) else next(named, None)
+    program = os.path.basename(command[0])
+    named = (at for at, word in enumerate(command[:3]) if program in ("npx", "bunx") and _PACKAGE.fullmatch(word))
+    at = 0 if program in ("codex", "codex.js") else next(named, None)
     if at is None:
         return list(command), {}
     arguments, given = _without_addresses(command[at + 1 :])
