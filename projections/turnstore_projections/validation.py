@@ -1,10 +1,13 @@
 """Checks on the ids, labels and points that callers pass."""
 
 import re
+from collections.abc import Mapping
 
 from .errors import InvalidInput
 
 MAX_NAME = 256
+MAX_LABELS = 16
+GROUPINGS = ("day", "owner", "agent", "model", "cause")  # The ledger groups by these, or by a label.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -21,6 +24,15 @@ def check_name(value: object, what: str, limit: int = MAX_NAME) -> str:
 
 def check_optional_name(value: object, what: str) -> str | None:
     return None if value is None else check_name(value, what)
+
+
+def check_labels(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise InvalidInput(f"The labels are not a dict of at most {MAX_LABELS}.", 'Pass one like {"release": "4f2a"}.')
+    for name in labels:
+        if name in GROUPINGS:
+            raise InvalidInput(f"The ledger groups by {name} already, so no label may have that name.", "Rename it.")
+    return {check_name(name, "label's name"): check_name(text, f"label {name!r}") for name, text in labels.items()}
 
 
 def check_count(value: object, what: str, least: int = 0) -> int:

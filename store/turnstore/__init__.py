@@ -27,7 +27,7 @@ _PUBLIC = {
     "turnstore_projections.format.recipes": ("Omission", "Payload"),
     "turnstore_projections.history.message": ("Event", "Message"),
     "turnstore_projections.history.siblings": ("Sibling",),
-    "turnstore_projections.ledger": ("Ledger",),
+    "turnstore_projections.ledger": ("Finding", "Ledger", "StoreLedger"),
     "turnstore_projections.payloads.compare": ("Comparison", "compare"),
     "turnstore_projections.payloads.profile": ("Profile",),
     "turnstore_projections.wires": ("WIRES",),
@@ -73,7 +73,7 @@ if TYPE_CHECKING:
     from turnstore_projections.format.recipes import Omission as Omission, Payload as Payload
     from turnstore_projections.history.message import Event as Event, Message as Message
     from turnstore_projections.history.siblings import Sibling as Sibling
-    from turnstore_projections.ledger import Ledger as Ledger
+    from turnstore_projections.ledger import Finding as Finding, Ledger as Ledger, StoreLedger as StoreLedger
     from turnstore_projections.payloads.compare import Comparison as Comparison, compare as compare
     from turnstore_projections.payloads.profile import Profile as Profile
     from turnstore_projections.wires import WIRES as WIRES

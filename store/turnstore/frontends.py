@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
+from turnstore_projections.errors import InvalidInput
 from turnstore_projections.format.recipes import request_id_at
 from turnstore_projections.history.message import Message
 
@@ -31,8 +32,8 @@ __all__ = [
     "excluded_points",
     "has_first_request",
     "keyed_answers",
-    "keys_in_environment",
     "ledger_named",
+    "options_in_environment",
     "other_tenants",
     "reading",
     "redaction",
@@ -107,9 +108,13 @@ def other_tenants(store: Store) -> list[str]:
     return [] if conversations.count_events(database, store.tenant_name) else conversations.tenants(database)
 
 
-def keys_in_environment() -> dict[str, Any]:
+def options_in_environment() -> dict[str, Any]:
     """Arguments for `open`. An empty TURNSTORE_KEY is passed on and refused, or it could make a plain store."""
-    return {"key": os.environ.get("TURNSTORE_KEY"), "keys": os.environ.get("TURNSTORE_KEYS") or None}
+    pairs = (pair.partition("=") for pair in os.environ.get("TURNSTORE_LABELS", "").split(",") if pair.strip())
+    labels = {name.strip(): text.strip() for name, _, text in pairs}
+    if not all(labels.values()):
+        raise InvalidInput("A label in TURNSTORE_LABELS has no value.", "Write them as release=4f2a,region=eu.")
+    return {"key": os.environ.get("TURNSTORE_KEY"), "keys": os.environ.get("TURNSTORE_KEYS") or None, "labels": labels}
 
 
 def bundle_key() -> str | None:

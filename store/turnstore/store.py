@@ -15,7 +15,7 @@ from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Payload
 from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.validation import check_count, check_name, check_optional_name
+from turnstore_projections.validation import check_count, check_labels, check_name, check_optional_name
 
 from .branch import Branch, stored_profile_in
 from .ciphers import MasterKey, master_cipher
@@ -28,6 +28,8 @@ from .log.branches import BranchRef, BranchTip
 from .progress import Progress
 
 if TYPE_CHECKING:
+    from turnstore_projections.ledger import StoreLedger
+
     from .audit.erasure import Receipt
     from .audit.files import File
     from .audit.seals import Seal, SealSource
@@ -51,12 +53,14 @@ def open(
     cache_bytes: int = 256 * 1024 * 1024,
     key: MasterKey | None = None,
     keys: str | os.PathLike[str] | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> "Store":
     """Opens a SQLite file, a `postgresql://` URL or `":memory:"`, creating its tables unless `create` is false.
 
     In seconds: a turn waits `wait` for a busy branch, a silent holder loses it after `lease`, and no database call
     takes over `timeout`. `cache_bytes` bounds the memory for folded branches. `schema` is PostgreSQL's.
     A 32-byte `key` encrypts all content, and `keys` names another database for the conversations' own keys.
+    `labels`, such as `{"release": "4f2a"}`, mark each request that this store records, for the ledger to group by.
     """
     check_name(tenant, "tenant")
     check_count(cache_bytes, "cache's size")
@@ -77,6 +81,7 @@ def open(
         cache_bytes=cache_bytes,
         master=None if key is None else master_cipher(key),
         keys=None if keys is None else os.fspath(keys),
+        labels=None if labels is None else check_labels(labels),
     )
     return Store(context, tenant)
 
@@ -226,8 +231,25 @@ class Store:
 
         return FeedLog(self._context, self.tenant_name)
 
+    def ledger(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        owner: str | None = None,
+        by: str = "day",
+        progress: Progress | None = None,
+    ) -> "StoreLedger":
+        """What all requests did with the prompt cache, and the patterns that wasted most.
+
+        `by` is "day", "owner", "agent", "model", "cause" or the name of a label.
+        """
+        from .ledger.reports import store_ledger
+
+        return store_ledger(self._context, self.tenant_name, since, until, owner, by, progress)
+
     def rebuild(self, *, feed: bool = False, progress: Progress | None = None) -> None:
-        """Makes this tenant's catalogue and search index again from the log, and drops its snapshots.
+        """Makes this tenant's catalogue and search index again from the log, and drops its snapshots and ledger.
 
         The feed stays as it is, unless `feed` resets it, after which its followers must start afresh.
         """

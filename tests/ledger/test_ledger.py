@@ -8,6 +8,7 @@ import turnstore
 from support.agents import exchange, profile
 from support.cli import run
 from support.provider import Provider, Say, Server, clients
+from support.recorded import Program, assistant, user
 from turnstore.testing import assert_extends
 
 RULES = "Follow the rules. " * 1200  # about 5,400 tokens, which is past every provider's minimum
@@ -15,20 +16,6 @@ RULES = "Follow the rules. " * 1200  # about 5,400 tokens, which is past every p
 
 def agent(name="support", wire="anthropic", system="", **fields):
     return profile(wire, name, system=f"{system}You are the {name} agent. {RULES}", **fields)
-
-
-@pytest.fixture
-def provider():
-    return Provider()
-
-
-@pytest.fixture
-def talk(provider):
-    def take(branch, text="Hello.", options=None, **turn_options):
-        with branch.turn(text, **turn_options) as turn:
-            return exchange(turn, Say(f"About {text}"), provider, **options or {})[0]
-
-    return take
 
 
 def report(branch, text="Hello.", model_usage=None, **usage):
@@ -231,8 +218,8 @@ def test_a_deleted_branch_leaves_its_forks_a_ledger(store, talk):
     middle.delete()
     talk(leaf)
     assert [(entry.status, entry.extends) for entry in leaf.ledger()] == [("hit", kept.id)]
-    assert len(whole := leaf.ledger(forks=True)) == 3
-    assert gone.id not in [entry.request for entry in whole]
+    whole = leaf.ledger(forks=True)
+    assert (len(whole), whole[2].request, whole.totals.unpriced, whole.breaks) == (5, gone.id, 0, [])
 
 
 def test_a_large_rewrite_behind_a_small_read_is_a_partial_miss(memory):
@@ -286,6 +273,51 @@ def test_without_a_price_only_tokens_are_shown_and_a_note_says_why(memory, talk,
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert known.ledger().totals.cost is None
     assert "turnstore[prices]" in known.ledger().notes[0]
+
+
+def test_a_stopped_streams_output_is_estimated_and_marked(memory):
+    chat = memory.conversation("chat", agent())
+    with Server() as server, chat.turn("Hello.") as turn:
+        server.provider.script(Say("word " * 300, cut_after=200))
+        with pytest.raises(turnstore.StreamCut), turn.stream(clients.for_wire("anthropic", server)) as stream:
+            list(stream)
+    [entry], [request] = chat.ledger(), chat.requests()
+    assert request.usage.output < 5 and 200 < entry.usage.output < 300
+    assert (entry.estimated, chat.ledger().totals.estimated, memory.ledger().totals.usage) == (True, 1, entry.usage)
+
+
+def test_totals_count_what_is_estimated_and_what_is_unknown(memory):
+    chat = memory.conversation("chat", agent())
+    report(chat, **anthropic_usage(0, 5000)), report(chat)
+    with chat.turn("Hello.") as turn:
+        turn.request()
+        turn.fail("overloaded")
+        turn.record({**Provider().respond("anthropic", turn.request().body), "estimated_usage": True})
+    totals = chat.ledger().totals
+    assert (totals.requests, totals.unreported, totals.estimated) == (4, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("field", "read", "expected"),
+    [
+        ("trace_id", 6000, []),
+        ("trace_id", 0, [("trace_id", False)] * 2),
+        ("reasoning_effort", 6000, [("reasoning_effort", False)] * 2),
+    ],
+)
+def test_a_full_hit_is_believed_where_only_an_unknown_field_changed(memory, field, read, expected):
+    program, history = Program(memory, "chat", wire="openai-chat"), []
+    for number in range(3):
+        history.append(user(f"Question {number}."))
+        usage = {"prompt_tokens": 6000 + number, "prompt_tokens_details": {"cached_tokens": read * bool(number)}}
+        response = {"choices": [{"message": assistant("Yes."), "finish_reason": "stop"}], "usage": usage}
+        program.post({"model": "gpt-5.5", "messages": history, field: f"value {number}"}, response)
+        history.append(assistant("Yes."))
+    ledger = memory.conversation("chat").ledger()
+    assert causes(ledger) == expected
+    assert expected or [(entry.status, entry.extends) for entry in ledger[1:]] == [
+        ("hit", e.request) for e in ledger[:2]
+    ]
 
 
 def test_the_command_shows_the_break_as_text_and_can_fail_a_build(new_database, talk):

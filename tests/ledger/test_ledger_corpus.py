@@ -48,5 +48,8 @@ def test_statuses_agree_with_what_real_providers_reported(memory, wire):
             else:
                 assert entry.status not in ("hit", "partial miss", "expired"), recording["source"]
             assert entry.status != "uncached" or not written
-            assert not entry.wasted_tokens or (entry.broke and not entry.broke.deliberate), recording["source"]
+            unmarked = entry.pattern in ("caching_off", "marker_misplaced")
+            accident = entry.broke and not entry.broke.deliberate
+            assert not entry.wasted_tokens or accident or unmarked, recording["source"]
+            assert entry.pattern != "caching_off" or not (read or written), recording["source"]
     assert labelled == EXPECTED[wire]

@@ -234,7 +234,7 @@ class RequestIssued(NamedTuple):
     life: int  # It is its branch's, and sets its id apart from those of an erased branch that had the same id.
     size: int = 0  # of the history, in bytes
     last: int = 0  # where its last message starts
-    extra: Object | None = None  # any of: marks, separator, path, headers, options, observed, context
+    extra: Object | None = None  # any of: marks, separator, path, headers, options, observed, context, labels
     digest: bytes = b""  # SHA-256 of the history
     tail: bytes = b""  # where it is not the profile's
 
@@ -306,6 +306,7 @@ class ContentErased(NamedTuple):
     destroyed: list[list[int]]  # inclusive ranges of this stream's own points
     reason: str | None = None
     spared: Spared | None = None
+    kept: Spared | None = None  # what the ledger knew of each earlier request of this stream
 
 
 LogEvent = (

@@ -6,7 +6,9 @@ from typing import Any
 from ..jsonio import Object
 from . import events as ev
 
-TOPICS = {ev.TOPICS[kind] for kind in (ev.MessageAdded, ev.RequestEnded, ev.ProfileStored, ev.StateSet)}
+TOPICS = {
+    ev.TOPICS[kind] for kind in (ev.MessageAdded, ev.RequestIssued, ev.RequestEnded, ev.ProfileStored, ev.StateSet)
+}
 
 
 def spared_of(event: ev.LogEvent, action: str) -> Object:
@@ -15,6 +17,9 @@ def spared_of(event: ev.LogEvent, action: str) -> Object:
         return {}
     if isinstance(event, ev.MessageAdded | ev.RequestEnded) and event.usage:
         return {"usage": event.usage}
+    if isinstance(event, ev.RequestIssued):  # The path tells which platform billed it.
+        extra = {name: value for name, value in (event.extra or {}).items() if name in ("labels", "path")}
+        return {"extra": extra} if extra else {}
     if isinstance(event, ev.ProfileStored):
         return {"digest": f"+{event.provider}", "name": event.name, "wire": event.wire, "model": event.model}
     if isinstance(event, ev.StateSet) and action == "redact" and not event.name.startswith(ev.QUOTING):

@@ -9,8 +9,10 @@ from ..format import events as ev
 from ..format.events import LogEvent, MessageAdded
 from ..history.sent import BeforeContext
 from ..payloads.compare import excerpts
+from .patterns import head_pattern
 from .prefixes import BranchEvents, Seen, Walk
 from .report import Break
+from .scopes import with_sorted_keys
 
 _ASIDES = 8  # unrelated calls, for a title or a summary, that may lie between two requests of one conversation
 _TURNS_AWAY = 256  # requests that are searched for an agent's own last one
@@ -26,6 +28,40 @@ def last_break(events: Sequence[LogEvent]) -> Break | None:
 
 
 def break_of(request: Seen, line: Mapping[int, LogEvent]) -> Break | None:
+    """A redaction takes evidence with it, so it keeps what had been found by then. That stands, without its words."""
+    found = _break_now(request, line)
+    if "broke" not in request.extra:
+        return found
+    kept = request.extra["broke"] and Break(**request.extra["broke"])
+    if kept and found and (found.cause, found.request) == (kept.cause, kept.request):
+        return replace(kept, earlier=found.earlier, later=found.later)
+    return kept or None
+
+
+def dropped_by(request: Seen, earlier: Seen) -> int:
+    """How many fewer bytes the request has than it would have had by extending the earlier one."""
+    if earlier.head.key != request.head.key or earlier.event.erased or request.event.erased:
+        return 0
+    index = _first_difference(earlier, request)
+    had, has = earlier.pieces[index : earlier.length], request.pieces[index : request.length]
+    known, replies = {piece.identity for piece in had}, {answer.point for answer in earlier.answers}
+    # What is new starts with the earlier request's reply, or else after the last message that both have.
+    last_known = max((at for at, piece in enumerate(has) if piece.identity in known), default=-1)
+    new = next((at for at, piece in enumerate(has) if piece.point in replies), last_known + 1)
+    return sum(len(piece.data) for piece in had) - sum(len(piece.data) for piece in has[:new])
+
+
+def shared_size(earlier: Seen, later: Seen) -> int:
+    """The bytes of the messages that both open with."""
+    return sum(len(piece.data) for piece in earlier.pieces[: _first_difference(earlier, later)])
+
+
+def _first_difference(earlier: Seen, later: Seen) -> int:
+    length = min(earlier.length, later.length)
+    return bisect_left(range(length), True, key=lambda at: earlier.hashes[at + 1] != later.hashes[at + 1])
+
+
+def _break_now(request: Seen, line: Mapping[int, LogEvent]) -> Break | None:
     previous = _predecessor(request)
     if previous is None or request.extends(previous):
         return None
@@ -73,20 +109,32 @@ def _diagnose(earlier: Seen, later: Seen, line: Mapping[int, LogEvent]) -> Break
         chosen = "options" in earlier.extra or "options" in later.extra
         chosen = chosen and _turns_profile(earlier, line) == _turns_profile(later, line)
         chosen = chosen or any(isinstance(event, ev.BranchForked) and event.deliberate for event in between)
-        return Break(cause, chosen, earlier.id, None, *excerpts(one.get(cause, b""), other.get(cause, b"")))
-    length = min(earlier.length, later.length)
-    index = bisect_left(range(length), True, key=lambda at: earlier.hashes[at + 1] != later.hashes[at + 1])
+        before, after = one.get(cause, b""), other.get(cause, b"")
+        pattern = head_pattern(cause, before, after)  # Another key for the same prompt gains nothing.
+        return Break(cause, chosen and pattern != "cache_key", earlier.id, None, *excerpts(before, after), pattern)
+    index = _first_difference(earlier, later)
     changed = earlier.pieces[index]
     shown = excerpts(changed.data, later.pieces[index].data if index < later.length else b"")
     recorded = _recorded_cause(between, later.extra.get("observed") or later.event.point)
-    if not recorded and (before := BeforeContext.of(earlier.event)) and index >= before.length:
+    if not recorded and (shared := BeforeContext.of(earlier.event)) and index >= shared.length:
         recorded = "context"
     edit = recorded or ("redaction" if earlier.event.erased else "rewind" if index == later.length else None)
     if not edit and later.extra.get("observed") and (_rewritten(between) or _summarised(earlier, later, index)):
         edit = "compaction"
     elif not edit and _steps_back(later):
         edit = "rewind"
-    return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown)
+    pattern = "history_replaced" if edit in ("compaction", "rewind") else _message_pattern(earlier, later, index, line)
+    return Break(edit or "message", edit is not None, earlier.id, changed.point or None, *shown, pattern)
+
+
+def _message_pattern(earlier: Seen, later: Seen, index: int, line: Mapping[int, LogEvent]) -> str:
+    changed, now = earlier.pieces[index], later.pieces[index] if index < later.length else None
+    if now and with_sorted_keys(changed.data) == with_sorted_keys(now.data):
+        return "keys_reordered"
+    moved_up = {piece.identity for piece in earlier.pieces[index + 1 : earlier.length]}
+    if now is None or now.identity in moved_up or any(now.point == answer.point for answer in earlier.answers):
+        return "message_dropped" if changed.point > earlier.last_turn_ended else "sliding_window"
+    return "tool_result_rewritten" if getattr(line.get(changed.point), "role", "") == "tool" else "message_rewritten"
 
 
 def _rewritten(events: list[LogEvent]) -> bool:
@@ -120,6 +168,8 @@ def _turns_profile(request: Seen, line: Mapping[int, LogEvent]) -> int:
 def _recorded_cause(events: list[LogEvent], inferred_from: int) -> str | None:
     """The exclusions from `inferred_from` on are the recorder's own, and follow what a program did unasked."""
     for event in reversed(events):
+        if isinstance(event, MessageAdded) and event.traits & ev.CLEARED:
+            return "clearing"
         if isinstance(event, MessageAdded) and (event.through or event.traits & ev.COMPACTION):
             return "compaction"
         if isinstance(event, ev.BranchRewound):

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-from ..format.events import MessageAdded
+from ..errors import InvalidInput
+from ..format.events import MessageAdded, RequestEnded
 from ..history.message import response_of
-from ..jsonio import Object, loads
+from ..jsonio import Object, dumps_unlimited, loads
+from ..tokens import estimate
+from ..wires import wire_named
 from ..wires.json_access import count, obj, objects, string, without
 from ..wires.neutral import Usage
 from ..wires.providers import PROVIDERS, UNKNOWN, Provider, provider_for
@@ -25,9 +28,29 @@ class Charge(NamedTuple):
     response: Object  # which may say what kinds of token they were
 
 
-def charges_of(request: Seen, usage: Usage) -> list[Charge]:
+def usage_of(request: Seen, response: Object) -> tuple[Usage | None, bool]:
+    """The request's usage, and whether that is an estimate. A stream that was stopped has not counted its output."""
+    usage = request.usage
+    if usage and any(isinstance(answer, RequestEnded) and answer.outcome == "cut" for answer in request.answers):
+        return usage._replace(output=max(usage.output, _output_in(request.profile.wire, response))), True
+    return usage, bool(usage and response.get("estimated_usage"))
+
+
+def _output_in(wire: str, response: Object) -> int:
+    try:
+        return estimate(dumps_unlimited(response.get("content") or wire_named(wire).reply(response).items))
+    except InvalidInput:  # The response was erased.
+        return 0
+
+
+def plain_charge(wire: str, model: str, usage: Usage, declared: str = "") -> Charge:
+    """For tokens of which no response is kept."""
+    provider = provider_for(wire, model, declared) if wire and model else UNKNOWN
+    return Charge(provider, wire, (model.removeprefix("models/"),), usage, 0, {})
+
+
+def charges_of(request: Seen, usage: Usage, response: Object) -> list[Charge]:
     """The first is for the model that answered. Anthropic bills a compaction or an advisor's pass beside it."""
-    response = _response(request)
     answered, reported = _answering_model(response), obj(response.get("usage"))
     provider = _provider(request, response, answered)
     models = _names(provider, request.profile.model, answered)
@@ -49,7 +72,7 @@ def charges_of(request: Seen, usage: Usage) -> list[Charge]:
     ] or [charge(models, usage, reported, response)]
 
 
-def _response(request: Seen) -> Object:
+def response_to(request: Seen) -> Object:
     """It is empty where the response was erased."""
     for answer in request.answers:
         if isinstance(answer, MessageAdded):
@@ -67,7 +90,7 @@ def _answering_model(response: Object) -> str:
 
 def _provider(request: Seen, response: Object, answered: str) -> Provider:
     profile, provider = request.profile, request.provider
-    if profile.provider or profile.erased or platform_of(request.path):
+    if profile.provider or not profile.model or platform_of(request.path):
         return provider
     if signed := _signed_by(response):
         return PROVIDERS[signed]

@@ -18,4 +18,4 @@ def platform_of(path: str) -> Provider | None:
 
 
 def addressed_provider(profile: ProfileStored, path: str) -> Provider:
-    return UNKNOWN if profile.erased else platform_of(path) or provider_of(profile)
+    return platform_of(path) or provider_of(profile) if profile.model else UNKNOWN

@@ -1,27 +1,27 @@
 """A conversation's requests, each with hashes of its prefixes, so that which extends which needs no body."""
 
-import json
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ..errors import InvalidInput
 from ..format import events as ev
 from ..format.events import Item, LogEvent, MessageAdded, ProfileStored, RenditionStored, RequestIssued
 from ..format.recipes import bytes_of, opening_run, request_id, source_of, walk
+from ..history.activity import billed
 from ..history.sent import BeforeContext
-from ..jsonio import Object, dumps
-from ..recording.profiles import SERVER_STATE
+from ..jsonio import Object
 from ..recording.similarity import plainly
-from ..wires import wire_named
-from ..wires.json_access import without
+from ..wires.models import claude_version
 from ..wires.neutral import Usage
 from ..wires.providers import Provider
-from .caches import CacheRules, lives_in, rules_for
+from .caches import MARKER, CacheRules, lives_in, rules_for
 from .platforms import addressed_provider
 from .report import Break
+from .scopes import CacheScope, scope_of
+
+Reach = Literal["none", "part", "end"]
 
 
 class BranchEvents(NamedTuple):
@@ -37,16 +37,14 @@ class Piece(NamedTuple):
     identity: int  # equal for pieces that a provider's cache takes for the same
     point: int  # of its message, or 0
     data: bytes
+    marked: bool = False  # its own bytes hold a cache marker
 
 
-class CacheScope(NamedTuple):
-    """A profile as the provider's cache sees it."""
+class UnrecordedReply(NamedTuple):
+    """A reply that has token counts and no request, as from an import or a framework."""
 
+    event: MessageAdded
     profile: ProfileStored
-    view: dict[str, bytes]  # in the order that causes are looked for
-    key: int
-    continues: bool  # the provider holds the earlier messages
-    lives: list[int]
 
 
 @dataclass(slots=True, eq=False)
@@ -63,8 +61,11 @@ class Seen:
     length: int
     own: int  # where its own recipe's pieces start, which is 0 unless the provider holds earlier ones
     order: int  # its time, or its predecessor's if the clock went back
+    turns: int  # how many turns its ancestry has had, its own included
+    last_turn_ended: int  # the point of the previous turn's last request
     answers: list[MessageAdded | ev.RequestEnded] = field(default_factory=list)
     broke: Break | None = None
+    dropped: int = 0  # the bytes of history that its own break left out
 
     @property
     def id(self) -> str:
@@ -85,6 +86,10 @@ class Seen:
     @property
     def extra(self) -> Object:
         return self.event.extra or {}
+
+    @property
+    def size(self) -> int:
+        return self.head.size + self.event.size
 
     @property
     def usage(self) -> Usage | None:
@@ -109,16 +114,56 @@ class Seen:
         own = lives_in(self.rules, self.event.tail + marks + last)
         return min(own or self.head.lives, default=self.rules.life)
 
+    @property
+    def needs_markers(self) -> bool:
+        """Other makers' servers speak Anthropic's wire too, and cache with no marker."""
+        is_claude = claude_version(self.profile.model) or self.provider.name in ("anthropic", "bedrock")
+        return bool(self.provider.markers and is_claude)
+
+    @property
+    def reach(self) -> Reach:
+        """How much of it the provider was asked to cache, as its bytes tell."""
+        if self.event.erased or not self.needs_markers:
+            kept: Reach = self.extra.get("reach", "end")
+            return kept
+        event, head, marks = self.event, self.head, self.extra.get("marks", ())
+        if b'"cache_control"' in event.tail if event.tail else head.marks_end:
+            return "end"
+        if (marks and marks[-1][0] >= event.last) or (self.length and self.pieces[self.length - 1].marked):
+            return "end"
+        if not (marks or head.marks_head or any(piece.marked for piece in self.pieces[: self.length])):
+            return "none"
+        # A turn's context is left unmarked on purpose, and Nova takes no marker after a tool's result.
+        return "end" if "context" in self.extra or self.provider.markers == "nova" else "part"
+
+    @property
+    def caches_head(self) -> bool:
+        """Whether a request with other messages could read its tools and its system prompt."""
+        return self.head.marks_head or not self.needs_markers
+
+    @property
+    def cached_size(self) -> int:
+        """The bytes that it asked the provider to cache."""
+        if (reach := self.reach) != "part":
+            return self.size if reach == "end" else 0
+        return self.head.size + max((int(offset) for offset, _ in self.extra.get("marks", ())), default=0)
+
+    def tokens_in(self, size: int) -> int:
+        """An estimate of the tokens in so many of its bytes."""
+        return round(usage.total_input * size / (self.size or 1)) if (usage := self.usage) else 0
+
     def before_context(self) -> "Seen | None":
         """The part that the next turn can read, as a request of its own. Its size in tokens is only estimated, so it
         is put low enough that an error does not pass for a miss."""
         before, usage = BeforeContext.of(self.event), self.usage
-        if not (before and before.length and usage):
+        if not (before and before.length):
             return None
+        part = replace(self, event=self.event._replace(size=before.size), length=before.length)
+        if usage is None:
+            return part
         tokens = max(usage.total_input - 2 * before.tokens_after, 0)
         low = [0, tokens, 0, 0] if usage.cache_read or usage.cache_write else [tokens, 0, 0, 0]
-        answers = [answer._replace(usage=low) for answer in self.answers]
-        return replace(self, event=self.event._replace(size=before.size), length=before.length, answers=answers)
+        return replace(part, answers=[answer._replace(usage=low) for answer in self.answers])
 
     def holds(self, other: "Seen") -> bool:
         """Whether the other's messages open this one's."""
@@ -131,11 +176,12 @@ class Seen:
 class Walk:
     """Goes through a tree of streams. While a request is being yielded, `line` is its ancestry, by point."""
 
-    def __init__(self, streams: Sequence[BranchEvents]) -> None:
-        self.streams = streams
+    def __init__(self, streams: Sequence[BranchEvents], harmless: frozenset[str] = frozenset()) -> None:
+        self.streams, self._harmless = streams, harmless
+        self.unrecorded: list[UnrecordedReply] = []
         self.line: dict[int, LogEvent] = {}
         self._states: dict[int, tuple[Seen | None, int]] = {0: (None, 0)}  # the last request; the standing profile
-        self._heads: dict[str, CacheScope] = {}
+        self._heads: dict[tuple[str, int], CacheScope] = {}
         self._pieces: dict[tuple[object, ...], Piece] = {}
         self._respelt = any(_respells(event) for stream in streams for event in stream.events)
 
@@ -152,12 +198,17 @@ class Walk:
 
     def _stream(self, stream: BranchEvents) -> Iterator[Seen]:
         last, standing = self._states[stream.events[0].point - 1]
+        kept = {point: extra for e in stream.events if type(e) is ev.ContentErased for point, extra in e.kept or ()}
         for event in stream.events:
+            if event.point in kept and isinstance(event, RequestIssued):
+                event = event._replace(extra={**kept[event.point], **(event.extra or {})})
             self.line[event.point] = event
             if isinstance(event, MessageAdded | ev.RequestEnded):
                 asked = self._states[event.request][0] if event.request else None
                 if asked and asked.event.branch == event.branch:
                     asked.answers.append(event)
+                elif isinstance(event, MessageAdded) and billed(event):
+                    self.unrecorded.append(UnrecordedReply(event, self._profile(self._turns_profile(event, standing))))
             elif isinstance(event, RequestIssued):
                 yield (last := self._seen(event, last, standing))
             elif isinstance(event, ProfileStored):
@@ -183,17 +234,33 @@ class Walk:
             else:
                 added.append(self._piece(part, head.profile.wire))
         pieces, hashes = _grown(start, kept, added)
-        borrowed = isinstance(turn := self.line.get(request.turn), ev.TurnStarted) and turn.profile != standing
+        borrowed = self._turns_profile(request, standing) != standing
         order = max(request.time, previous.order + 1 if previous else 0)
         provider = addressed_provider(head.profile, _path(request, head.profile))
-        return Seen(request, head, provider, previous, borrowed, pieces, hashes, len(pieces), own, order)
+        if previous and self._goes_on(previous, request, pieces):
+            turns = previous.turns, previous.last_turn_ended
+        else:
+            turns = (previous.turns + 1, previous.event.point) if previous else (1, 0)
+        return Seen(request, head, provider, previous, borrowed, pieces, hashes, len(pieces), own, order, *turns)
 
-    def _head(self, point: int) -> CacheScope:
+    def _goes_on(self, previous: Seen, request: RequestIssued, pieces: list[Piece]) -> bool:
+        """Whether the request is in the same turn as the one before. A recorded one is, if it ends in a result."""
+        if request.turn or not pieces:
+            return request.turn == previous.event.turn
+        return getattr(self.line.get(pieces[-1].point), "role", "") == "tool"
+
+    def _turns_profile(self, event: RequestIssued | MessageAdded, standing: int) -> int:
+        return turn.profile if isinstance(turn := self.line.get(event.turn), ev.TurnStarted) else standing
+
+    def _profile(self, point: int) -> ProfileStored:
         profile = self.line[point]
         assert isinstance(profile, ProfileStored)
-        key = profile.digest or f"{profile.wire} {profile.model}"  # An erased profile may keep only these two.
-        if key not in self._heads:
-            self._heads[key] = _head_of(profile)
+        return profile
+
+    def _head(self, point: int) -> CacheScope:
+        profile = self._profile(point)
+        if (key := (profile.branch, point)) not in self._heads:
+            self._heads[key] = scope_of(profile, self._harmless)
         return self._heads[key]
 
     def _piece(self, item: Item, wire: str) -> Piece:
@@ -204,9 +271,10 @@ class Walk:
         key = (event.branch, item) if isinstance(item, int) else (event.branch, *item)
         if key not in self._pieces:
             data = bytes_of(item, lambda _: event.data)
+            marked = b'"cache' in data and MARKER.search(data) is not None
             data = plainly(wire, data) if self._respelt else data
             point = event.source if isinstance(event, RenditionStored) else event.point
-            self._pieces[key] = Piece(hash(key if event.erased else data), point, data)
+            self._pieces[key] = Piece(hash(key if event.erased else data), point, data, marked)
         return self._pieces[key]
 
 
@@ -232,17 +300,3 @@ def _respells(event: LogEvent) -> bool:
     if isinstance(event, RenditionStored):
         return event.variant.endswith("+no_markers")
     return isinstance(event, RequestIssued) and bool(event.extra and event.extra.get("observed"))
-
-
-def _head_of(profile: ProfileStored) -> CacheScope:
-    view, continues = {"wire": profile.wire.encode(), "account": profile.account.encode()}, False
-    around = profile.empty_body
-    try:
-        wire = wire_named(profile.wire)
-        head = wire.split(json.loads(around))[0]._replace(model=profile.model)
-        continues = any(head.params.get(name) for name in SERVER_STATE)
-        view |= {name: dumps(value) for name, value in without(wire.cache_view(head), SERVER_STATE).items()}
-    except (InvalidInput, ValueError):  # erased, or a body that was never valid
-        view["settings"] = around
-    lives = lives_in(rules_for(profile.wire, profile.model), around)
-    return CacheScope(profile, view, hash(frozenset(view.items())), continues, lives)

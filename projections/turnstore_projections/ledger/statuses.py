@@ -46,14 +46,46 @@ class EarlierRequest(NamedTuple):
 class Verdict(NamedTuple):
     status: Status
     reason: str = ""
-    wasted: int = 0
+    wasted: int = 0  # in tokens, as are the next two
     forgone: int = 0
+    lapsed: int = 0
+    pattern: str | None = None
 
 
 def judge(
     request: Seen, extended: EarlierRequest | None, broke: Break | None, broken: EarlierRequest | None
 ) -> Verdict:
     """`extended` is the longest request that it extends, and `broken` the one that `broke` parts it from."""
+    verdict, usage = _by_usage(request, extended, broke, broken), request.usage
+    if broke and not broke.deliberate:
+        return verdict._replace(pattern=broke.pattern)
+    if not extended or not (pattern := marker_pattern(extended.request)):
+        return verdict
+    if pattern == "caching_off" and request.reach != "none":  # It has just been turned on.
+        return verdict
+    before = extended.request.usage
+    if not (usage and before):
+        return verdict._replace(pattern=pattern)
+    would_be_cached = extended.warm and before.total_input >= request.rules.minimum and not extended.inflated
+    lost = _unread(request, usage, before.total_input, 0) * would_be_cached
+    return verdict._replace(wasted=lost, pattern=pattern) if lost or pattern == "caching_off" else verdict
+
+
+def marker_pattern(request: Seen) -> str | None:
+    """What is wrong with the request's cache markers. A provider that caches without them is believed."""
+    if (reach := request.reach) == "none":
+        return None if (usage := request.usage) and (usage.cache_read or usage.cache_write) else "caching_off"
+    return "marker_misplaced" if reach == "part" else None
+
+
+def is_full_hit(request: Seen, earlier: Seen) -> bool:
+    usage, cached = request.usage, EarlierRequest(earlier, 0).cached
+    return bool(usage and usage.cache_read and cached) and not _unread(request, usage or Usage(0, 0, 0, 0), cached)
+
+
+def _by_usage(
+    request: Seen, extended: EarlierRequest | None, broke: Break | None, broken: EarlierRequest | None
+) -> Verdict:
     usage = request.usage
     if usage is None or not usage.total_input:
         return Verdict("unknown", "the request failed" if request.failed else "no usage was recorded")
@@ -63,11 +95,14 @@ def judge(
     if not (usage.cache_read or usage.cache_write or cacheable):
         return _uncached(request, usage)
     lost = _unread(request, usage, broken.cached) if broken else 0
-    if broke and broken and lost and not broke.deliberate:
-        status: Status = "partial miss" if usage.cache_read else "avoidable miss"
-        if broken.warm:
-            return Verdict(status, broke.summary, lost)
-        return Verdict(status, f"{broke.summary}; it was also {broken.expiry}")
+    if broke and broken and not broke.deliberate:
+        # The bytes prove this loss, so it counts even where it is too small a share to spoil a hit.
+        wasted = _unread(request, usage, broken.cached - request.tokens_in(request.dropped), 0) * broken.warm
+        if lost:
+            why = broke.summary if broken.warm else f"{broke.summary}; it was also {broken.expiry}"
+            return Verdict("partial miss" if usage.cache_read else "avoidable miss", why, wasted)
+        if wasted:
+            return Verdict("hit", broke.summary, wasted)
     verdict = _against(request, usage, extended)
     if broke and broke.cause == "context" and broken and (before := broken.request.usage):
         lost = _unread(request, usage, before.total_input)  # Context that was never marked is paid for anew as well.
@@ -79,21 +114,31 @@ def _against(request: Seen, usage: Usage, extended: EarlierRequest | None) -> Ve
     if extended is None or before is None:
         return _fresh(request, usage)
     if not (lost := _unread(request, usage, before.total_input)):
-        return Verdict("hit")
+        lapsed = 0 if extended.warm else _unread(request, usage, extended.cached, 0)
+        return _lapsed(extended, Verdict("hit"), lapsed)
     if (usage.cache_read or not request.rules.marked) and extended.inflated:
         return Verdict("hit") if usage.cache_read else _fresh(request, usage)
     if usage.cache_read > lost and not _unread(request, usage, extended.cached):
         return Verdict("hit")  # of all that was marked, which is most of it
     if not extended.warm:
-        return Verdict("partial miss" if usage.cache_read else "expired", extended.expiry)
+        verdict = Verdict("partial miss" if usage.cache_read else "expired", extended.expiry)
+        return _lapsed(extended, verdict, _unread(request, usage, extended.cached))
     if not request.rules.promised:
         return Verdict("partial miss" if usage.cache_read else "uncached", "this provider's cache is best effort")
     status: Status = "partial miss" if usage.cache_read else "avoidable miss"
     if not _unread(request, usage, extended.cached):
-        return Verdict(status, f"the last cache marker of {extended.request.id} is short of its end", lost)
+        why = f"the last cache marker of {extended.request.id} is short of its end"
+        return Verdict(status, why, lost, pattern="marker_misplaced")
     if any(answer.time > request.event.time for answer in extended.request.answers[:1]):
-        return Verdict(status, f"sent before {extended.request.id} was answered", lost)
-    return Verdict(status, f"it extends {extended.request.id}, which the cache should still have held", lost)
+        return Verdict(status, f"sent before {extended.request.id} was answered", lost, pattern="unexplained")
+    why = f"it extends {extended.request.id}, which the cache should still have held"
+    return Verdict(status, why, lost, pattern="unexplained")
+
+
+def _lapsed(extended: EarlierRequest, verdict: Verdict, tokens: int) -> Verdict:
+    """An expiry is a pattern only where the request could have asked for a life that is long enough."""
+    avoidable = tokens and extended.idle <= extended.request.rules.longest
+    return verdict._replace(lapsed=tokens, pattern="expired" if avoidable else None)
 
 
 def _fresh(request: Seen, usage: Usage) -> Verdict:
@@ -114,11 +159,11 @@ def _uncached(request: Seen, usage: Usage) -> Verdict:
     return Verdict("uncached", "no cache marker took effect")
 
 
-def _unread(request: Seen, usage: Usage, expected: int) -> int:
+def _unread(request: Seen, usage: Usage, expected: int, tolerance: float = _TOLERANCE) -> int:
     """How many of the expected tokens were not read, where that is more than a provider's rounding."""
     expected = min(expected, usage.total_input)
     missing = expected - usage.cache_read
-    return missing if missing > (max(request.rules.slack, _TOLERANCE * expected) if usage.cache_read else 0) else 0
+    return missing if missing > (max(request.rules.slack, tolerance * expected) if usage.cache_read else 0) else 0
 
 
 def _duration(seconds: float) -> str:

@@ -222,6 +222,7 @@ class AsyncStore(AsyncProxy[Store]):
     conversations = awaited(Store.conversations)
     search = awaited(Store.search)
     changes = awaited(Store.changes)
+    ledger = awaited(Store.ledger)
     rebuild = awaited(Store.rebuild)
     verify = awaited(Store.verify)
     seal = awaited(Store.seal)

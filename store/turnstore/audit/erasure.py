@@ -153,6 +153,12 @@ def _tip(conversation: StoredConversation, ref: BranchRef) -> BranchTip:
     return BranchTip(record.head, record.hash, conversation.root.epoch, record.status)  # type: ignore[arg-type]
 
 
+def _kept_for_the_ledger(conversation: StoredConversation) -> dict[str, ev.Spared]:
+    from turnstore_projections.ledger.kept import kept_by_redaction
+
+    return kept_by_redaction(conversation)
+
+
 class _Eraser:
     """Carries out one call's plans, and fills in its receipt."""
 
@@ -193,9 +199,10 @@ class _Eraser:
             receipt.records += (SealedHead.of(conversation, loss.branch) for loss in losses)
         elif losses:
             records = {record.id: record for record in conversation.records}
+            kept = _kept_for_the_ledger(conversation) if receipt.action == "redact" else {}
             for loss in losses:
-                kept = self._spared(conversation, loss, records.get(loss.branch.parent or ""))
-                self._destroy(transaction, conversation, loss, kept)
+                fields = self._spared(conversation, loss, records.get(loss.branch.parent or ""))
+                self._destroy(transaction, conversation, loss, fields, kept.get(loss.branch.id))
             rewriting.invalidate(log, transaction, conversation.key)
         self._count(conversation, losses)
 
@@ -206,7 +213,12 @@ class _Eraser:
         return [(point, kept) for point, kept in fields if kept]
 
     def _destroy(
-        self, transaction: SqlTransaction, conversation: StoredConversation, loss: BranchErasure, kept: ev.Spared
+        self,
+        transaction: SqlTransaction,
+        conversation: StoredConversation,
+        loss: BranchErasure,
+        fields: ev.Spared,
+        kept: ev.Spared | None,
     ) -> None:
         branch, stream, receipt = loss.branch, conversation.stream(loss.branch), self.receipt
         doomed = (row for row in conversation.rows(branch) if row[0] in loss.topics) if loss.topics else ()
@@ -222,7 +234,8 @@ class _Eraser:
             message=loss.message,
             destroyed=ranges_of(loss.topics),
             reason=receipt.reason,
-            spared=kept or None,
+            spared=fields or None,
+            kept=kept,
         )
         topic, state, _ = conversation.codec.encode(event, link, os.urandom(codec.SALT_SIZE))
         moved = branch._replace(head=event.point, hash=codec.hash_of(state), status=loss.status)

@@ -79,12 +79,12 @@ def conversations(
     labels = _labels(keyring, tenant, check_optional_name(owner, "owner"), values, agents, models)
     if len(labels) + len(unset) > MAX_FILTERS:
         raise InvalidInput(f"There are over {MAX_FILTERS} filters.", "Filter by fewer keys of the metadata.")
-    start, before = _moment(since, "since", -END), min(read_cursor(cursor, 2), (_moment(until, "until", END), -1))
+    start, before = moment(since, "since", -END), min(read_cursor(cursor, 2), (moment(until, "until", END), -1))
     tests: list[Callable[[Tally], bool]] = []  # No label can say these things, so each entry is looked at.
     if unset:
         tests.append(lambda tally: all(value is None for value in map(loads(tally.metadata or b"{}").get, unset)))
     if active_since is not None or active_until is not None:
-        first, stop = _moment(active_since, "active_since", -END), _moment(active_until, "active_until", END)
+        first, stop = moment(active_since, "active_since", -END), moment(active_until, "active_until", END)
         start = max(start, first)
         tests.append(lambda tally: tally.was_active(first, stop))
     if named is not None:
@@ -145,7 +145,7 @@ def _listings(keyring: Keyring, rows: list[Row]) -> Iterator[Listing]:
         yield from (_listing(_unpacked(keyring, *row[2:])) for row in page if row[2] in readable)
 
 
-def _moment(time: datetime | None, name: str, default: int) -> int:
+def moment(time: datetime | None, name: str, default: int) -> int:
     if not isinstance(time, datetime | None):
         raise InvalidInput(f"`{name}` is of type {type(time).__name__}.", "Pass a datetime.")
     try:

@@ -73,9 +73,9 @@ class Database:
     def open(self, *, create: bool = False) -> "Store":
         """Opens it until the command ends. Only a command that brings in conversations may create it."""
         from .. import open
-        from ..frontends import keys_in_environment
+        from ..frontends import options_in_environment
 
-        store = open(self.url, tenant=self.tenant, schema=self.schema, create=create, **keys_in_environment())
+        store = open(self.url, tenant=self.tenant, schema=self.schema, create=create, **options_in_environment())
         return self._context.with_resource(store)
 
     def open_or_stand_in(self) -> "tuple[Store, Callable[[], Store] | None]":

@@ -37,7 +37,7 @@ def ls(
     as_json: AsJson = False,
 ) -> None:
     """List conversations, latest activity first."""
-    wanted, start, end = dict(map(_pair, metadata or ())), _moment(since), _moment(until)
+    wanted, start, end = dict(map(_pair, metadata or ())), moment(since), moment(until)
     store = db.open()
     page = store.conversations(
         owner=owner, metadata=wanted, agent=agent, model=model, since=start, until=end, limit=limit, cursor=cursor
@@ -115,7 +115,7 @@ def _pair(given: str) -> tuple[str, Any]:
     return (key[:-1], parse(value, f"value of {key[:-1]}")) if key.endswith(":") else (key, value)
 
 
-def _moment(given: str | None) -> datetime | None:
+def moment(given: str | None) -> datetime | None:
     try:
         return None if given is None else datetime.fromisoformat(given)
     except ValueError as error:

@@ -25,13 +25,14 @@ class Context:
         cache_bytes: int = 0,
         master: AesGcm | None = None,
         keys: str | None = None,
+        labels: dict[str, str] | None = None,
     ) -> None:
         self.timeout = timeout
         self.database, self.keyring = connect_with_keys(
             url, keys, master, create=create, schema=schema, timeout=timeout
         )
         self.log = Log(self.database, self.keyring, cache_bytes // 16)
-        self.journal = Journal(self.log, cache_bytes, timeout)
+        self.journal = Journal(self.log, cache_bytes, timeout, labels or {})
         self.leases = Leases(self.journal, wait, lease)
 
     def close(self) -> None:

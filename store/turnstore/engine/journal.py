@@ -48,7 +48,8 @@ class Journal:
     hash, in the same erasure epoch. So the insert proves the cache current, and a warm write needs no read.
     """
 
-    def __init__(self, log: Log, cache_bytes: int, timeout: float) -> None:
+    def __init__(self, log: Log, cache_bytes: int, timeout: float, labels: dict[str, str]) -> None:
+        self._labels = labels
         self.log, self.cache, self.timeout = log, BranchCache(log, cache_bytes), timeout
 
     def scan(self, ref: BranchRef, use: Callable[[Reader], T]) -> T:
@@ -116,6 +117,11 @@ class Journal:
             raise _Overtaken
         slot.loaded = None
 
+    def _labelled(self, event: ev.LogEvent) -> ev.LogEvent:
+        if type(event) is not ev.RequestIssued:
+            return event
+        return event._replace(extra={**(event.extra or {}), "labels": self._labels})
+
     def _draft(self, ref: BranchRef, loaded: LoadedBranch, branch: str, life: int) -> Draft:
         return Draft(loaded.history, loaded.views, StoredPast(self.log, ref, loaded), branch, now(), life)
 
@@ -135,6 +141,8 @@ class Journal:
 
     def _commit(self, slot: CacheSlot, loaded: LoadedBranch, draft: Draft, durable: bool, holder: bool) -> bool:
         events = draft.events
+        if self._labels:
+            events[:] = map(self._labelled, events)
         rows, used = self._chained(slot.ref, loaded, events)
         if not self.log.append(slot.ref, rows, loaded.hash, loaded.epoch, durable, holder, used):
             return False

@@ -1,1 +1,1 @@
-"""Reads a conversation for its cache ledger, and prices it."""
+"""The cache ledger of one conversation, read from the log, and that of a whole store, kept in derived tables."""

@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from . import feed
+from . import feed, ledger
 from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in
 from .database import Database, Query, Row, SqlTransaction
 
-Stage = Literal["listed", "indexed"]  # the search index follows the catalogue, which follows the log
+# The search index and the ledger follow the catalogue, which follows the log.
+Stage = Literal["listed", "indexed", "costed"]
 
 _JOINED = "{branches} b LEFT JOIN {intake} i ON i.conversation = b.conversation AND i.stream = b.stream"
-_BEHIND = {"listed": "b.stale", "indexed": "i.indexed < i.listed"}
-_GOAL = {"listed": "b.head", "indexed": "i.listed"}
+_BEHIND = {"listed": "b.stale", "indexed": "i.indexed < i.listed", "costed": "i.costed < i.listed"}
+_GOAL = {"listed": "b.head", "indexed": "i.listed", "costed": "i.listed"}
 # Documents bear their conversation's owner, whom the catalogue knows only once it has taken in the root.
 _ROOT_LISTED = "EXISTS (SELECT 1 FROM {intake} r WHERE r.conversation = b.conversation AND r.stream = 0)"
-_READY = {"listed": "", "indexed": f"AND (root.id IS NULL OR {_ROOT_LISTED})"}
+_READY = {"listed": "", "indexed": f"AND (root.id IS NULL OR {_ROOT_LISTED})", "costed": ""}
 # SQLite lets a damaged row hold a value of any type. No stage can take such a branch in, so it stays behind.
 _WELL_FORMED = """(b.stream = CAST(b.stream AS BIGINT) AND b.head = CAST(b.head AS BIGINT) AND b.head > 0
     AND b.forked_at = CAST(b.forked_at AS BIGINT) AND b.id = CAST(b.id AS TEXT)
@@ -24,6 +25,7 @@ _BACKLOG = {
     "listed": f"SELECT b.conversation, b.stream, b.head, coalesce(i.listed, 0) FROM {_JOINED} "
     "WHERE b.tenant = :tenant AND b.stale AND b.conversation = CAST(b.conversation AS BIGINT)",
     "indexed": "SELECT conversation, stream, listed, indexed FROM {intake} WHERE tenant = :tenant AND indexed < listed",
+    "costed": "SELECT conversation, stream, listed, costed FROM {intake} WHERE tenant = :tenant AND costed < listed",
 }
 
 _ADVANCE = "ON CONFLICT (conversation, stream) DO UPDATE SET %s = excluded.%s"
@@ -91,8 +93,11 @@ def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set
     )
     goals = {tuple(row[:4]): row[4] for row in rows}
     won = [lag for lag in read if lag.through <= goals.get((*lag.key, lag.tip.epoch, lag.done), -1)]
-    advanced = [(*lag.key, lag.ref.tenant, lag.through, lag.through if stage == "indexed" else 0) for lag in won]
-    dialect.insert(transaction, "{intake}", advanced, _ADVANCE % (stage, stage))
+    advanced: list[Row] = [(*lag.key, lag.ref.tenant, lag.through, lag.through * (stage == "indexed")) for lag in won]
+    table = "{intake} (conversation, stream, tenant, listed, indexed)"  # These are all the columns of format 1.
+    if stage == "costed":
+        table, advanced = "{intake}", [(*row, lag.through) for row, lag in zip(advanced, won, strict=True)]
+    dialect.insert(transaction, table, advanced, _ADVANCE % (stage, stage))
     if stage == "listed":
         for shard in dialect.by_shard(transaction.execute, {lag.ref.conversation for lag in read}):
             transaction.execute(_MARK_FRESH, dialect.among(shard))
@@ -101,6 +106,7 @@ def claim(transaction: SqlTransaction, stage: Stage, read: Sequence[Lag]) -> set
 
 
 def forget_tenant(database: Database, tenant: str) -> None:
+    ledger.forget_tenant(database, tenant)
     roots = database.query("SELECT DISTINCT conversation FROM {branches} WHERE tenant = :tenant", {"tenant": tenant})
     for (conversation,) in roots:
         with database.transaction(durable=False) as transaction:
@@ -117,5 +123,6 @@ def clear(transaction: SqlTransaction, conversation: int) -> None:
         transaction.execute(_COUNT % "VALUES ('', 1)")
     for table in ("{snapshots}", "{intake}", "{catalogue}", "{labels}"):
         transaction.execute(f"DELETE FROM {table} WHERE conversation = :conversation", params)
+    ledger.forget(transaction, conversation)
     surviving = "SELECT DISTINCT tenant, 1 FROM {branches} WHERE conversation = :conversation AND status = 'live'"
     transaction.execute(_COUNT % surviving, params)

@@ -171,6 +171,23 @@ _LIST_AFRESH = (
     "UPDATE {branches} SET stale = TRUE WHERE NOT stale",
 )
 
+# `costed` says how far the ledger has taken in a branch, or that it has taken in a tombstone. An hour's sums are empty
+# until a report makes them, and each change to its lines empties them again and raises its `version`.
+_LEDGER = (
+    "ALTER TABLE {intake} ADD costed BIGINT NOT NULL DEFAULT 0",
+    "CREATE INDEX turnstore_intake_uncosted ON {intake} (tenant) WHERE costed < listed",
+    "ALTER TABLE {tombstones} ADD costed BOOLEAN NOT NULL DEFAULT FALSE",
+    "CREATE INDEX turnstore_tombstones_uncosted ON {tombstones} (tenant) WHERE NOT costed",
+    """CREATE TABLE {ledger_lines} (
+        conversation BIGINT NOT NULL, hour BIGINT NOT NULL, tenant TEXT NOT NULL, owner {bytes} NOT NULL,
+        lines {bytes} NOT NULL, PRIMARY KEY (conversation, hour))""",
+    "CREATE INDEX turnstore_ledger_lines_hours ON {ledger_lines} (tenant, hour)",
+    "CREATE INDEX turnstore_ledger_lines_owners ON {ledger_lines} (owner, hour)",
+    """CREATE TABLE {ledger_hours} (
+        tenant TEXT NOT NULL, hour BIGINT NOT NULL, version BIGINT NOT NULL,
+        kinds {bytes} NOT NULL, owners {bytes} NOT NULL, shared {bytes} NOT NULL, PRIMARY KEY (tenant, hour))""",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -235,6 +252,7 @@ MIGRATIONS = (
     ),
     Migration("metadata", _METADATA, {}, {}),
     Migration("activity", _LIST_AFRESH, {}, {}),
+    Migration("ledger", _LEDGER, {}, {"ledger_lines": "conversation", "ledger_hours": "tenant"}),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
 

@@ -64,4 +64,4 @@ def record_in(row: Row) -> TombstoneRecord:
 
 def add(transaction: SqlTransaction, conversation: int, record: TombstoneRecord) -> None:
     row = (conversation, record.tenant, bytes.fromhex(record.root.name), record.root.life, record.packed())
-    transaction.dialect.insert(transaction, "{tombstones}", [row])
+    transaction.dialect.insert(transaction, f"{{tombstones}} ({_COLUMNS})", [row])

@@ -18,6 +18,7 @@ from .. import (
     Profile,
     Request as Recorded,
     Sibling,
+    StoreLedger,
     ToolCall,
     compare,
 )
@@ -76,6 +77,18 @@ def search(
 ) -> Response:
     """The messages that hold every word, newest first. `matches` count Unicode code points."""
     return reply(store.search(q, owner=owner, conversation=conversation, limit=limit, cursor=cursor))
+
+
+@routes.get("/ledger", responses=gives(StoreLedger))
+def store_ledger(
+    store: Tenant,
+    since: schemas.Moment | None = None,
+    until: schemas.Moment | None = None,
+    owner: str | None = None,
+    by: Annotated[str, Query(description="day, owner, agent, model, cause, or the name of a label.")] = "day",
+) -> Response:
+    """What all requests did with the prompt cache, and the patterns that wasted most."""
+    return reply(store.ledger(since=since, until=until, owner=owner, by=by))
 
 
 @routes.get("/branch", responses=gives(Branch))

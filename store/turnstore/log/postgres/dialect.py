@@ -96,6 +96,11 @@ class PostgresDialect(Dialect):
             "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0",
         ),
         "blobs": ("ALTER TABLE {blobs} ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0",),
+        "ledger": (
+            "ALTER TABLE {ledger_lines} ALTER owner SET STATISTICS 0, ALTER lines SET STATISTICS 0",
+            """ALTER TABLE {ledger_hours}
+                ALTER kinds SET STATISTICS 0, ALTER owners SET STATISTICS 0, ALTER shared SET STATISTICS 0""",
+        ),
         "keys": (
             "ALTER TABLE {keys} ALTER wrapped SET STATISTICS 0",
             "ALTER TABLE {keyring} ALTER secret SET STATISTICS 0",

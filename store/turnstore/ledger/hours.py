@@ -1,0 +1,111 @@
+"""Sums the ledger's lines an hour at a time, and keeps the sums until one of the hour's lines changes."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import orjson
+
+from turnstore_projections.errors import CorruptLog
+from turnstore_projections.ledger.lines import Line, unpack_lines
+from turnstore_projections.ledger.sharing import Verdicts, shared_heads, with_verdicts
+from turnstore_projections.ledger.summaries import KindTotal, OwnerTotal, by_kind, by_owner
+
+from ..log import ledger
+from ..log.branches import Log
+from ..log.ledger import LinesRow, Sums
+from .catching_up import HOUR, decrypted_lines
+
+
+class Period(NamedTuple):
+    """It runs from `start` up to `stop`, in microseconds."""
+
+    start: int
+    stop: int
+
+    @property
+    def hours(self) -> tuple[int, int]:
+        return self.start // HOUR, (self.stop - 1) // HOUR
+
+    def covers(self, hour: int) -> bool:
+        return self.start <= hour * HOUR and (hour + 1) * HOUR <= self.stop
+
+
+class PeriodSums(NamedTuple):
+    """No total by kind spans two hours, so each lies within one day."""
+
+    kinds: list[KindTotal]
+    owners: list[Any]  # Each is an `OwnerTotal`.
+
+
+@contextmanager
+def reading_the_ledger() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, zlib.error) as error:
+        raise CorruptLog("The ledger's tables are damaged.", "Run `turnstore rebuild`.") from error
+
+
+class Hours:
+    """One tenant's hours, for the length of one report."""
+
+    def __init__(self, log: Log, tenant: str) -> None:
+        self._database, self._keyring, self._tenant = log.database, log.keyring, tenant
+
+    def sums(self, period: Period, with_owners: bool) -> PeriodSums:
+        """Whole hours come from their stored sums, and an hour that the period only cuts into from its lines."""
+        sums, names = PeriodSums([], []), ["kinds", "owners"] if with_owners else ["kinds"]
+        for hour, (kinds, *owners) in self._stored(*period.hours, names):  # type: ignore[arg-type]
+            if period.covers(hour):
+                sums.kinds.extend(map(KindTotal._make, kinds))
+                sums.owners.extend(*owners or [()])
+            else:
+                self._add_lines(sums, period, ledger.lines_in(self._database, self._tenant, hour, hour))
+        return sums
+
+    def sums_of(self, owner: bytes, period: Period) -> PeriodSums:
+        sums = PeriodSums([], [])
+        self._add_lines(sums, period, ledger.lines_in(self._database, self._tenant, *period.hours, owner))
+        return sums
+
+    def _add_lines(self, sums: PeriodSums, period: Period, rows: list[LinesRow]) -> None:
+        for hour, own in groupby(rows, lambda row: row.hour):
+            verdicts: Verdicts = next((shared for _, [shared] in self._stored(hour, hour, ["shared"])), {})
+            added = _summed(self._unpacked(own), verdicts, period)
+            sums.kinds.extend(added.kinds)
+            sums.owners.extend(added.owners)
+
+    def _stored(self, first: int, last: int, names: list[Sums]) -> Iterator[tuple[int, list[Any]]]:
+        """The named sums of each hour, which are made now where they are missing."""
+        for hour, version, *stored in ledger.hours(self._database, self._tenant, first, last, names):
+            if all(stored):
+                plain = [self._keyring.decrypt(None, data, b"ledger sums") for data in stored]
+            else:
+                made = self._sum(hour, version)
+                plain = [made[name] for name in names]
+            yield hour, [orjson.loads(data) for data in plain]
+
+    def _sum(self, hour: int, version: int) -> dict[Sums, bytes]:
+        rows = ledger.lines_in(self._database, self._tenant, hour - 1, hour)
+        before, own = (self._unpacked(row for row in rows if row.hour == each) for each in (hour - 1, hour))
+        verdicts = shared_heads(*({row.conversation: lines for row, lines in each} for each in (before, own)))
+        kinds, owners = _summed(own, verdicts, Period(hour * HOUR, (hour + 1) * HOUR))
+        values: dict[Sums, object] = {"kinds": kinds, "owners": owners, "shared": verdicts}
+        made = {name: orjson.dumps(value, default=list) for name, value in values.items()}
+        encrypted = {name: self._keyring.encrypt(None, data, b"ledger sums") for name, data in made.items()}
+        ledger.save_sums(self._database, self._tenant, hour, version, encrypted)
+        return made
+
+    def _unpacked(self, rows: Iterable[LinesRow]) -> list[tuple[LinesRow, list[Line]]]:
+        return [(row, unpack_lines(decrypted_lines(self._keyring, row))) for row in rows]
+
+
+def _summed(rows: list[tuple[LinesRow, list[Line]]], verdicts: Verdicts, period: Period) -> PeriodSums:
+    lines, owned = {}, []
+    for row, own in rows:
+        within = (line for line in own if period.start <= line.time < period.stop)
+        lines[row.conversation] = list(with_verdicts(row.conversation, within, verdicts))
+        owned += [OwnerTotal(row.owner.hex(), row.conversation, line.counts) for line in lines[row.conversation]]
+    return PeriodSums(by_kind(lines), by_owner(owned))

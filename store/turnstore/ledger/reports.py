@@ -1,0 +1,112 @@
+"""The ledger of all a tenant's conversations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from turnstore_projections.errors import StoreUnavailable, TurnstoreError
+from turnstore_projections.format.recipes import request_id_at
+from turnstore_projections.ledger import StoreLedger, Totals
+from turnstore_projections.ledger.findings import Example, findings_in, grouped, name_in
+from turnstore_projections.ledger.lines import UNDATED, Kind
+from turnstore_projections.ledger.report import Counts
+from turnstore_projections.ledger.summaries import Occurrence, OwnerTotal, by_owner
+from turnstore_projections.payloads.compare import compare
+from turnstore_projections.validation import GROUPINGS, check_name, check_optional_name
+
+from ..catalogue.catching_up import when_current
+from ..catalogue.cursors import END
+from ..catalogue.listing import LISTING, moment
+from ..engine import requests
+from ..engine.context import Context
+from ..log import ledger, migrations
+from ..log.branches import Log
+from ..progress import Progress
+from .catching_up import catch_up_lines, owner_digest
+from .hours import Hours, Period, PeriodSums, reading_the_ledger
+from .prices import NO_PRICES, Prices
+
+_OWNERS_AT_ONCE = 1000
+_BEING_ERASED = "Conversations were being erased meanwhile, and their tokens may be missing. Ask again once that ends."
+
+
+def store_ledger(
+    context: Context,
+    tenant: str,
+    since: datetime | None,
+    until: datetime | None,
+    owner: str | None,
+    by: str,
+    progress: Progress | None,
+) -> StoreLedger:
+    log, period = context.log, Period(moment(since, "since", -END), moment(until, "until", END))
+    check_optional_name(owner, "owner")
+    check_name(by, "grouping")
+    if migrations.stand_ins(context.database.query):  # To migrate here would stop the last release's writers.
+        raise StoreUnavailable(
+            "The database is in an older format, which has no tables for the ledger of a whole store.",
+            "Run `turnstore migrate`. The ledger of one conversation needs no migration.",
+        )
+
+    def report() -> StoreLedger:
+        catch_up_lines(log, tenant, progress)
+        with reading_the_ledger():
+            hours = Hours(log, tenant)
+            if owner is None:
+                sums = hours.sums(period, by == "owner")
+            else:
+                sums = hours.sums_of(owner_digest(log.keyring, tenant, owner), period)
+            undated = hours.sums(Period(UNDATED, UNDATED + 1), False).kinds
+            kinds = [Kind.unpacked(kind) for kind in sorted({total.kind for total in (*sums.kinds, *undated)})]
+            labels = sorted({name for kind in kinds for name in kind.labels})
+            notes = sorted({kind.note for kind in kinds if kind.note})
+            notes += [_BEING_ERASED] * len(ledger.uncosted_tombstones(log.database, tenant, 1))
+            if sums.kinds and by not in (*GROUPINGS, *labels):
+                notes.append(f"No request here has the label {by!r}. Group by {', '.join((*GROUPINGS, *labels))}.")
+            totals = Totals.of(Counts.summed([total.counts for total in sums.kinds]))
+            groups = [group for group in grouped(_named(log, sums, by), by) if group.totals.requests]
+            findings = findings_in(sums.kinds, partial(_example, log, tenant))
+        return StoreLedger(by, since, until, totals, groups, findings, labels, notes)
+
+    found = when_current(context, tenant, [LISTING], report)
+    if NO_PRICES in found.notes and Prices().installed:  # The lines were made before the prices were installed.
+        ledger.forget_tenant(context.database, tenant)
+        found = when_current(context, tenant, [LISTING], report)
+    return found
+
+
+def _named(log: Log, sums: PeriodSums, by: str) -> Iterator[tuple[str | None, Sequence[float]]]:
+    if by != "owner":
+        yield from ((name_in(total, by), total.counts) for total in sums.kinds)
+        return
+    totals = by_owner(sums.owners)
+    for start in range(0, len(totals), _OWNERS_AT_ONCE):
+        page = totals[start : start + _OWNERS_AT_ONCE]
+        names = _owners(log, page)
+        yield from ((names.get(total.conversation), total.counts) for total in page)
+
+
+def _owners(log: Log, totals: list[OwnerTotal]) -> dict[int, str]:
+    """Only the catalogue has an owner's name, under the key of one of their conversations."""
+    readable = log.keyring.with_keys(total.conversation for total in totals if total.owner)
+    rows = ledger.owners(log.database, readable) if readable else []
+    return {key: log.keyring.decrypt_text(key, owner, b"owner") for key, owner in rows if owner}
+
+
+def _example(log: Log, tenant: str, occurrence: Occurrence) -> Example:
+    """The words are read from the log, so the ledger's tables hold none, and an erased request shows none."""
+    request, other = (_request_id(log, place) for place in (occurrence.request, occurrence.compared_with))
+    if request and other:
+        with suppress(TurnstoreError):
+            changed = compare(requests.replay(log, tenant, other), requests.replay(log, tenant, request))
+            return Example(request, other, changed.earlier, changed.later)
+    return Example(request)
+
+
+def _request_id(log: Log, place: Sequence[int]) -> str | None:
+    if not place:
+        return None
+    conversation, stream, point = place
+    refs = (ref for ref, _ in ledger.branches_of(log.database, [conversation]) if ref.stream == stream)
+    return next((request_id_at(ref.id, point, ref.life) for ref in refs), None)
