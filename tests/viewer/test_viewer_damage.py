@@ -65,3 +65,18 @@ def test_the_link_on_a_deletion_says_what_became_of_the_branch(visitor, shown):
     shown.erase("pruned")
     expect(visitor.open("transcript?branch=pruned").get_by_role("alert")).to_contain_text("was erased")
     visitor.expect_failures(404, 410)
+
+
+def test_one_damaged_branch_row_marks_its_conversation_and_leaves_the_rest_of_the_list(database, visitor_of):
+    with database.open() as store:
+        for id in ("whole", "harmed"):
+            talk(store.conversation(id, profile()), f"About the {id} one")
+    database.sql("UPDATE {branches} SET head = 'x' WHERE id = 'harmed'")
+    visitor = visitor_of(database.open())
+    page = visitor.open("")
+    expect(page.locator("tbody tr")).to_contain_text(["About the whole one", "Damaged"])
+    visitor.follow(page.get_by_role("link", name="harmed"))
+    expect(page.get_by_role("alert")).to_contain_text("The record of branch 'harmed' is damaged")
+    visitor.follow(page.get_by_role("link", name="See the verification report"))
+    expect(page.locator(".banner")).to_contain_text("The conversation is damaged")
+    visitor.expect_failures(500)

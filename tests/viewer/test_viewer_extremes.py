@@ -35,6 +35,7 @@ def test_stored_markup_and_escapes_show_as_text_on_every_page(visitor, shown):
 
     for view, params, wanted in [
         ("", {"owner": MARKUP}, text),
+        ("overview", {"owner": MARKUP, "by": "agent"}, MARKUP),
         ("search", {"q": f"hostile {MARKUP}"}, "<script>"),
         ("transcript", {"branch": id}, text),
         ("transcript", {"branch": fork.id}, text),

@@ -104,7 +104,7 @@ def test_an_imported_coding_session_shows_code_edits_json_markdown_and_reasoning
     assert edited.locator("pre").all_text_contents() == ["one\ntwo", "0"]
 
     expect(page.locator(".user .prose")).to_have_text("Keep my **stars** as I typed them.")
-    reply = page.locator(".markdown")
+    reply = page.locator(".markdown").last
     expect(reply.locator("h3, strong, li code, td, pre")).to_have_text(
         ["Done", "two", "greet", "greet.py", "2", 'print(greet("<b>you</b>"))']
     )

@@ -1,4 +1,4 @@
-"""The demo's six scenes. Every figure is measured on the bytes that the store hands out."""
+"""The demo's six scenes. Every figure that it prints is measured on the bytes that the store hands out."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,9 +6,11 @@ from shlex import quote
 from textwrap import wrap
 from typing import NamedTuple
 
+from turnstore_projections.jsonio import dumps
+from turnstore_projections.tokens import estimate
 from turnstore_projections.wires.neutral import Text
 
-from .. import Branch, Comparison, Profile, Request, Turn, compare, open
+from .. import Branch, Comparison, Profile, Request, Turn, Usage, compare, open
 from .reading import drawn
 from .terminal import Cell, Styled, counted, excerpt, say, say_lines, say_table
 from .tour_script import STAND_IN, Line, Script, ScriptedExchange, line, response
@@ -23,6 +25,13 @@ class _Sent(NamedTuple):
     prompt: str
     earlier: Request | None
     comparison: Comparison | None
+
+
+def _estimated_usage(sent: _Sent, reply: Line) -> Usage:
+    """As if a cache served all of the request that this one extends, however short, and took in the rest."""
+    total = estimate(sent.request.body)
+    read = min(estimate(sent.earlier.body), total) if sent.earlier and sent.comparison else 0
+    return Usage(0, read, total - read, estimate(dumps(reply.items)))
 
 
 class Tour:
@@ -105,6 +114,7 @@ class Tour:
         say()
         if self.kept:
             db, first, last = quote(str(self.database)), self.sent[0].request, self.sent[-1].request
+            self._tell("No model was called, so the token counts that `ledger` and `serve` show for it are estimates.")
             say("Look around:")
             for words in (["log", self.script.id], ["replay", last.id], ["diff", first.id, last.id]):
                 say(Styled(f"  turnstore --db {db} {' '.join(map(quote, words))}", "cyan"))
@@ -141,9 +151,10 @@ class Tour:
 
     def _step(self, turn: Turn, prompt: str, reply: Line, earlier: Request | None) -> _Sent:
         request = turn.request()
-        turn.record(response(self.wire, reply.items))
-        self.sent.append(_Sent(request, prompt, earlier, compare(earlier, request) if earlier else None))
-        return self.sent[-1]
+        sent = _Sent(request, prompt, earlier, compare(earlier, request) if earlier else None)
+        turn.record(response(self.wire, reply.items, _estimated_usage(sent, reply)))
+        self.sent.append(sent)
+        return sent
 
     def _latest(self, branch: Branch) -> Request | None:
         return next((sent.request for sent in reversed(self.sent) if sent.request.branch == branch.id), None)

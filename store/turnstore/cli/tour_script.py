@@ -9,7 +9,7 @@ from turnstore_projections.wires import wire_named
 from turnstore_projections.wires.base import Items
 from turnstore_projections.wires.neutral import Part, Role, Text
 
-from .. import InvalidInput, Profile, Tool, ToolCall, ToolResult, open
+from .. import InvalidInput, Profile, Tool, ToolCall, ToolResult, Usage, open
 from ..importers import import_file
 
 STAND_IN = "(A stand-in reply. The demo calls no model.)"
@@ -44,14 +44,47 @@ def line(wire: str, role: Role, *parts: Part) -> Line:
     return Line(role, wire_named(wire).write(role, parts)[0])
 
 
-def response(wire: str, items: Items) -> Object:
-    """The least response that holds a reply."""
+def response(wire: str, items: Items, usage: Usage) -> Object:
+    """The least response that holds a reply, with its usage marked as an estimate."""
     forms: dict[str, Object] = {
         "anthropic": {"content": _blocks(items[0])},
         "openai-chat": {"choices": [{"message": items[0]}]},
         "openai-responses": {"output": items},
         "bedrock-converse": {"output": {"message": items[0]}},
         "gemini": {"candidates": [{"content": items[0]}]},
+    }
+    key = "usageMetadata" if wire == "gemini" else "usage"
+    return {**forms[wire], key: _counts(wire, usage), "estimated_usage": True}
+
+
+def _counts(wire: str, usage: Usage) -> Object:
+    """Where a provider bills no writes to its cache, they count as fresh input."""
+    fresh, read, written, output = usage
+    total = usage.total_input
+    forms: dict[str, Object] = {
+        "anthropic": {
+            "input_tokens": fresh,
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": written,
+            "output_tokens": output,
+        },
+        "openai-chat": {
+            "prompt_tokens": total,
+            "prompt_tokens_details": {"cached_tokens": read},
+            "completion_tokens": output,
+        },
+        "openai-responses": {
+            "input_tokens": total,
+            "input_tokens_details": {"cached_tokens": read},
+            "output_tokens": output,
+        },
+        "bedrock-converse": {
+            "inputTokens": fresh,
+            "cacheReadInputTokens": read,
+            "cacheWriteInputTokens": written,
+            "outputTokens": output,
+        },
+        "gemini": {"promptTokenCount": total, "cachedContentTokenCount": read, "candidatesTokenCount": output},
     }
     return forms[wire]
 

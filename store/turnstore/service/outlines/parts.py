@@ -96,10 +96,7 @@ def _parts(parts: Sequence[Part], scissors: Scissors, markdown: bool = False) ->
 def _part(part: Part, scissors: Scissors, markdown: bool) -> Object:
     match part:
         case Text():
-            text = scissors.cut(part.text)
-            # Markdown cannot be read from the middle of a text.
-            tree = markdown_tree(text) if markdown and part.text.startswith(text) else None
-            return {"type": "text", "text": text, "markdown": tree}
+            return {"type": "text", **_prose(part.text, scissors, markdown)}
         case ToolCall():
             given = part.arguments if isinstance(part.arguments, str) else dumps_unlimited(part.arguments).decode()
             return {"type": "tool_call", **_naming(part, scissors), "content": _fields(given, scissors)}
@@ -111,10 +108,16 @@ def _part(part: Part, scissors: Scissors, markdown: bool) -> Object:
             ]
             return {"type": "tool_result", **_naming(part, scissors), "is_error": part.is_error, "content": inner}
         case Opaque():
-            return {"type": "opaque", "what": part.what[: scissors.clip], "text": scissors.cut(part.text)}
+            return {"type": "opaque", "what": part.what[: scissors.clip], **_prose(part.text, scissors, markdown)}
     return {
         name: value[: scissors.clip] if name == "url" and value else value for name, value in part_shape(part).items()
     }
+
+
+def _prose(whole: str, scissors: Scissors, markdown: bool) -> Object:
+    """Markdown cannot be read from the middle of a text."""
+    text = scissors.cut(whole)
+    return {"text": text, "markdown": markdown_tree(text) if markdown and whole.startswith(text) else None}
 
 
 def _naming(part: ToolCall | ToolResult, scissors: Scissors) -> Object:

@@ -24,7 +24,7 @@ def request_outline(store: Store, id: str, *, limit: int, cursor: int | None, cl
     `fingerprints` has one for every message, blind to cache markers, so that two requests can be lined up.
     """
     request = store.replay(id)
-    wire, body = wire_named(request.wire), request.body
+    wire, body, response = wire_named(request.wire), request.body, request.response
     head, history = wire.split(loads(body))
     messages = wire.group(history)
     start = max(len(messages) - limit, 0) if cursor is None else cursor
@@ -32,6 +32,7 @@ def request_outline(store: Store, id: str, *, limit: int, cursor: int | None, cl
     return {
         "request": {**shape(request), "error": request.error and request.error[: scissors.clip]},
         "payload": shape(request.payload),
+        "estimated": bool(obj(response).get("estimated_usage")),
         "size": len(body),
         "sha256": sha256(body).hexdigest(),
         "system": scissors.cut(_system_text(head.system)),
@@ -41,7 +42,7 @@ def request_outline(store: Store, id: str, *, limit: int, cursor: int | None, cl
         "fingerprints": [_fingerprint(dumps_unlimited(list(map(wire.unmarked, items)))) for items in messages],
         "items": list(_page(wire, messages, range(start, min(start + limit, len(messages))), clip)),
         "reply": request.reply and message_outline(request.reply, clip),
-        "response": None if request.reply or request.response is None else pretty(request.response)[: scissors.clip],
+        "response": None if request.reply or response is None else pretty(response)[: scissors.clip],
         **_surroundings(store, request, clip),
     }
 

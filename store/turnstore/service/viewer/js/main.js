@@ -5,16 +5,18 @@ import { fill, h, visible } from "./dom.js";
 import { listenForKeys } from "./keys.js";
 import { Frame, VIEWS } from "./pages/frame.js";
 import { listPage } from "./pages/list.js";
+import { overviewPage } from "./pages/overview.js";
 import { searchPage } from "./pages/search.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty, failure, loading } from "./parts/widgets.js";
 import { arrive, earlierPlace, leave } from "./place.js";
-import { current, go, reload } from "./routes.js";
+import { current, go, link, reload } from "./routes.js";
 import { offerThemes } from "./theme.js";
 import { adoptToken, dropToken, token } from "./token.js";
 
 const PAGES = new Map([
   ["", listPage],
+  ["overview", overviewPage],
   ["search", searchPage],
 ]);
 
@@ -34,6 +36,7 @@ async function show() {
   const place = params.follow ? undefined : earlierPlace();
   signOut.hidden = !token();
   search.elements.q.value = (page === "search" && params.q) || "";
+  for (const section of document.querySelectorAll(".bar nav a")) section.ariaCurrent = section.hash === link(page) ? "page" : null;
   main.ariaBusy = "true";
   try {
     await (VIEWS.has(page) ? showInFrame(api, page, params, place) : showPage(api, page, params));

@@ -1,9 +1,10 @@
 // A branch's requests, and what each did with the provider's cache.
 
 import { h } from "../dom.js";
-import { UNKNOWN, cachedShare, counted, money, number, totalInput, waste } from "../format.js";
-import { breakTone, causeOf, chart } from "../parts/chart.js";
-import { badge, choices, empty, facts, paging, table } from "../parts/widgets.js";
+import { UNKNOWN, counted, money, number, totalInput, waste } from "../format.js";
+import { breakTone, causeOf, requestChart } from "../parts/request-chart.js";
+import { totalsView } from "../parts/totals.js";
+import { badge, choices, empty, paging, table } from "../parts/widgets.js";
 import { integer, link } from "../routes.js";
 
 const PAGE = 50;
@@ -34,29 +35,13 @@ export async function ledgerView(api, { id: branch }, params) {
     ? empty("No request matches", only === "waste" ? "None wasted anything." : "Each extends the one before.")
     : empty("No requests", "Messages that were imported, appended or inherited bring none.");
   const rows = entries.length
-    ? [chart(entries, (entry) => addressOf(entry, branch)), table(columns(branch, forks, totals.cost !== null), entries)]
+    ? [requestChart(entries, (entry) => addressOf(entry, branch)), table(columns(branch, forks, totals.cost !== null), entries)]
     : h(".card", none);
   const notes = ledger.notes.map((note) => h("p.small.muted", note));
-  return { element: h(".stack", controls, totals.requests > 0 && summary(totals), rows, notes) };
+  return { element: h(".stack", controls, totals.requests > 0 && totalsView(totals), rows, notes) };
 }
 
 const addressOf = (entry, branch) => link("request", { id: entry.request, else: entry.branch !== branch && branch });
-
-function summary(totals) {
-  const priced = (amount) => amount !== null && money(amount);
-  const breaks = totals.accidental_breaks + totals.deliberate_breaks;
-  return facts(
-    [
-      ["Requests", number(totals.requests)],
-      ["Read from cache", cachedShare(totals.usage)],
-      ["Accidental breaks", [number(totals.accidental_breaks), breaks > 0 && h("span.small.muted", ` of ${number(breaks)}`)]],
-      [totals.unpriced ? `Cost, less ${counted(totals.unpriced, "request")}` : "Cost", priced(totals.cost)],
-      ["Saved by caching", priced(totals.saved)],
-      ["Wasted", waste(totals)],
-    ],
-    ["large", "card", "padded"],
-  );
-}
 
 function columns(branch, forks, priced) {
   const tokens = (count) => (entry) => (entry.usage ? number(count(entry.usage)) : UNKNOWN);
@@ -73,10 +58,11 @@ function columns(branch, forks, priced) {
   ].filter(Boolean);
 }
 
-function outcome({ status, reason, broke, request }, branch) {
+function outcome({ status, reason, broke, request, estimated }, branch) {
   const cause = broke && [
     badge(`break: ${causeOf(broke)}`, breakTone(broke)),
     h("a.small", { href: link("compare", { branch, earlier: broke.request, later: request }) }, "Compare"),
   ];
-  return [h(".row", { title: reason }, badge(status, TONES[status]), cause), !broke && status !== "hit" && h("p.small.muted", reason)];
+  const badges = h(".row", { title: reason }, badge(status, TONES[status]), estimated && badge("estimated"), cause);
+  return [badges, !broke && status !== "hit" && h("p.small.muted", reason)];
 }

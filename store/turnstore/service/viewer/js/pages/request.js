@@ -58,7 +58,7 @@ export async function requestView(api, { id: branch }, { id = "", message }, fra
   return { element };
 }
 
-function summary({ request, size, rewound }) {
+function summary({ request, size, rewound, estimated }) {
   const { usage } = request;
   return facts([
     ["Agent", request.agent],
@@ -70,6 +70,7 @@ function summary({ request, size, rewound }) {
     ["Input tokens", usage && number(totalInput(usage))],
     ["Read from cache", usage && cachedShare(usage)],
     ["Output tokens", usage && number(usage.output)],
+    ["Token counts", estimated && badge("estimated", "warn")],
   ]);
 }
 

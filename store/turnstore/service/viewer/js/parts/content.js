@@ -13,15 +13,15 @@ const OLD_TEXT = /(?<=^|\.)old(?=_?(str|string|text)$)/i;
 export function partView(part) {
   switch (part.type) {
     case "text":
-      return part.markdown ? h(".prose.markdown", part.markdown.map(markdownView)) : h(".prose", part.text);
+      return textView(part);
     case "tool_call":
       return toolFold("Call", part);
     case "tool_result":
       return toolFold("Result", part);
     case "opaque": {
       const what = capital(part.what.replaceAll("_", " "));
-      if (!part.text) return h(".row.small.muted", badge(what), part.what === "reasoning" && "The provider gave no text.");
-      return fold([h("span.muted", what), h("span.one-line.muted", hint(part.text))], () => h(".prose.muted", part.text));
+      if (!part.text) return h(".row.small.muted", badge(what), part.what === "reasoning" && "It has no text that can be read.");
+      return fold([h("span.muted", what), h("span.one-line.muted", hint(part.text))], () => h(".muted", textView(part)));
     }
     default: {
       // An attachment is described and never loaded: its URL could lead anywhere.
@@ -29,6 +29,11 @@ export function partView(part) {
       return h(".row.small.muted", badge(capital(part.type)), h("span", about));
     }
   }
+}
+
+function textView({ text, markdown }) {
+  if (!markdown) return h(".prose", text);
+  return markdown.length > 0 && h(".prose.markdown", markdown.map(markdownView));
 }
 
 /** Links and images are described, like attachments, so that nothing a model wrote can be followed or loaded. */
