@@ -1,7 +1,7 @@
 """What only a Citus cluster shows. `pytest --citus` runs the other PostgreSQL tests on one."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from threading import Event
 from urllib.parse import urlsplit
@@ -16,11 +16,10 @@ from turnstore.log.migrations import PLACEMENTS
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Its workers are set not to flush. Citus's own checks of them are off, so that a relay sees only a test's."""
+    """Its workers are set not to flush."""
     if reason := citus.missing(own=True):
         pytest.skip(reason)
-    quiet = {"citus.distributed_deadlock_detection_factor": -1, "citus.recover_2pc_interval": -1}
-    with citus.cluster(relayed=True, fsync="off", synchronous_commit="off", autovacuum="off", **quiet) as own:
+    with citus.cluster(relayed=True, fsync="off", synchronous_commit="off", autovacuum="off", **citus.QUIET) as own:
         yield own
 
 
@@ -95,7 +94,7 @@ def test_a_turn_goes_to_one_worker_and_commits_in_one_phase(pair, connect, overh
                     exchange(turn)
         assert {worker for worker, _ in sent} == {number}
         traffic = b"".join(data for _, data in sent)
-        assert b"COMMIT" in traffic and b"PREPARE TRANSACTION" not in traffic
+        assert b"turnstore_append" in traffic and b"BEGIN" not in traffic
         assert b"_timestamp" not in traffic  # Leases run on the coordinator's clock alone.
 
 
@@ -118,11 +117,11 @@ def test_a_workers_crash_loses_nothing_acknowledged_though_it_is_set_not_to_flus
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
-def test_a_commit_that_a_worker_does_not_confirm_is_stored_once(pair, connect, cluster, overheard, lost):
+def test_an_append_that_a_worker_does_not_confirm_is_stored_once(pair, connect, cluster, overheard, lost):
     chat, harmed = pair()[1][0], []
 
     def harm(worker, sent):
-        if b"COMMIT\0" in sent and not harmed:
+        if b"turnstore_append" in sent and not harmed:
             harmed.append(worker)
             if lost == "request":
                 cluster.relays[worker].cut()
@@ -187,6 +186,17 @@ def test_a_creation_whose_second_phase_is_lost_is_not_acknowledged_until_it_show
     assert (report := store.verify()).ok and report.conversations == 1
 
 
+def test_an_erasure_waits_for_an_intake_of_its_tenant(connect):
+    store = connect()
+    point = store.conversation("chat", profile()).append("Secret")[0].point
+    with ThreadPoolExecutor() as threads:
+        with store._context.database.transaction() as intake:
+            intake.dialect.lock_derived(intake, "'default'", {}, shared=False)
+            redacting = threads.submit(store.branch("chat").redact, point)
+            assert not wait([redacting], timeout=1.5).done
+        redacting.result()
+
+
 def test_a_worker_that_is_down_costs_the_others_turns_nothing(pair, connect, cluster):
     _, (lost, spared) = pair(lease=1.5)
     rival = connect(wait=0).branch(spared.id)
@@ -206,7 +216,7 @@ def test_a_worker_that_is_down_costs_the_others_turns_nothing(pair, connect, clu
 
 def test_migrate_distributes_a_store_while_it_is_open_and_leaves_no_copy(connect, cluster, admin, schema, monkeypatch):
     with monkeypatch.context() as patched:  # It is then made as it would be before the extension was there.
-        patched.setattr("turnstore.log.postgres.citus.INSTALLED", "FALSE")
+        patched.setattr("turnstore.log.postgres.citus_dialect.INSTALLED", "FALSE")
         store = connect()
     chat = store.conversation("chat", profile(system="A long prompt. " * 500))
     request, fork = talk(chat, "Hello"), chat.fork(id="fork")
@@ -231,9 +241,7 @@ def test_the_workers_planners_keep_no_samples_of_content(connect, cluster, admin
         JOIN pg_class c ON c.oid = attrelid WHERE relnamespace = %s::regnamespace AND attstattarget = 0 AND attnum > 0
         AND relname ~ %s"""
     with_shards = f"SELECT * FROM ({unsampled}) u WHERE u.regexp_replace NOT LIKE 'turnstore_key%%'"
-    shards = citus.run(
-        f"{cluster.workers[0].url}?options=-ccitus.show_shards_for_app_name_prefixes%3D*", unsampled, schema, "_[0-9]+$"
-    )
+    shards = citus.run(f"{cluster.workers[0].url}?{citus.SHOW_SHARDS}", unsampled, schema, "_[0-9]+$")
     assert shards and set(shards) == set(admin(with_shards, schema, ""))
 
 

@@ -11,6 +11,9 @@ from . import postgres
 from .relay import Relay
 
 URL_VARIABLE = "TURNSTORE_TEST_CITUS"
+# These turn off Citus's own checks of its workers, so that a relay sees only a store's traffic.
+QUIET = {"citus.distributed_deadlock_detection_factor": -1, "citus.recover_2pc_interval": -1}
+SHOW_SHARDS = "options=-ccitus.show_shards_for_app_name_prefixes%3D*"  # It goes after the "?" of a worker's URL.
 
 
 def missing(*, own: bool = False) -> str | None:

@@ -79,4 +79,4 @@ def everything(store):
     for (state,) in database.query("SELECT state FROM {events}", {}):
         content = state[32:].partition(b"\n")[2]
         found.append(zlib.decompress(content[17:]) if content[:1] == b"z" else state)
-    return b"\n".join(found)
+    return b"\n".join(sorted(found))  # Citus gives rows in no fixed order.

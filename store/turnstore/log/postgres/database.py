@@ -17,9 +17,9 @@ from ...waiting import Retry
 from .. import migrations
 from ..database import Guard, OnCreate, Params, Row, StandIns, stream_columns
 from ..driver import Driver
-from . import citus
+from . import citus, citus_dialect
 from .connection import PostgresConnection, Silence
-from .dialect import DIALECT, PostgresDialect
+from .dialect import DIALECT
 from .one_server import OneServer
 from .pool import OUTAGE, Pool, Unreachable
 
@@ -56,11 +56,12 @@ def _translated(error: psycopg.Error) -> Exception:
 
 
 class _PostgresTransaction:
-    def __init__(self, connection: PostgresConnection, stand_ins: StandIns, dialect: PostgresDialect) -> None:
-        self.connection, self._stand_ins, self.dialect = connection, stand_ins, dialect
+    def __init__(self, connection: PostgresConnection, stand_ins: StandIns, servers: OneServer) -> None:
+        self.connection, self._stand_ins, self._servers = connection, stand_ins, servers
+        self.dialect = servers.dialect
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return self.connection.run(sql, params or {}, self._stand_ins, self.dialect)
+        return self._servers.run(self.connection, sql, params or {}, self._stand_ins)
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
         for each in params:
@@ -83,7 +84,7 @@ class PostgresDatabase(Driver):
     ) -> None:
         self.timeout, self._servers = timeout, OneServer(timeout)
         self._outage = citus.WorkerOutage(min(OUTAGE, timeout))
-        self._citus_dialect = citus.CitusDialect(f"{_prefix(schema)}turnstore_")
+        self._citus_dialect = citus_dialect.CitusDialect(f"{_prefix(schema)}turnstore_")
         self._pool = Pool(url, _prefix(schema), timeout)
         try:
             self._set_up(create, schema, on_create)
@@ -92,7 +93,7 @@ class PostgresDatabase(Driver):
             raise
 
     def _set_up(self, create: bool, schema: str | None, on_create: OnCreate | None) -> None:
-        sql = f"SELECT to_regclass(:table) IS NOT NULL, {citus.INSTALLED}"
+        sql = f"SELECT to_regclass(:table) IS NOT NULL, {citus_dialect.INSTALLED}"
         [(exists, has_citus)] = self.query(sql, {"table": f"{_prefix(schema)}turnstore_format"})
         if not exists:
             if not create:
@@ -109,7 +110,9 @@ class PostgresDatabase(Driver):
         """Notes whether the tables are distributed, and says whether that is news."""
         if self.dialect.distributed:
             return False
-        [(has_citus, flush)] = self.query(f"SELECT {citus.INSTALLED}, current_setting('synchronous_commit')", {})
+        [(has_citus, flush)] = self.query(
+            f"SELECT {citus_dialect.INSTALLED}, current_setting('synchronous_commit')", {}
+        )
         if has_citus and self._citus_dialect.is_distributed(self.query):
             self._servers, self.dialect = citus.Citus(self.timeout, self._citus_dialect, flush), self._citus_dialect
         return self.dialect.distributed
@@ -145,7 +148,7 @@ class PostgresDatabase(Driver):
         raise IntegrityError("the guard failed, or a key is taken")
 
     def _query(self, sql: str, params: Params, stand_ins: StandIns) -> list[Row]:
-        return self._run(lambda connection: self._servers.query(connection, sql, params, stand_ins))
+        return self._run(lambda connection: self._servers.run(connection, sql, params, stand_ins))
 
     def write(self, sql: str, params: Params) -> None:
         if self.stand_ins:
@@ -175,7 +178,7 @@ class PostgresDatabase(Driver):
                 lost_a_worker = citus.has_lost_a_worker(error, connection)
             finally:
                 self._pool.give_back(connection)
-            if lost_a_worker and (passing := self._outage.is_recent() or bool(losses)):
+            if lost_a_worker and (passing := self._outage.is_recent()):
                 time.sleep(_WORKER_PAUSE)
             if isinstance(failure, errors.ReadOnlySqlTransaction) and not moved:
                 moved = True
@@ -195,7 +198,7 @@ class PostgresDatabase(Driver):
         servers, connection = self._servers, self._begin(durable)
         try:
             try:
-                yield _PostgresTransaction(connection, stand_ins, servers.dialect)
+                yield _PostgresTransaction(connection, stand_ins, servers)
                 if connection.info.transaction_status == pq.TransactionStatus.INERROR:
                     raise errors.InFailedSqlTransaction("a statement of the transaction failed")
                 servers.commit(connection)

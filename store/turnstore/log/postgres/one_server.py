@@ -50,7 +50,7 @@ class OneServer:
         self._begin = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit};
             SET LOCAL idle_in_transaction_session_timeout = {limit}"""
 
-    def query(self, connection: PostgresConnection, sql: str, params: Params, stand_ins: StandIns) -> list[Row]:
+    def run(self, connection: PostgresConnection, sql: str, params: Params, stand_ins: StandIns = ()) -> list[Row]:
         return connection.run(sql, params, stand_ins)
 
     def write(self, connection: PostgresConnection, sql: str, params: Params) -> None:
