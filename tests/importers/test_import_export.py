@@ -24,7 +24,9 @@ def exported(store, file, **selection):
 
 def transcripts(store, id):
     said = (store.branch(node.id).transcript() for node in store.tree(id))
-    return sorted([(m.time, m.role, m.text, m.usage, m.through is not None or (m.agent, m.items)) for m in each] for each in said)
+    return sorted(
+        [(m.time, m.role, m.text, m.usage, m.through is not None or (m.agent, m.items)) for m in each] for each in said
+    )
 
 
 def test_an_owner_gets_what_they_saw_and_nothing_else(store, file):

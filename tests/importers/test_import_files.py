@@ -7,12 +7,49 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import turnstore
-from support.transcripts import Session, busy_session, chatgpt, codex_turn, contents, rollout, texts, write_lines
+from support.transcripts import (
+    PiSession,
+    Session,
+    busy_session,
+    chatgpt,
+    claude_ai,
+    codex_turn,
+    contents,
+    rollout,
+    texts,
+    write_lines,
+)
 from turnstore.importers import import_file, import_files
 
 HI = {"role": "user", "content": "hé \u2028 😀"}
 NODES = [("q", "root", "user", "hé"), ("a", "q", "assistant", "one"), ("b", "q", "tool", "two")]
+
+
+def pi_records():
+    session = PiSession()
+    first = session.user([{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}])
+    session.reply(
+        {"type": "thinking", "thinking": "Hm."}, {"type": "toolCall", "id": "a", "name": "ls", "arguments": {}}
+    )
+    session.result("a", "hé")
+    session.add("compaction", summary="so far", firstKeptEntryId=first)
+    return session.records
+
+
+def exported_line():
+    said = {"role": "user", "kind": "message", "branch": "e1", "point": 3, "wire": "openai-chat", "items": [HI]}
+    later = [
+        {**said, "point": 4, "erased": True},
+        {**said, "point": 5, "kind": "summary", "through": 3, "content": "so"},
+    ]
+    return {"turnstore": "messages", "conversation": "e1", "owner": "ann", "metadata": {}, "messages": [said, *later]}
+
+
+SEARCH = [{"type": "tool_use", "id": "t", "name": "search", "input": {}}, {"type": "tool_result", "content": [{}]}]
 SAMPLES = {
+    "pi": pi_records(),
+    "claude-ai": [[claude_ai("a1", ("q", None, "human", "hé"), ("a", "q", "assistant", *SEARCH, "one"))]],
+    "turnstore": [exported_line()],
     "claude-code": busy_session().records,
     "codex": rollout(*codex_turn("hé", "one"), ("compacted", {"message": "so far"})),
     "chatgpt": [[chatgpt("g1", NODES)]],
@@ -107,7 +144,7 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(
     st.sampled_from(list(SAMPLES)),
     st.randoms(use_true_random=False),

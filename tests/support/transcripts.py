@@ -126,3 +126,47 @@ def texts(branch):
 def next_request(branch):
     with branch.turn("And then?") as turn:
         return turn.request()
+
+
+class PiSession:
+    """pi's entries. Each method returns the new entry's id; `parent` is the last entry unless given."""
+
+    def __init__(self, id="p1", api="anthropic-messages", model="claude-sonnet-4-5", **header):
+        self.api, self.model, self.prefix = api, model, id
+        self.records = [
+            {"type": "session", "version": 3, "id": id, "timestamp": START.isoformat(), "cwd": "/w", **header}
+        ]
+
+    def add(self, type, parent=..., **fields):
+        if parent is ...:
+            parent = self.records[-1]["id"] if self.records[1:] else None
+        id, time = f"{self.prefix}-{len(self.records)}", START + timedelta(seconds=len(self.records))
+        self.records.append({"type": type, "id": id, "parentId": parent, "timestamp": time.isoformat(), **fields})
+        return id
+
+    def user(self, content, **fields):
+        return self.add("message", message={"role": "user", "content": content}, **fields)
+
+    def reply(self, *blocks, stop="stop"):
+        content = [text(block) if isinstance(block, str) else block for block in blocks]
+        usage = {"input": 3, "output": 5, "cacheRead": 100, "cacheWrite": 0}
+        made_by = {"api": self.api, "model": self.model, "usage": usage, "stopReason": stop}
+        return self.add("message", message={"role": "assistant", "content": content, **made_by})
+
+    def result(self, id, words):
+        result = {"toolCallId": id, "toolName": "bash", "content": [text(words)], "isError": False}
+        return self.add("message", message={"role": "toolResult", **result})
+
+    def save(self, path):
+        return write_lines(path, self.records)
+
+
+def claude_ai(id, *messages, **fields):
+    """One conversation, from each message's id, parent, sender and blocks."""
+    chat = [
+        {"uuid": key, "sender": sender, "text": "", "created_at": START.isoformat(), "attachments": [], "files": []}
+        | {"content": [text(block) if isinstance(block, str) else block for block in blocks]}
+        | {"parent_message_uuid": parent or "00000000-0000-4000-8000-000000000000"}
+        for key, parent, sender, *blocks in messages
+    ]
+    return {"uuid": id, "name": "A title", "chat_messages": chat, **fields}
