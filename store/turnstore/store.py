@@ -320,10 +320,15 @@ class Store:
 
         `key` is the bundle's, where that is not this store's. Content is encrypted or decrypted to suit the store.
         """
+        from .audit.scope import tenants_in
         from .audit.transfer import restore
+        from .catalogue import prepare
 
         master = self._context.keyring.master if key is None else master_cipher(key)
-        return restore(self._context, self._scope(all_tenants), source, master, progress)
+        done = restore(self._context, self._scope(all_tenants), source, master, progress)
+        for tenant in tenants_in(self._context.database, self._scope(all_tenants)) if done.added else ():
+            prepare(self._context, tenant)
+        return done
 
     def rekey(self, key: MasterKey) -> int:
         """Changes the master key, for all tenants, and rewrites no event. Returns how many data keys it wrapped."""

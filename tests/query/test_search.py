@@ -3,9 +3,12 @@ import unicodedata
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from support import transcripts
 from support.agents import exchange, profile, talk
 from support.provider import Say
 from turnstore import WIRES, InvalidInput, NotFound
+from turnstore.importers import import_file
+from turnstore.log import intake
 from turnstore.log.postgres.dialect import Tsvector
 from turnstore_projections.catalogue import words
 
@@ -167,3 +170,27 @@ def test_a_message_damaged_since_it_was_indexed_is_reported_among_the_hits(datab
 def test_bad_arguments_are_refused(memory, bad):
     with pytest.raises(InvalidInput):
         memory.search(**{"query": "x", **bad})
+
+
+@pytest.mark.parametrize("scope", [{"owner": "user-3"}, {"conversation": "chat-3"}])
+def test_a_narrow_search_indexes_what_it_needs_and_a_share_of_the_rest(store, monkeypatch, scope):
+    monkeypatch.setattr("turnstore.catalogue.catching_up.SHARE", 8)
+    for number in range(8):
+        store.conversation(f"chat-{number}", profile(), owner=f"user-{number}").append("A pineapple.")
+    behind = []
+    for _ in range(4):
+        assert [hit.conversation for hit in store.search("pineapple", **scope)] == ["chat-3"]
+        behind.append(len(intake.backlog(store._context.database, "indexed", "default")))
+    assert behind == [5, 3, 1, 0] and len(store.search("pineapple")) == 8
+
+
+def test_an_import_or_a_restore_leaves_nothing_for_a_query_to_take_in(store, memory, tmp_path):
+    transcripts.busy_session().save(tmp_path / "session.jsonl")
+    import_file(memory, tmp_path / "session.jsonl")
+    memory.export(tmp_path / "all.jsonl")
+    assert store.restore(tmp_path / "all.jsonl").added
+    for loaded in (memory, store):
+        assert [intake.backlog(loaded._context.database, stage, "default") for stage in ("listed", "indexed")] == [
+            [],
+            [],
+        ]

@@ -117,6 +117,18 @@ def separator_of(request: RequestIssued) -> bytes:
     return separator.encode()
 
 
+def payload_around(
+    history: bytes | bytearray, request: RequestIssued, profile: ProfileStored, omitted: Iterable[Omission] = ()
+) -> Payload | None:
+    """The request's payload, or None unless its SHA-256 shows that this is the history which it held."""
+    if sha256(history).digest() != request.digest:
+        return None
+    extra = request.extra or {}
+    head, tail = _edited(profile.head, request.tail or profile.tail, extra.get("edits", ()))
+    body, headers = assemble(head, history, extra.get("marks", ()), tail), extra.get("headers", profile.headers or {})
+    return Payload(body, profile.wire, profile.model, extra.get("path", profile.path), dict(headers), tuple(omitted))
+
+
 class Replayer:
     """Rebuilds requests from the events of one ancestry, by point."""
 
@@ -131,18 +143,12 @@ class Replayer:
             )
         if not isinstance(profile, ProfileStored) or profile.erased:
             raise self._broken(request)
-        extra, items = request.extra or {}, self.items(request)
-        history = self.join(request, items)
-        if sha256(history).digest() != request.digest:
-            raise self._broken(request)
-        head, tail = _edited(profile.head, request.tail or profile.tail, extra.get("edits", ()))
-        body = assemble(head, history, extra.get("marks", ()), tail)
+        items = self.items(request)
         sources = (self.events.get(source_of(item)) for item in items)
         omitted = [Omission(s.source, what) for s in sources if isinstance(s, RenditionStored) for what in s.omitted]
-        headers = extra.get("headers", profile.headers or {})
-        return Payload(
-            body, profile.wire, profile.model, extra.get("path", profile.path), dict(headers), tuple(omitted)
-        )
+        if (payload := payload_around(self.join(request, items), request, profile, omitted)) is None:
+            raise self._broken(request)
+        return payload
 
     def items(self, request: RequestIssued) -> list[Item]:
         lineage = [request]

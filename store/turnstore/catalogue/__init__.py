@@ -7,7 +7,13 @@ from .catching_up import catch_up
 from .listing import LISTING, Listing, conversations
 from .searching import INDEXING, Hit, search
 
-__all__ = ["Hit", "Listing", "conversations", "rebuild", "search"]
+__all__ = ["Hit", "Listing", "conversations", "prepare", "rebuild", "search"]
+
+
+def prepare(context: Context, tenant: str) -> None:
+    """Takes in all that is new. A bulk load ends with this, so that no user's list or search has to wait for it."""
+    for projection in (LISTING, INDEXING):
+        catch_up(context.log, tenant, projection)
 
 
 def rebuild(context: Context, tenant: str, progress: Progress | None) -> None:

@@ -1,10 +1,10 @@
 """Brings a derived table up to date with the log, in short transactions that any number of processes may attempt."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from ..engine.metadata import is_helper
 from ..engine.reader import Reader, StaleRead
 from ..log import intake
 from ..log.branches import Log
-from ..log.database import SqlTransaction
+from ..log.database import Row, SqlTransaction
 from ..log.intake import Lag
 from ..log.keys import Keyring
 from ..progress import Progress
@@ -27,6 +27,9 @@ T = TypeVar("T")
 CONVERSATIONS = 200  # looked at together
 WINDOW = 256  # events read together
 BATCH = 4_000_000  # bytes of the log behind one transaction
+SHARE = 2000  # events of other conversations that a narrow query takes in
+
+Needed = Callable[[], Container[int]] | None
 
 logger = logging.getLogger("turnstore")
 
@@ -53,15 +56,20 @@ class Projection(NamedTuple):
     finish: Callable[[Log, str], None] = lambda log, tenant: None
 
 
-def when_current(context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T]) -> T:
-    """Runs a query that sees all written before this call; again, if its tables were cleared meanwhile."""
+def when_current(
+    context: Context, tenant: str, projections: Sequence[Projection], query: Callable[[], T], needed: Needed = None
+) -> T:
+    """Runs a query that sees all written before this call, and runs it again if its tables were cleared meanwhile.
+
+    `needed` narrows the last projection's work to the conversations that the query can reach.
+    """
     context.keyring.check_unlocked()
     clearings = partial(intake.clearings, context.database, projections[-1].stage, tenant)
     retry = None  # The first try may have any amount to take in, so the time counts from its end.
     while retry is None or retry.again():
         before = clearings()
         for projection in projections:
-            catch_up(context.log, tenant, projection)
+            catch_up(context.log, tenant, projection, needed=needed if projection is projections[-1] else None)
         result = query()
         if clearings() == before:
             return result
@@ -69,9 +77,13 @@ def when_current(context: Context, tenant: str, projections: Sequence[Projection
     raise Conflict("Erasures or a rebuild kept clearing the tables under this query.", "Try again once they end.")
 
 
-def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress | None = None) -> int:
+def catch_up(
+    log: Log, tenant: str, projection: Projection, progress: Progress | None = None, needed: Needed = None
+) -> int:
     """Takes in the branches that are behind, as far as they reach now. Returns how many there were."""
     backlog, finished = sorted(intake.backlog(log.database, projection.stage, tenant), key=itemgetter(0)), 0
+    if needed and sum(row[2] - row[3] for row in backlog) > SHARE:
+        backlog = _narrowed(backlog, needed())
     conversations = (list(rows) for _, rows in groupby(backlog, lambda row: row[0]))
     while goals := {(row[0], row[1]): row[2] for rows in islice(conversations, CONVERSATIONS) for row in rows}:
         finished += len(goals)
@@ -85,6 +97,14 @@ def catch_up(log: Log, tenant: str, projection: Projection, progress: Progress |
     if backlog:
         projection.finish(log, tenant)
     return finished
+
+
+def _narrowed(backlog: list[Row], needed: Container[int]) -> list[Row]:
+    """The branches that a query needs, and a share of the others, so that the backlog still comes to an end."""
+    others = [row for row in backlog if row[0] not in needed]
+    events = accumulate(row[2] - row[3] for row in others)
+    share = [row for row, so_far in zip(others, events, strict=True) if so_far <= SHARE]
+    return sorted([*share, *(row for row in backlog if row[0] in needed)], key=itemgetter(0))
 
 
 def _with_lost_keys_erased(keyring: Keyring, lags: list[Lag]) -> list[Lag]:

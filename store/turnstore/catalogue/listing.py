@@ -137,6 +137,12 @@ def _passing(
         place, count = page[-1][:2], min(4 * count, _KEYS_AT_ONCE)
 
 
+def keys_of_owner(context: Context, tenant: str, owner: str) -> set[int]:
+    """The owner's conversations, as far as the catalogue has taken them in."""
+    labels = _labels(context.keyring, tenant, owner, {}, [], [])
+    return {row[2] for row in catalogue.latest(context.database, labels, -END, (END, END), END)}
+
+
 def _listings(keyring: Keyring, rows: list[Row]) -> Iterator[Listing]:
     """A conversation whose key is gone is left out."""
     for start in range(0, len(rows), _KEYS_AT_ONCE):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from turnstore_projections.catalogue import words
@@ -27,7 +27,7 @@ from ..log.intake import Lag
 from ..log.keys import Keyring
 from .catching_up import Projection, Stretch, when_current
 from .cursors import read_cursor, tie_of, write_cursor
-from .listing import LISTING, add_tallies, owner_of
+from .listing import LISTING, add_tallies, keys_of_owner, owner_of
 
 Forks = dict[int | None, list[tuple[BranchRef, BranchTip]]]  # by their parent's stream
 
@@ -63,8 +63,10 @@ def search(
         raise InvalidInput(f"The query is of type {type(query).__name__}.", "Pass the words to find, as a str.")
     log, before, wanted = context.log, SearchPosition(*read_cursor(cursor, 3)), check_count(limit, "limit", 1) + 1
     scopes = [] if check_optional_name(owner, "owner") is None else [_owner_term(log.keyring, tenant, owner)]
+    needed = None if owner is None else partial(keys_of_owner, context, tenant, owner)
     if conversation is not None:
-        scopes.append(_conversation_term(_open(context, tenant, conversation, owner)))
+        scopes.append(_conversation_term(ref := _open(context, tenant, conversation, owner)))
+        needed = partial(set, [ref.conversation])
     if not (sought := words.sought(query)):
         return Page()
     terms = [
@@ -75,7 +77,7 @@ def search(
     def find() -> list[tuple[SearchPosition, Hit]]:
         return list(islice(_Finder(log, tenant, sought).hits(terms, before, wanted), wanted))
 
-    found = when_current(context, tenant, [LISTING, INDEXING], find)
+    found = when_current(context, tenant, [LISTING, INDEXING], find, needed)
     return Page([hit for _, hit in found[:limit]], write_cursor(found[-2][0]) if len(found) == wanted else None)
 
 

@@ -19,7 +19,7 @@ from ..log.branches import BranchRef, BranchTip, Log
 from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
 from .lives import next_life
-from .loading import LoadedBranch, StoredPast, load
+from .loading import LoadedBranch, StoredPast, load, load_cold
 from .reader import Reader, StaleRead, check_live, held_size
 
 T = TypeVar("T")
@@ -169,6 +169,9 @@ class Journal:
 
     def _state(self, slot: CacheSlot, at: int | None) -> LoadedBranch:
         cached, slot.loaded = slot.loaded, None  # left empty if loading fails half-way, or the branch is gone
+        if at is None and not (cached := cached or self._inherited(slot.ref)):
+            slot.loaded = load_cold(self.log, slot.ref)
+            return slot.loaded
         try:
             reader = Reader(self.log, slot.ref)
         except StoreUnavailable:
@@ -246,7 +249,7 @@ class Journal:
         return child
 
     def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
-        loaded.lag = 0
+        loaded.lag = loaded.cold_lag = 0
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
             self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, loaded.snapshot())
             loaded.shed(loaded.reader(self.log, ref))

@@ -9,11 +9,11 @@ from turnstore_projections.format.events import LogEvent
 from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
 from turnstore_projections.history.rewinds import surviving, undone_by
-from turnstore_projections.history.views import HistoryViews
+from turnstore_projections.history.views import HistoryView, HistoryViews
 from turnstore_projections.payloads.render import current_view
 
 from ..log.branches import BranchRef, BranchTip, Log
-from .reader import Reader, bytes_size
+from .reader import Reader, bytes_size, check_live
 
 _BYTES_AN_EVENT = 250  # of Python's own, beyond what is stored
 _BYTES_AN_ENTRY = 120
@@ -22,9 +22,15 @@ _BYTES_A_BRANCH = 6000
 _MESSAGES_KEPT = 64
 _WIDE_WINDOW = 64
 
-SNAPSHOT_FROM = 500  # points; a shorter branch folds about as fast as a snapshot loads
-_LEAST_LAG = 128
-_BYTES_A_LAG = 3000  # so that writing snapshots costs each event about the same, however long the branch
+# A branch that stays warm is seldom loaded, so it saves snapshots only once it is long, and then seldom.
+SNAPSHOT_FROM = 500  # points
+_LEAST_LAG = 128  # events
+_BYTES_A_LAG = 3000  # This makes writing snapshots cost each event about the same, however long the branch.
+
+# One that has just been loaded may well be loaded for each turn, as behind a load balancer.
+_COLD_SNAPSHOT_FROM = 24  # points; fewer events fold about as fast as a snapshot loads
+_LEAST_COLD_LAG = 14  # events
+_BYTES_A_SQUARED_LAG = 150
 
 
 class LazyEvents(dict[int, LogEvent]):
@@ -63,6 +69,7 @@ class LoadedBranch:
     hash: bytes = codec.GENESIS
     size: int = _BYTES_A_BRANCH  # all but the views
     lag: int = 0  # events folded since the snapshot that a cold load would start from
+    cold_lag: int = 0  # how many events its own cold load had to fold
     blobs: set[bytes] = field(default_factory=set)  # the names of blobs that the conversation is known to use
     dropped_view: int = 0  # the size of a view that the cache had no room for, and a snapshot would make again
     unviewable: bool = False  # the last snapshot could hold no view, so making one for the next would be in vain
@@ -96,6 +103,8 @@ class LoadedBranch:
         return weight
 
     def snapshot_due(self, sooner: int = 1) -> bool:
+        if self.cold_lag and self._snapshot_pays():
+            return True
         lag = self.lag * sooner
         if lag < _LEAST_LAG or self.history.point < SNAPSHOT_FROM:
             return False
@@ -104,10 +113,20 @@ class LoadedBranch:
         cost = len(self.views[-1].buffer) if self.views else _BYTES_AN_ENTRY * len(self.history.entries)
         return lag * _BYTES_A_LAG >= max(cost, self.dropped_view)
 
+    def _snapshot_pays(self) -> bool:
+        """Whether a snapshot costs less than the cold loads that it would spare. It waits for the turn to end.
+
+        If each turn is cold, the events folded since a snapshot add up to the square of the lag.
+        """
+        history = self.history
+        if not self.views or history.point < _COLD_SNAPSHOT_FROM or (history.turn and history.turn.status == "open"):
+            return False
+        return self.cold_lag**2 >= _LEAST_COLD_LAG**2 + len(self.views[-1].buffer) // _BYTES_A_SQUARED_LAG
+
     def shed(self, reader: Reader) -> None:
         """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
         kept = self.history.stored
-        if not isinstance(kept, LazyEvents) or kept.window < _WIDE_WINDOW:
+        if len(kept) > _MESSAGES_KEPT and (not isinstance(kept, LazyEvents) or kept.window < _WIDE_WINDOW):
             recent = [point for point in self.history.visible()[-_MESSAGES_KEPT:] if point in kept]
             self.fetch_with(reader, [self.history.active, *(kept[point] for point in recent)])
 
@@ -186,9 +205,32 @@ def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBr
             return start
 
 
+def load_cold(log: Log, ref: BranchRef) -> LoadedBranch:
+    """The state at the head of a branch of which this process has nothing."""
+    tip, own = log.tip_and_snapshot(ref)
+    reader = Reader(log, ref, check_live(ref, tip))
+    head = reader.tip.head
+    loaded = load(reader, head, _from_snapshot(reader, head) if ref.stream and not own else _start(reader, head, own))
+    loaded.cold_lag = loaded.lag
+    return loaded
+
+
+def views_reaching(reader: Reader, point: int, profile: ev.ProfileStored) -> list[HistoryView]:
+    """The views of the branch's latest snapshot, or if that lies before a point, this profile's view at that point."""
+    loaded = _from_snapshot(reader, reader.tip.head)
+    if loaded.history.point >= point or not loaded.views:
+        return loaded.views
+    loaded = load(reader, point - 1, loaded)
+    return [current_view(loaded.views, loaded.history, profile)]
+
+
 def _from_snapshot(reader: Reader, through: int) -> LoadedBranch:
-    blob = reader.log.snapshot(reader.ref, through, reader.tip.epoch) if through >= SNAPSHOT_FROM else None
-    loaded = restored(reader, blob) if isinstance(blob, bytes) else None
+    may_have_one = through >= min(SNAPSHOT_FROM, _COLD_SNAPSHOT_FROM)
+    return _start(reader, through, reader.log.snapshot(reader.ref, through, reader.tip.epoch) if may_have_one else None)
+
+
+def _start(reader: Reader, through: int, blob: bytes | None) -> LoadedBranch:
+    loaded = restored(reader, blob) if blob else None
     return loaded if loaded and loaded.history.point <= through else LoadedBranch(reader.tip.epoch)
 
 

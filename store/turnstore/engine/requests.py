@@ -11,13 +11,14 @@ from turnstore_projections.commands.draft import Draft
 from turnstore_projections.commands.outcomes import AwaitedRequest, check_issued_to
 from turnstore_projections.errors import Erased, InvalidInput, NotFound
 from turnstore_projections.format import events as ev
-from turnstore_projections.format.recipes import Omission, Payload, Replayer, request_id, request_id_at
+from turnstore_projections.format.recipes import Omission, Payload, Replayer, payload_around, request_id, request_id_at
 from turnstore_projections.history.message import Message, response_of, to_datetime
 from turnstore_projections.jsonio import Json, loads
 from turnstore_projections.validation import MAX_NAME, check_name
 from turnstore_projections.wires.neutral import Usage
 
 from ..log.branches import BranchRef, Log
+from . import loading
 from .journal import Journal
 from .pages import Page, Span, whole
 from .reader import Reader, StaleRead, check_not_erased
@@ -134,7 +135,7 @@ def awaited(draft: Draft, request: Request, hold: str) -> AwaitedRequest:
 
 
 def replay(log: Log, tenant: str, id: str) -> Request:
-    """Rebuilds one request from the stored rows alone, never from a cache."""
+    """Rebuilds one request from the database alone, never from this process's cache."""
     return read_at(log, tenant, id, _replay)
 
 
@@ -151,12 +152,25 @@ def read_at(log: Log, tenant: str, id: str, use: Callable[[Reader, int], T]) -> 
 
 
 def _replay(reader: Reader, point: int) -> Request:
+    if reader.ref.forked_at < point <= reader.tip.head and (request := _from_snapshot(reader, point)):
+        return request
     events = _by_point(reader, point) if reader.ref.forked_at < point <= reader.tip.head else {}
     event = events.get(point)
     if not isinstance(event, ev.RequestIssued):
         raise no_such_request(request_id_at(reader.ref.id, point, reader.ref.life))
     payload = Replayer(events).payload(event)
     return _with_answers(reader, [event], events, lambda _: payload)[0]
+
+
+def _from_snapshot(reader: Reader, point: int) -> Request | None:
+    """A long history is taken from a snapshot's view, if the request's own digest proves that it starts with it."""
+    if point < loading.SNAPSHOT_FROM or not isinstance(event := reader.event(point), ev.RequestIssued) or event.erased:
+        return None
+    if not isinstance(profile := reader.event(event.profile), ev.ProfileStored) or profile.erased:
+        return None
+    views = (view for view in loading.views_reaching(reader, point, profile) if not view.omitted)
+    payload = next(filter(None, (payload_around(view.buffer[: event.size], event, profile) for view in views)), None)
+    return _with_answers(reader, [event], {profile.point: profile}, lambda _: payload)[0] if payload else None
 
 
 class RequestAddress(NamedTuple):

@@ -26,9 +26,10 @@ from turnstore_projections.wires.openai_responses_calls import (
     is_result as is_responses_result,
 )
 
+from .. import catalogue
 from ..branch import Branch
 from ..progress import Progress
-from ..store import Store
+from ..store import Store, context_of
 
 __all__ = [
     "MAX_NAME",
@@ -48,6 +49,7 @@ __all__ = [
     "obj",
     "objects",
     "parse_arguments",
+    "prepare_queries",
     "present",
     "string",
     "type_of",
@@ -72,3 +74,8 @@ def began_with(store: Store, root: Branch, profile: Profile) -> bool:
     """Whether a conversation was created with this profile's model, system prompt, tools and cached settings."""
     first = root.events(limit=FIRST_POINT)[-1]
     return bool(first.data["prefix"] == stored_profile_for(profile, cache_key_for(store.tenant_name, root.id)).prefix)
+
+
+def prepare_queries(store: Store) -> None:
+    """Lists and indexes what has been imported so far, so that no user's list or search has to wait for that."""
+    catalogue.prepare(context_of(store), store.tenant_name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import Conflict, InvalidInput, NotFound, Store
 from ..extend import wire_named
-from ..extend.importing import Progress, check_optional_name
+from ..extend.importing import Progress, check_optional_name, prepare_queries
 from .formats import SAMPLE, FileFormat, UnknownFormat, format_of
 from .ordering import files_in, parents_first
 from .outline import ImportSource, Outline, Report
@@ -45,6 +45,7 @@ class Importer:
         except (InvalidInput, Conflict, NotFound) as error:
             kind = InvalidInput if isinstance(error, InvalidInput) else type(error)
             raise kind(f"{os.fspath(file)}: {error.cause}", error.remedy) from error
+        prepare_queries(self.store)
         meter.finish(source.path)
         return source.report
 
@@ -59,6 +60,7 @@ class Importer:
                 passed_over = isinstance(error, UnknownFormat) and file not in paths
                 notes, refusal = ([error.cause], None) if passed_over else ([], str(error))
                 reports[-1] = Report(report.file, report.format, report.conversations, notes=notes, error=refusal)
+            prepare_queries(self.store)
             meter.finish(file)
         return reports
 

@@ -155,6 +155,10 @@ _NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
     SELECT (SELECT data {_USABLE}) FROM (SELECT * FROM line ORDER BY forked_at LIMIT 1) line"""
 
 _OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point <= :through AND epoch = :epoch"
+_TIP_AND_SNAPSHOT = """SELECT b.head, b.hash, b.epoch, b.status, s.data
+    FROM {branches} b LEFT JOIN {snapshots} s ON s.conversation = :conversation AND s.conversation = b.conversation
+        AND s.stream = b.stream AND s.epoch = b.epoch AND s.point <= b.head
+    WHERE b.conversation = :conversation AND b.stream = :stream"""
 
 # The topic is written out, or no planner would use the partial index.
 _OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
@@ -232,6 +236,12 @@ class Log:
             return BranchTip(*rows[0])
         tombstone = tombstones.at(self.database.query, ref.conversation)
         return BranchTip.under(tombstone) if tombstone else None
+
+    def tip_and_snapshot(self, ref: BranchRef) -> tuple[BranchTip | None, bytes | None]:
+        """Where a branch stands, with any snapshot of its own, in one query."""
+        if rows := self.database.query(_TIP_AND_SNAPSHOT, ref.key):
+            return BranchTip(*rows[0][:4]), self.opened_snapshot(ref.conversation, rows[0][4])
+        return self.tip(ref), None
 
     def holds(self, ref: BranchRef, tip: BranchTip) -> bool:
         """Whether the event that a tip named is still stored."""
@@ -340,18 +350,17 @@ class Log:
             "epoch": epoch,
             "data": self.keyring.encrypt(ref.conversation, data, b"snapshot"),
         }
-        with self.database.transaction(durable=False) as transaction:
-            transaction.execute(
-                f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
-                FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}}
-                ON CONFLICT (conversation, stream) DO UPDATE
-                SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
-                params,
+        self.database.write(
+            f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
+            FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}}
+            ON CONFLICT (conversation, stream) DO UPDATE
+            SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
+            params,
+        )
+        if ref.stream:  # The root's always stays, since most forks can start from it.
+            self.database.write(
+                f"""DELETE FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0 AND stream NOT IN (
+                    SELECT stream FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0
+                    ORDER BY saved DESC LIMIT {SNAPSHOTS_KEPT - 1})""",
+                ref.key,
             )
-            if ref.stream:  # the root's always stays, since most forks can start from it
-                transaction.execute(
-                    f"""DELETE FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0 AND stream NOT IN (
-                        SELECT stream FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0
-                        ORDER BY saved DESC LIMIT {SNAPSHOTS_KEPT - 1})""",
-                    ref.key,
-                )

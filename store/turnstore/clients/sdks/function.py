@@ -1,7 +1,8 @@
 """The caller's own function as a client. It takes a `Request`, and returns whatever `Turn.record` takes."""
 
 from collections.abc import Generator
-from inspect import iscoroutine, iscoroutinefunction, isfunction
+from inspect import CO_COROUTINE, iscoroutine, iscoroutinefunction, isfunction
+from types import FunctionType
 from typing import Any
 
 from turnstore_projections.errors import InvalidInput
@@ -39,6 +40,8 @@ class FunctionTransport(SdkTransport):
 
 
 def is_async(function: Any) -> bool:
+    if type(function) is FunctionType and not function.__dict__:  # Nothing marks it, so its code alone can tell.
+        return bool(function.__code__.co_flags & CO_COROUTINE)
     return iscoroutinefunction(function) or (not isfunction(function) and iscoroutinefunction(type(function).__call__))
 
 

@@ -1,0 +1,64 @@
+"""Snapshots as shortcuts: for a branch that is loaded for each turn, and for replaying a long one."""
+
+import pytest
+
+from support.agents import profile, talk
+from turnstore import CorruptLog
+from turnstore.engine import loading
+
+
+def rows_read(store, monkeypatch):
+    """A list that gets the number of rows of each read of the log."""
+    counts, rows = [], store._context.log.rows
+    monkeypatch.setattr(store._context.log, "rows", lambda *args: counts.append(len(found := rows(*args))) or found)
+    return counts
+
+
+def test_a_branch_that_is_cold_for_each_turn_folds_only_its_last_few(database, memory, monkeypatch):
+    store, warm = database.open(), memory.conversation("chat", profile())
+    read, most = rows_read(store, monkeypatch), 0
+    for number in range(30):
+        store._context.journal.cache.clear()
+        read.clear()
+        assert (
+            talk(store.conversation("chat", profile()), f"Question {number}.").body
+            == talk(warm, f"Question {number}.").body
+        )
+        most = max(most, sum(read))
+    assert most < 30 < warm.head / 4 and store.verify().ok
+    assert memory._context.database.query("SELECT 1 FROM {snapshots}", {}) == []
+
+
+@pytest.fixture
+def long_chat(database, monkeypatch):
+    """Its snapshot lies after the compaction, and before the last request."""
+    monkeypatch.setattr(loading, "SNAPSHOT_FROM", 4)
+    with database.open() as store, monkeypatch.context() as eager:
+        eager.setattr(loading, "_LEAST_LAG", 1)
+        chat = store.conversation("chat", profile())
+        requests = [talk(chat, "Before the summary.")]
+        chat.compact("A summary.")
+        requests += [talk(chat, f"Question {number}.") for number in range(12)]
+        eager.setattr(loading, "_LEAST_LAG", 1000)
+        return [*requests, talk(chat, "Last.")]
+
+
+def test_a_long_branch_replays_from_its_snapshot_where_that_has_the_history(database, long_chat, monkeypatch):
+    read = rows_read(store := database.open(), monkeypatch)
+    for request in long_chat:
+        read.clear()
+        replayed = store.replay(request.id)
+        assert (replayed.payload, replayed.outcome) == (request.payload, "answered") and sum(read) < 30
+
+
+def test_replay_takes_nothing_from_a_snapshot_that_the_requests_digest_does_not_prove(database, long_chat, monkeypatch):
+    def forged(*arguments, true=loading.views_reaching):
+        for view in (views := true(*arguments)):
+            view.buffer[:] = view.buffer.replace(b"Question 3", b"Question 9")
+        return views
+
+    monkeypatch.setattr(loading, "views_reaching", forged)
+    assert database.open().replay(long_chat[-2].id).body == long_chat[-2].body
+    database.sql("DELETE FROM {events} WHERE point = 20")
+    with pytest.raises(CorruptLog):
+        database.open().replay(long_chat[-2].id)
