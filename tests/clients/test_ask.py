@@ -161,7 +161,15 @@ def test_no_further_tool_starts_once_the_turn_is_stopped(ask, chat):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"client": object()}, {"max_steps": 0}, {"run_tool": "lookup"}, {"stream": True}, {"api_key": "k"}]
+    "wrong",
+    [
+        {"client": object()},
+        {"max_steps": 0},
+        {"run_tool": "lookup"},
+        {"stream": True},
+        {"api_key": "k"},
+        {"messages": []},
+    ],
 )
 def test_a_refused_call_writes_nothing_and_leaves_no_trace_in_the_cache(memory, wrong):
     chat = memory.conversation("c", profile())
@@ -170,7 +178,8 @@ def test_a_refused_call_writes_nothing_and_leaves_no_trace_in_the_cache(memory, 
     with pytest.raises(InvalidInput):
         chat.ask(options.pop("client"), "Refused", **options)
     assert chat.head == head
-    chat.ask(answering("Two."), "Second")
+    assert chat.enqueue("Second")[0].point == head + 1
+    chat.ask(answering("Two."))
     assert texts(chat.messages()) == ["First", "One.", "Second", "Two."] and b"Refused" not in chat.payload().body
 
 

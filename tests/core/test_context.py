@@ -94,7 +94,7 @@ def test_a_system_message_is_a_reminder_that_keeps_the_cache_and_bound_reasoning
     assert compare(first, second).extends and compare(second, later).extends
     assert b"First." in later.body and b"Second." in later.body and "clear-at" in later.headers["anthropic-beta"]
     assert b"the plan" not in chat.payload(profile=profile("openai-chat")).body
-    assert "the plan" not in str(texts(chat.transcript()))
+    assert "the plan" not in str(texts(chat.transcript() + chat.messages()))
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -132,6 +132,16 @@ def test_it_leaves_with_the_final_reply_and_comes_back_if_the_turn_goes_on(memor
         turn.append("Try harder.")
         assert history(exchange(turn)[0])[-1]["content"][0]["text"] == "It is noon."
     assert b"noon" not in talk(chat, "Two").body
+
+
+@pytest.mark.parametrize("context", ["It is nine.", REMINDER], ids=["text", "reminder"])
+@pytest.mark.parametrize("wire", WIRES)
+def test_a_turn_with_context_alone_leaves_a_history_that_can_be_sent(memory, wire, context):
+    chat, provider = memory.conversation("c", profile(wire)), Provider()
+    for _ in range(2):
+        provider.script(calling())
+        chat.ask(through(provider), context=context, run_tool=lambda call: "Found.")
+    assert b"nine" not in talk(chat, "One").body
 
 
 def test_a_retry_takes_the_context_that_it_is_given(memory):

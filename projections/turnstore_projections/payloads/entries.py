@@ -34,7 +34,7 @@ class BranchState:
 def branch_state(history: History, wire: str | None) -> BranchState:
     """With no `wire`, each entry is as it is stored."""
     entries = seen_by(history, history.active)
-    if history.context or history.reminded:  # A framework would keep it, and send it in later turns.
+    if history.context:  # A framework would keep it, and send it in later turns.
         entries = [entry for entry in entries if entry.kind != "context"]
     if wire and _needs_rendering(entries, wire):
         entries = list(_rendered(entries, wire))

@@ -96,6 +96,8 @@ def seen_by(history: History, profile: ProfileStored) -> list[MessageAdded]:
     """The messages that a request under this profile holds, in their own form."""
     stored = history.stored
     messages = cast(list[MessageAdded], [stored[point] for point in history.visible()])
+    if history.reminded:  # Those of earlier turns are still sent, but the provider hides them.
+        messages = [m for m in messages if m.kind != "context" or m.point in history.context]
     if history.blanked:
         messages = [m._replace(erased=True, data=b"") if m.point in history.blanked else m for m in messages]
     starts = [i for i, m in enumerate(messages) if m.traits & ev.COMPACTION and starts_history(m, history, profile)]
