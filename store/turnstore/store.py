@@ -184,6 +184,9 @@ class Store:
         model: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        named: str | None = None,
+        active_since: datetime | None = None,
+        active_until: datetime | None = None,
         limit: int | None = None,
         cursor: str | None = None,
     ) -> "Page[Listing, str]":
@@ -191,6 +194,7 @@ class Store:
         from .catalogue import conversations
 
         filters = {"owner": owner, "metadata": metadata, "agent": agent, "model": model, "since": since, "until": until}
+        filters |= {"named": named, "active_since": active_since, "active_until": active_until}
         return conversations(self._context, self.tenant_name, limit=limit, cursor=cursor, **filters)  # type: ignore[arg-type]
 
     def search(

@@ -71,6 +71,7 @@ def test_ls_filters_and_pages(chat, profile):
     for options in ("--owner ann", "--agent support", "--metadata plan=gold --metadata seats:=3"):
         assert listed(options) == ["chat"]
     assert listed("--model m") == listed("-n 1") == ["other"]
+    assert listed("--named OTH --active-since 2020-01-01") == ["other"] and listed("--active-until 2020-01-01") == []
     assert listed("--until 2020-01-01T10:00Z") == listed("--metadata seats=3") == []
     assert listed(run("ls", "-n", "1").err.split()[-1]) == ["chat"]
     assert "Where is my café order?" in run("ls").out

@@ -174,3 +174,56 @@ def test_stores_that_write_and_query_at_once_each_see_their_own_writes_once(data
     [listing] = database.open().conversations()
     assert (listing.branches, listing.messages) == (5, 32)
     assert database.sql("SELECT count(*) FROM {documents}") == [(32,)]
+
+
+def test_a_conversation_is_found_by_a_day_on_which_it_was_active_though_it_went_on_later(store):
+    for id, days in {"went-on": (0, 2, 5), "idle-then": (1, 4), "that-day": (2,), "later": (3,)}.items():
+        for day in days:
+            said_on(store, id, day)
+            store.conversations()  # Each day is taken in on its own, so the days must add up.
+
+    def active(first, stop):
+        span = {"active_since": DAY + timedelta(days=first), "active_until": DAY + timedelta(days=stop)}
+        pages = [store.conversations(**span, limit=1)]
+        while pages[-1].cursor:
+            pages.append(store.conversations(**span, limit=1, cursor=pages[-1].cursor))
+        return [id for page in pages for id in ids(page)]
+
+    assert active(2, 3) == ["went-on", "that-day"]
+    assert active(0.5, 1) == active(2.5, 2) == []
+    assert active(0.5, 1.5) == ["idle-then"]
+    assert ids(store.conversations(active_until=DAY + timedelta(days=1))) == ["went-on"]
+    assert ids(store.conversations(active_since=DAY + timedelta(days=4))) == ["went-on", "idle-then"]
+
+
+def test_a_conversation_is_found_by_part_of_its_id_or_title_or_by_a_forks_id(store):
+    said_on(store, "Ticket-1042", 0, metadata={"title": "Crème brûlée torch"}).fork(id="aside")
+    said_on(store, "ticket-7", 1)
+    said_on(store, "??", 2, metadata={"title": "Untold"})
+    for named, expected in {
+        "TICKET": ["ticket-7", "Ticket-1042"],
+        " ticket-104 ": ["Ticket-1042"],
+        "torch creme": ["Ticket-1042"],
+        "about ticket": ["ticket-7"],
+        "aside": ["Ticket-1042"],
+        "??": ["??"],
+        "no\0such\ud800": [],
+    }.items():
+        assert ids(store.conversations(named=named)) == expected, named
+    with pytest.raises(InvalidInput, match="`named` is of type int"):
+        store.conversations(named=7)
+
+
+@pytest.mark.parametrize("branch", ["harmed", "its-fork"])
+@pytest.mark.parametrize("damage", ["head = 'x'", "head = 1.5", "head = -5", "forked_at = 'x'", "id = x'00ff'"])
+def test_a_branch_row_of_the_wrong_type_marks_its_conversation_and_spares_the_rest(new_database, branch, damage):
+    database = new_database("sqlite")
+    with database.open() as store:
+        said_on(store, "whole", 1)
+        said_on(store, "harmed", 0).fork(id="its-fork")
+    database.sql(f"UPDATE {{branches}} SET {damage} WHERE id = :id", id=branch)
+    store = database.open()
+    whole, harmed = store.conversations()
+    assert (whole.id, whole.damage) == ("whole", None) and harmed.damage
+    assert store.conversations() == [whole, harmed]
+    assert [hit.branch for hit in store.search("whole")] == ["whole"]

@@ -1,6 +1,7 @@
 """Moving about: links, Back, keys and following, wide and narrow."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 from support import transcripts
 from support.agents import calling, exchange, profile, talk
 from support.provider import Say
+from turnstore import Annotated
 from turnstore.importers import import_file
 
 PHONE = {"width": 390, "height": 760}
@@ -160,6 +162,7 @@ def test_every_page_fits_390_pixels_with_a_long_id(visitor, shown):
         for view, params in [
             *views,
             ("", {"owner": "o" * 200}),
+            ("overview", {"by": "owner"}),
             ("search", {"q": "persimmon", "conversation": id}),
             ("transcript", {"branch": id}),
             ("transcript", {"branch": f"{id}-gone"}),
@@ -171,3 +174,22 @@ def test_every_page_fits_390_pixels_with_a_long_id(visitor, shown):
             page = visitor.open(f"{view}?{urlencode(params)}")
             assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], (view, list(params))
     visitor.expect_failures(404)
+
+
+def test_the_list_finds_a_past_days_chat_an_owner_with_a_space_and_an_id_or_title(visitor, shown):
+    noon = datetime(2026, 3, 3, 12).astimezone(UTC)
+    for id, owner, days in (("went-on", "dora", (-2, 0, 3)), ("idle-then", "eve ", (-1, 1))):
+        chat = shown.conversation(id, profile(), owner=owner, metadata={"title": f"Rhubarb for {owner}"})
+        chat.append(*(Annotated("Hello", time=noon + timedelta(days=day)) for day in days))
+    for fields, expected in [
+        ({"Active from": "2026-03-03", "Active through": "2026-03-03"}, ["went-on"]),
+        ({"Owner": "dora "}, ["went-on"]),
+        ({"Owner": "eve "}, ["idle-then"]),
+        ({"Id or title": "idle-th"}, ["idle-then"]),
+        ({"Id or title": "rhubarb"}, ["went-on", "idle-then"]),
+    ]:
+        page = visitor.open("")
+        for label, value in fields.items():
+            page.get_by_label(label).fill(value)
+        visitor.follow(page.get_by_role("button", name="Filter"))
+        assert page.locator("a.title + span").all_inner_texts() == expected, fields

@@ -57,6 +57,7 @@ def test_the_overview_charts_each_day_and_leads_from_each_finding_to_the_changed
     visitor.go_back()
     visitor.follow(page.get_by_role("link", name="Release"))
     expect(page.locator("tbody td:first-child")).to_have_text([g.name for g in store.ledger(by="release").groups])
+    expect(page.get_by_role("link", name="Release")).to_be_in_viewport()
     visitor.follow(rates.locator(".column").first)
     expect(page.locator(".state")).to_contain_text("No findings")
     expect(page.locator(".totals dd").first).to_have_text(str(days[0].requests))

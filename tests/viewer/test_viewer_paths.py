@@ -2,20 +2,15 @@
 
 import json
 import re
-import sqlite3
-from contextlib import closing
 from datetime import date, timedelta
 from hashlib import sha256
 
 import pytest
 from playwright.sync_api import expect
 
-import turnstore
-from support import browsing
 from support.agents import calling, exchange, profile, talk
 from support.provider import WIRES, Say
 from support.serving import READER
-from turnstore.service import Access
 
 
 def test_a_shared_link_holds_no_token_and_leads_there_after_signing_in(visitor, new_visitor):

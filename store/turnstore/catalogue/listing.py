@@ -64,9 +64,9 @@ def conversations(
     model: str | None,
     since: datetime | None,
     until: datetime | None,
-    named: str | None = None,
-    active_since: datetime | None = None,
-    active_until: datetime | None = None,
+    named: str | None,
+    active_since: datetime | None,
+    active_until: datetime | None,
     limit: int | None,
     cursor: str | None,
 ) -> Page[Listing, str]:

@@ -32,15 +32,26 @@ def ls(
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only those last active at or after this.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Only those last active before this.")] = None,
+    named: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only those with this in their id or title.")
+    ] = None,
+    active_since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only those with any activity at or after this.")
+    ] = None,
+    active_until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only those with any activity before this.")
+    ] = None,
     limit: Annotated[int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="At most N.")] = None,
     cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List conversations, latest activity first."""
-    wanted, start, end = dict(map(_pair, metadata or ())), moment(since), moment(until)
+    wanted = dict(map(_pair, metadata or ()))
+    times = {"since": since, "until": until, "active_since": active_since, "active_until": active_until}
+    moments = {name: moment(time) for name, time in times.items()}
     store = db.open()
     page = store.conversations(
-        owner=owner, metadata=wanted, agent=agent, model=model, since=start, until=end, limit=limit, cursor=cursor
+        owner=owner, metadata=wanted, agent=agent, model=model, named=named, limit=limit, cursor=cursor, **moments
     )
     if as_json:
         say_json(page)

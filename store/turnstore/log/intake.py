@@ -77,7 +77,8 @@ def lags(database: Database, stage: Stage, conversations: Iterable[int]) -> list
 def malformed(query: Query, tenant: str) -> list[Row]:
     """The conversation's key and id, and the branch's id, of each branch that is behind because its row is damaged."""
     sql = f"""SELECT b.conversation, coalesce(root.id, b.id), b.id FROM {{branches}} b {_ROOT}
-        WHERE b.tenant = :tenant AND b.stale AND b.conversation = CAST(b.conversation AS BIGINT) AND NOT {_WELL_FORMED}"""
+        WHERE b.tenant = :tenant AND b.stale AND b.conversation = CAST(b.conversation AS BIGINT)
+        AND NOT {_WELL_FORMED}"""
     return query(sql, {"tenant": tenant})
 
 

@@ -48,6 +48,9 @@ def list_conversations(
     model: str | None = None,
     since: schemas.Moment | None = None,
     until: schemas.Moment | None = None,
+    named: Annotated[str | None, Query(description="Part of an id or a title.")] = None,
+    active_since: schemas.Moment | None = None,
+    active_until: schemas.Moment | None = None,
     limit: Limit = 50,
     cursor: str | None = None,
 ) -> Response:
@@ -60,6 +63,9 @@ def list_conversations(
         model=model,
         since=since,
         until=until,
+        named=named,
+        active_since=active_since,
+        active_until=active_until,
         limit=limit,
         cursor=cursor,
     )

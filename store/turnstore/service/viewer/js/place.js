@@ -7,6 +7,7 @@ const MOST = 1000; // stops that a page can ask for again at once
 
 const places = new Map(); // by entry of the history
 let drawnEntry;
+let staying; // the address of a link that changes only part of a page, and the entry that it was pressed on
 
 export const stops = () => [...document.querySelectorAll("[data-step]")];
 
@@ -34,11 +35,15 @@ export function leave() {
   drawnEntry = undefined;
 }
 
+/** A listener for clicks on links that lead to another form of the same page, which should open at the same place. */
+export const stayInPlace = ({ target }) => (staying = { hash: target.hash, entry: drawnEntry });
+
 /** The place on the page that is being opened, if the reader has been there. It shows `count` stops from `first`. */
-export const earlierPlace = () => places.get(history.state?.entry);
+export const earlierPlace = () => places.get(history.state?.entry ?? (staying?.hash === location.hash && staying.entry));
 
 /** Is called once the page is drawn. */
 export function arrive(place) {
+  staying = undefined;
   drawnEntry = history.state?.entry ?? Math.random();
   history.replaceState({ entry: drawnEntry }, "");
   if (!place) return;

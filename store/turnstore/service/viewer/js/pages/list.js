@@ -9,6 +9,7 @@ import { go, link } from "../routes.js";
 const PAGE = 50;
 const AGENTS = 3; // named in a row
 const FILTERS = [
+  ["named", "Id or title", { type: "search" }],
   ["owner", "Owner"],
   ["agent", "Agent"],
   ["model", "Model"],
@@ -24,7 +25,7 @@ const COLUMNS = [
   ["Branches", ["number", "optional"], (item) => number(item.branches)],
   ["Messages", ["number", "optional"], (item) => number(item.messages)],
   ["Cached", ["number", "optional"], (item) => cachedShare(item.usage)],
-  ["Updated", ["number", "muted"], (item) => time(item.updated)],
+  ["Updated", ["number", "muted"], (item) => item.messages + item.branches > 0 && time(item.updated)],
 ];
 
 export async function listPage(api, params) {
@@ -45,15 +46,23 @@ export async function listPage(api, params) {
 }
 
 async function results(api, filters, cursor, filtered) {
-  const query = { metadata: metadataOf(filters.metadata), since: midnight(filters.since, 0), until: midnight(filters.until, 1) };
-  const page = await api.conversations({ ...filters, ...query, cursor, limit: PAGE });
+  const page = await pageOf(api, filters, cursor);
   const none = filtered
-    ? empty("No conversation matches", "Each filter must match exactly, letter case included.")
+    ? empty("No conversation matches", "An owner, agent, model or metadata must match whole, letter case included.")
     : empty("No conversations yet", "Write one with the library, or run ", h("code", "turnstore import"), ".");
   return [
     page.items.length ? table(COLUMNS, page.items) : h(".card", none),
     paging(cursor, page.cursor, (at) => link("", { ...filters, cursor: at })),
   ];
+}
+
+/** A space around a name is most often left over from pasting it, but a stored name may have one too. */
+async function pageOf(api, { metadata, since, until, ...names }, cursor) {
+  const query = { metadata: metadataOf(metadata), active_since: midnight(since, 0), active_until: midnight(until, 1), cursor, limit: PAGE };
+  const trimmed = Object.fromEntries(Object.entries(names).map(([name, value]) => [name, value?.trim()]));
+  const page = await api.conversations({ ...trimmed, ...query });
+  const spaced = Object.keys(names).some((name) => names[name] !== trimmed[name]);
+  return spaced && !page.items.length ? api.conversations({ ...names, ...query }) : page;
 }
 
 /** `key=value` matches a text. A JSON object matches other types, and several keys. */

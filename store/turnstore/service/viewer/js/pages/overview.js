@@ -6,6 +6,7 @@ import { columnChart } from "../parts/chart.js";
 import { diffView } from "../parts/diff.js";
 import { totalsView } from "../parts/totals.js";
 import { badge, choices, empty, failure, field, form, linkButton, table } from "../parts/widgets.js";
+import { stayInPlace } from "../place.js";
 import { go, link } from "../routes.js";
 
 const DAY = 86_400_000; // milliseconds
@@ -37,13 +38,15 @@ async function report(api, filters, by) {
   const { groups } = by === "day" ? daily : await api.overview({ ...query, by });
   const address = (changes) => link("overview", { ...filters, by, ...changes });
   const groupings = [...new Set([...GROUPINGS, ...labels])].map((name) => [name, capital(name)]);
+  const grouping = choices("Group by", groupings, by, (name) => address({ by: name }));
+  grouping.addEventListener("click", stayInPlace);
   return [
     totalsView(totals),
     charts(daily, (day) => address({ since: day, until: day })),
     h("section.stack.tight", h("h2", "Findings"), findingsView(findings)),
     h(
       "section.stack.tight",
-      h(".row", h("h2", "Requests by"), choices("Group by", groupings, by, (name) => address({ by: name }))),
+      h(".row", h("h2", "Requests by"), grouping),
       groupsView(by === "day" ? groups.toReversed() : groups, by, address),
     ),
     notes.map((note) => h("p.small.muted", note)),
@@ -82,7 +85,7 @@ function charts({ groups, totals, findings }, addressOf) {
   const split = (all, wasted) => [Math.max(all - wasted, 0), wasted];
   const cost = columnChart({
     title: titled(priced ? "Cost" : "Input tokens"),
-    series: [["input", "Needed"], ["wasted", "Wasted"]],
+    series: [["input", "Not wasted"], ["wasted", "Wasted"]],
     columns: columns((day) => (priced ? split(day.cost ?? 0, day.wasted ?? 0) : split(totalInput(day.usage), day.wasted_tokens))),
     format: priced ? (dollars) => `$${dollars < 1000 ? Number(dollars.toPrecision(3)) : compact(dollars)}` : compact,
     labels: 8,
@@ -115,7 +118,7 @@ function findingView(finding, index) {
     h(".row", h("span.muted", `#${index + 1}`), h("h3", finding.title), h("strong.waste.push", waste(finding))),
     h(
       ".row.small.muted",
-      `${counted(finding.requests, "request")}${finding.agent ? ` by ${finding.agent}` : ""}, from ${moment(finding.began)} to ${moment(finding.last)}.`,
+      `${counted(finding.requests, "request")}${finding.agent ? ` of the agent “${finding.agent}”` : ""}, from ${moment(finding.began)} to ${moment(finding.last)}.`,
       labels.length > 0 && h("span", "It began under"),
       labels,
     ),
