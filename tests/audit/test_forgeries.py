@@ -16,6 +16,7 @@ from support.provider import Say
 from support.serving import client_for
 from turnstore import CorruptLog, Erased, StoreUnavailable, TurnstoreError
 from turnstore.engine import loading
+from turnstore.log.migrations import PLACEMENTS
 from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
 
@@ -149,8 +150,11 @@ def test_every_edit_of_every_column_is_reported_or_harmless(database, early_snap
     seal, store, on_sqlite = build(database), database.open(), database.kind == "sqlite"
     expected, verdicts = {queries: seen(store, queries) for queries in (True, False)}, []
     for table, names in columns(store, database.kind).items():
+        short = table.rpartition("turnstore_")[2]
         for column in names:
-            name = f"{table.rpartition('turnstore_')[2]}.{column}"
+            if store._context.database.dialect.distributed and column == PLACEMENTS[short.replace("heads", "branches")]:
+                continue  # Citus itself refuses to change the column that places a row.
+            name = f"{short}.{column}"
             queries = not name.startswith(LISTING_AND_SEARCH)
             edits = edits_of_values(store, table, column, names, on_sqlite)
             for edit in edits if on_sqlite else chain(edits, edit_of_type(store, table, column)):

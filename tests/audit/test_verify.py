@@ -100,7 +100,9 @@ def test_any_changed_dropped_swapped_or_blanked_row_is_reported_where_it_is(full
 
 def test_any_change_to_a_branchs_record_is_reported(full):
     changes = ["id = id || 'x'", "tenant = 'other'", "parent = 7", "forked_at = forked_at + 1", "head = head - 1"]
-    changes += ["head = head + 1", "hash = substr(hash, 2)", "status = 'erased'", "stream = 9", "conversation = 9"]
+    changes += ["head = head + 1", "hash = substr(hash, 2)", "status = 'erased'", "stream = 9"]
+    if not full._context.database.dialect.distributed:  # Citus itself refuses to move a row to another shard.
+        changes.append("conversation = 9")
     for id in ("ticket", "deep", "draft"):
         sql(full, "CREATE TABLE {kept} AS SELECT * FROM {branches}")
         for statement in (*(f"UPDATE {{branches}} SET {change}" for change in changes), "DELETE FROM {branches}"):

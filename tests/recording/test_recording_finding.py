@@ -212,6 +212,8 @@ def test_a_forged_clue_leads_no_history_into_another_conversation(database):
     bob = Person(store).say("I am Bob")
     [(key,)] = database.sql("SELECT conversation FROM {clues} WHERE kind = 'end' ORDER BY made LIMIT 1")
     database.sql("DELETE FROM {clues} WHERE conversation = :key", key=key)
-    database.sql("UPDATE {clues} SET conversation = :key", key=key)
+    # Citus lets no UPDATE change a row's conversation.
+    database.sql("INSERT INTO {clues} SELECT :key, stream, kind, point, slot, clue, made FROM {clues}", key=key)
+    database.sql("DELETE FROM {clues} WHERE conversation <> :key", key=key)
     bob.say("Bob again")
     assert questions(store) == [[["I am Ann"]], [["I am Bob"]], [["I am Bob", "Bob again"]]]

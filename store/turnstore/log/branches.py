@@ -101,7 +101,8 @@ _THIS_BRANCH = "conversation = :conversation AND stream = :stream"
 _ADVANCE = f"""UPDATE {{branches}} SET head = :head, hash = :hash {{mark_stale}} %s
     WHERE {_THIS_BRANCH} AND hash = :previous AND epoch = :epoch"""
 _BEAT = "beat = {now}, lease = :lease"
-_ADVANCE_BY = {True: _ADVANCE % f", {_BEAT}", False: _ADVANCE % ""}
+# A store on Citus keeps these in functions, so a change to them needs a migration.
+ADVANCE_BY = {True: _ADVANCE % f", {_BEAT}", False: _ADVANCE % ""}
 
 # An id that has had a life is taken only for a later one, which its callers ask for only once they have seen it buried.
 _TAKE_ID = """INSERT INTO {ids} AS i SELECT :name, :conversation, :stream, :life %s
@@ -273,7 +274,7 @@ class Log:
         }
         return self._insert(
             events,
-            Guard(_ADVANCE_BY[holder], params, None, blobs.rows_for(ref.conversation, used) if used else ()),
+            Guard(ADVANCE_BY[holder], params, None, blobs.rows_for(ref.conversation, used) if used else ()),
             durable,
         )
 

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from turnstore_projections.errors import InvalidInput
 
-from ..branches import _ADVANCE_BY as ADVANCE_BY
+from ..branches import ADVANCE_BY
 from ..database import Params, Query, SqlTransaction
 from ..migrations import PLACEMENTS
 from .dialect import PostgresDialect
