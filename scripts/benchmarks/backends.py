@@ -7,14 +7,25 @@ seconds that a process with nothing cached takes to read the history; `close()`;
 
 import os
 from collections import defaultdict
+from contextlib import contextmanager
 from functools import wraps
 from inspect import iscoroutinefunction
 from statistics import median
 from time import perf_counter
+from unittest.mock import patch
 
-from .harness import seconds
+from turnstore.engine.reader import Reader
+from turnstore.log.branches import Log
 
-TARGETS = {"Storage calls of a turn": 2, "Its read": 2, "Whole run": 1, "Cold restore": None}
+from .harness import duration, seconds
+
+TARGETS = {
+    ("Storage calls of a turn", 20): 1,
+    ("Storage calls of a turn", 1000): 2,
+    ("Whole run", 1000): 1,
+    ("Cold restore", 20): 1,
+    ("Cold restore", 1000): 1,
+}
 
 
 class Clock:
@@ -61,29 +72,47 @@ def contest(bench, ours, peers):
     """Rows against each peer that runs on the same kind of database. The contenders take turns."""
     for kind in bench.kinds:
         for length in [100] if bench.quick else [20, 1000]:
-            history = chat_history(bench, length)
-            contenders = [maker(bench, kind, history) for maker in (ours, *peers) if kind in maker.kinds]
-            for work, times in _measure(contenders, 3 if bench.quick else 21).items():
-                mine = median(times.pop(ours.name))
-                for name, spent in times.items():
-                    target = TARGETS[work] if length == 1000 else None
-                    bench.versus(f"{work}, {length:,} messages", kind, mine, {name: median(spent)}, target)
-            for contender in contenders:
-                contender.close()
+            history, times = chat_history(bench, length), defaultdict(lambda: defaultdict(list))
+            # Each turn adds four messages, so a short chat is started again before it has doubled.
+            starts, rounds = (1, 3) if bench.quick else (6, 3) if length == 20 else (1, 17)
+            for _ in range(starts):
+                contenders = [maker(bench, kind, history) for maker in (ours, *peers) if kind in maker.kinds]
+                _measure(contenders, rounds, times)
+                for contender in contenders:
+                    contender.close()
+            for work, spent in times.items():
+                label, mine = f"{work}, {length:,} messages", median(spent.pop(ours.name))
+                for name, theirs in spent.items():
+                    bench.versus(label, kind, mine, {name: median(theirs)}, TARGETS.get((work, length)))
+                if not spent:
+                    bench.row(work=label, database=kind, turnstore=duration(mine), fastest_peer="", ratio="", target="")
 
 
-def _measure(contenders, rounds):
-    times = defaultdict(lambda: defaultdict(list))
+def _measure(contenders, rounds, times):
     for contender in contenders:
         contender.turn()
     for round in range(rounds):
         for contender in contenders:
+            name = contender.name
             os.sync()  # so that no store's flush pays for another's writes
             contender.clock.calls.clear()
-            times["Whole run"][contender.name].append(seconds(contender.turn))
-            times["Storage calls of a turn"][contender.name].append(sum(contender.clock.calls))
+            with _timing(Log, "append") as commits:
+                times["Whole run"][name].append(seconds(contender.turn))
+            times["Storage calls of a turn"][name].append(sum(contender.clock.calls))
+            if commits:
+                times["Its commits alone"][name].append(sum(commits))
             if contender.reads_first:
-                times["Its read"][contender.name].append(contender.clock.calls[0])
-            if round % 4 == 0:
-                times["Cold restore"][contender.name].append(contender.restore())
-    return times
+                times["Its read"][name].append(contender.clock.calls[0])
+            if round % 2 == 0:
+                with _timing(Reader, "read", "at_points") as reads:
+                    times["Cold restore"][name].append(contender.restore())
+                if reads:
+                    times["Its reading and verifying of rows alone"][name].append(sum(reads))
+
+
+@contextmanager
+def _timing(owner, *methods):
+    """Gives the seconds of each call of turnstore's own methods. They are the floor under a backend's time."""
+    clock = Clock()
+    with patch.multiple(owner, **{method: clock.timed(getattr(owner, method)) for method in methods}):
+        yield clock.calls

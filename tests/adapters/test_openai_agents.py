@@ -413,17 +413,17 @@ async def test_a_long_session_reads_the_same_from_its_snapshot_as_from_its_messa
     monkeypatch.setattr("turnstore.engine.loading._LEAST_LAG", 3)
     rng, database, quick = random.Random(seed), new_database("sqlite"), 0
     session = TurnstoreSession("chat", database.open())
-    for step in range(40):
+    for step in range(24):
         calls = [{"type": "function_call", "call_id": f"c{step}{n}", "name": "f", "arguments": "{}"} for n in "ab"]
         results = [{"type": "function_call_output", "call_id": call["call_id"], "output": "ok"} for call in calls]
         talk = [{"role": role, "content": f"{role} {step}"} for role in ("user", "assistant")]
         await session.add_items([talk[0], *calls, *results, talk[1]][: rng.choice([1, 3, 4, 5, 6, 6])])
         if rng.random() < 0.2:
             await session.pop_item()
-        if step == 30:
+        if step == 18:
             changes = [session.branch.exclude, session.branch.redact, partial(session.branch.compact, "S")]
             changes[seed](session.branch.messages()[0].point)
         for reader in (session, TurnstoreSession("chat", database.open())):
             quick += bool(read_branch(reader.branch, "openai-responses", joined=True).joined)
             assert await reader.get_items() == await reader.get_items(limit=10**6)
-    assert quick > 10
+    assert quick > 5

@@ -134,7 +134,7 @@ class Turnstore(Contender):
         return TurnstoreSaver(self.place.open())
 
     def fill(self, history):
-        """A restore reads every earlier checkpoint, so each message gets its own. A peer reads only the last."""
+        """Each message gets a checkpoint, since those lie between the rows that a restore reads. A peer reads one."""
         for message in history:
             self.agent.update_state(CONFIG, {"messages": [message]}, as_node="tools")
 

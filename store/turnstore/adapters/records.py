@@ -86,6 +86,9 @@ class Records(Follower):
         """Takes in a message that somebody else put in the history."""
         raise NotImplementedError
 
+    def other_state(self, change: StateChanged) -> None:
+        """Takes in state that is not a record. Most backends have no use for it."""
+
     def move(self, position: Position, point: int) -> None:
         self.position = position
         self._positions.append((point, position))
@@ -110,6 +113,8 @@ class Records(Follower):
                     self.has_records, quoted = True, b""
                 elif change.name == quoting:
                     quoted = change.data
+                else:
+                    self.other_state(change)
             elif type(change) is Added or isinstance(change, Compacted | Edited):
                 self._loose.append(message := change.message.event)
                 self.billed &= message.role != "assistant"
@@ -176,6 +181,12 @@ class Records(Follower):
     def _keep(self, message: MessageAdded) -> None:
         self.number_at[message.point] = len(self.messages)
         self.messages.append(message)
+
+    def restore(self, number: int, message: MessageAdded) -> None:
+        """Puts back a message that a bookmark names."""
+        self.messages[number] = message
+        self.number_at.setdefault(message.point, number)
+        self.weight += _BYTES_AN_EVENT + self.COPIES * (len(message.data) + len(message.attachment))
 
     def numbers_at(self, point: int) -> range:
         """One stored message has several numbers if the framework needs it in pieces. The store's notices have none."""

@@ -17,11 +17,13 @@ def store_record(
     quoted: Json = None,
     rewind: int | None = None,
     rewrite: "Callable[[Placement], None] | None" = None,
+    state: Object | None = None,
 ) -> None:
     """Stores a record with its new messages, which take the next numbers, in one transaction.
 
     `quoted` is the part of the record that a redaction must destroy, and `rewind` a point to return to first. The
-    messages are appended, except for those that `rewrite` puts elsewhere in the history.
+    messages are appended, except for those that `rewrite` puts elsewhere in the history. Any other `state` goes
+    ahead of the record.
     """
     if records.billed:
         messages = [replace(message, usage=None) for message in messages]
@@ -40,7 +42,7 @@ def store_record(
         else:
             transaction.append(*messages, repair=True)
         quoting = {QUOTING + records.STATE: quoted} if quoted else {}
-        transaction.set_state({**quoting, records.STATE: record | added})
+        transaction.set_state({**(state or {}), **quoting, records.STATE: record | added})
 
     records.transact(work)
 

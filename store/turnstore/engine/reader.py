@@ -1,6 +1,6 @@
 """Reads events from the log. A row that is damaged, missing or blanked without a record is an error, never skipped."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from turnstore_projections.errors import CorruptLog, Erased, NotFound
@@ -15,6 +15,7 @@ from ..log.branches import BranchRef, BranchTip, Log, check_well_formed
 from ..log.database import Row
 
 _FIRST_WINDOW, _WIDEST_WINDOW = 8, 4096
+_WIDEST_GAP = 64  # Fetching more unwanted rows than this costs more than another query does.
 _START_AFRESH = "To start afresh under its id, call `conversation(id, profile)`."
 
 
@@ -105,6 +106,26 @@ class Reader:
             linked = list(zip(rows, [previous, *(codec.hash_of(row[3]) for row in rows)], strict=False))
             for (point, branch, topic, state), link in reversed(linked) if reverse else linked:
                 yield from self._checked([self._decode(point, branch, topic, state, link)])
+        except CorruptLog:
+            self._check_not_overtaken()
+            raise
+
+    def at_points(self, points: Iterable[int]) -> list[LogEvent]:
+        """The events at these points, in order. Those that lie close share a query, which decodes no row between."""
+        spans: list[list[int]] = []
+        for point in sorted(set(points)):
+            if not spans or point - spans[-1][-1] > _WIDEST_GAP:
+                spans.append([])
+            spans[-1].append(point)
+        try:
+            events, decode = [], self._decode
+            for span in spans:
+                previous, rows = self._rows(first := span[0], span[-1])
+                for point in span:
+                    link = codec.hash_of(rows[point - first - 1][3]) if point > first else previous
+                    _, branch, topic, state = rows[point - first]
+                    events.append(decode(point, branch, topic, state, link))
+            return self._checked(events)
         except CorruptLog:
             self._check_not_overtaken()
             raise

@@ -36,6 +36,7 @@ from turnstore_projections.wires.neutral import Part, Text, ToolCallRef
 from ..engine.pages import Changes
 from ..extras import Tested, check_private, check_version, require
 from ..process_fork import ForkAware
+from .bookmarks import SKIPPED, NeedsEveryChange
 from .branches import Branches, identity_of, read_branch
 from .following import CACHE_BYTES, Follower, Followers
 from .holding import Hold, SessionBackend
@@ -49,6 +50,7 @@ __all__ = [
     "MIXED",
     "QUOTING",
     "REMOVED",
+    "SKIPPED",
     "UNKNOWN_OUTCOME",
     "WORKERS",
     "Added",
@@ -69,6 +71,7 @@ __all__ = [
     "Hold",
     "Json",
     "MessageAdded",
+    "NeedsEveryChange",
     "Object",
     "Observed",
     "Part",

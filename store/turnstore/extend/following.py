@@ -1,22 +1,25 @@
 """A backend's own projection of each branch, kept in memory and proved current on each use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from threading import Lock
-from typing import Generic, TypeVar, cast
+from typing import ClassVar, Generic, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from turnstore_projections.bounded import BoundedCache
 from turnstore_projections.commands.transaction import Transaction
 from turnstore_projections.errors import Conflict, Erased, NotFound
 from turnstore_projections.history.changes import Change, Created
+from turnstore_projections.jsonio import Object
 from turnstore_projections.validation import check_count
 
 from ..branch import Branch, address_of
-from ..engine.pages import mark_after
+from ..engine.pages import Changes, mark_after
 from ..engine.reader import not_found
 from ..process_fork import ForkAware
 from ..store import context_of
 from ..waiting import Retry
+from .bookmarks import NeedsEveryChange, read_bookmark
 from .branches import Branches
 
 T = TypeVar("T")
@@ -33,6 +36,8 @@ class _FollowerBehind(Exception):
 class Follower:
     """A projection of one branch. A subclass takes in its changes, and adds to `weight` the bytes that it keeps."""
 
+    BOOKMARK: ClassVar[str | None] = None  # A subclass that can start from a bookmark gives the name of that state.
+
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
         self.name = branch.id
@@ -43,6 +48,14 @@ class Follower:
 
     def apply(self, changes: Sequence[Change]) -> None:
         """Takes in the changes that follow `point`. After an erasure, a new follower is given them all."""
+        raise NotImplementedError
+
+    def points_in(self, bookmark: Object) -> Iterable[int]:
+        """The points of the earlier changes that `resume` needs."""
+        raise NotImplementedError
+
+    def resume(self, bookmark: Object, changes: Sequence[Change]) -> None:
+        """Takes a new follower to the bookmark's "point", given only the changes at `points_in` it."""
         raise NotImplementedError
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
@@ -77,6 +90,7 @@ class _Slot(Generic[F]):
         self.lock = Lock()
         self.follower: F | None = None
         self.mark: str | None = None
+        self.skips = True  # It turns false once a follower that started from a bookmark has needed more.
 
 
 class Followers(ForkAware, Generic[F]):
@@ -118,8 +132,11 @@ class Followers(ForkAware, Generic[F]):
                     try:
                         result = use(follower)
                         slot.follower = None  # The slot stays empty if taking in the write fails half-way.
-                        slot.mark, slot.follower = follower._take_in_write(cast(str, slot.mark)), follower
+                        with suppress(NeedsEveryChange):
+                            slot.mark, slot.follower = follower._take_in_write(cast(str, slot.mark)), follower
                         return result
+                    except NeedsEveryChange:
+                        slot.follower, slot.skips = None, False
                     except _FollowerBehind:
                         if not retry.again():
                             raise Conflict(f"Other writes to {name!r} kept coming first.", "Try again.") from None
@@ -132,16 +149,35 @@ class Followers(ForkAware, Generic[F]):
         follower, slot.follower = slot.follower, None  # The slot stays empty if catching up fails half-way.
         while branch := follower.branch if follower else find(name):
             try:
-                changes = branch.changes(slot.mark if follower else None)
+                follower, changes = self._changes_for(follower, branch, slot)
+                if changes.events:
+                    follower._last_write = None  # A use that failed after its write leaves that write to be read here.
+                    follower.apply(changes.events)
             except (NotFound, Erased):
                 follower = None
-                continue
-            if changes.afresh or not follower:
-                follower, first = self._new(branch), changes.events[0]
-                follower.name, follower.owner = name, first.owner if isinstance(first, Created) else None
-            if changes.events:
-                follower._last_write = None  # A use that failed after its write leaves that write to be read here.
-                follower.apply(changes.events)
-            follower.point, slot.mark, slot.follower = changes.head, changes.mark, follower
-            return follower
+            except NeedsEveryChange:
+                follower, slot.skips = None, False
+            else:
+                follower.name, follower.point = name, changes.head
+                slot.mark, slot.follower = changes.mark, follower
+                return follower
         return None
+
+    def _changes_for(self, follower: F | None, branch: Branch, slot: _Slot[F]) -> tuple[F, Changes]:
+        """Returns the follower to go on with, which may be a new one, and the changes that it has yet to take in."""
+        if follower is None:
+            follower = self._new(branch)
+            if (
+                slot.skips
+                and follower.BOOKMARK
+                and (found := read_bookmark(branch, follower.BOOKMARK, follower.points_in))
+            ):
+                follower.owner, follower.point = found.owner, found.value["point"]
+                follower.resume(found.value, found.named)
+                return follower, found.later
+            changes = branch.changes()
+        elif (changes := branch.changes(slot.mark)).afresh:
+            follower = self._new(branch)
+        if changes.afresh and isinstance(first := changes.events[0], Created):
+            follower.owner = first.owner
+        return follower, changes

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress, count, pairwise
 from operator import sub
 
-from ...extend import Json
+from ...extend import SKIPPED, Json, Object
 
 Runs = list[list[int]]  # Each run is a first number and a length.
 
@@ -36,6 +36,15 @@ class Lists:
         for channel, base, runs in described:
             self._latest[channel] = len(self.stored)
             self.stored.append((base, runs))
+
+    def bookmark(self) -> Json:
+        """How many lists there are, and each channel's latest in full."""
+        return [len(self.stored), {name: [index, runs_of(self.resolve(index))] for name, index in self._latest.items()}]
+
+    def resume(self, count: int, latest: Object) -> None:
+        self.stored = [SKIPPED] * count
+        for channel, (index, runs) in latest.items():
+            self._latest[channel], self.stored[index] = index, (None, runs)
 
     def describe(self, channel: str, numbers: list[int]) -> Json:
         base = self._latest.get(channel)

@@ -25,6 +25,7 @@ from ...extend import CACHE_BYTES, UNKNOWN_OUTCOME, WORKERS, Branches, Followers
 from ..chat import WIRE
 from ..rewrites import store_record
 from . import private
+from .bookmarks import BookmarkedThread
 from .private import TranscriptContents, TranscriptRef
 from .runs import Read, Runs
 from .thread import MESSAGES, Thread
@@ -59,7 +60,7 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=known.serde)
         self.store, self._owner, self._runs = store, owner, Runs()
         self._branches = Branches(store, "langgraph", WIRE, profile)
-        self._threads = Followers(self._branches, partial(Thread, types=known), cache_bytes)
+        self._threads = Followers[Thread](self._branches, partial(BookmarkedThread, types=known), cache_bytes)
 
     def _address(self, config: RunnableConfig) -> tuple[str, str | None, str, str | None]:
         """The thread, its owner, the namespace and the checkpoint."""
@@ -109,7 +110,9 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
         owner = given.get("owner") if self._owner is None else self._owner
 
         def addresses(name: str, thread: Thread) -> Sequence[tuple[str, str, str]]:
-            spaces = [pair for pair in thread.namespaces.items() if given.get("checkpoint_ns") in (None, pair[0])]
+            spaces = [
+                pair for pair in thread.every_namespace().items() if given.get("checkpoint_ns") in (None, pair[0])
+            ]
             found = [(id, name, ns) for ns, space in spaces for id in space.checkpoints]
             return [
                 at for at in found if given.get("checkpoint_id") in (None, at[0]) and (not ceiling or at[0] < ceiling)
@@ -260,7 +263,7 @@ class TurnstoreSaver(BaseCheckpointSaver[Any]):
         for name in map(str, thread_ids):
             if strategy == "delete":
                 self.delete_thread(name)
-            for ns in self._threads.read(name, self._owner, lambda thread: [*thread.namespaces]) or ():
+            for ns in self._threads.read(name, self._owner, lambda thread: [*thread.every_namespace()]) or ():
                 self._threads.read(name, self._owner, partial(keep_latest, ns))
 
     # Beyond LangGraph's interface
@@ -398,4 +401,7 @@ def _overtaken(thread: Thread, parent: str | None, read: Read) -> bool:
 def _way_back(thread: Thread, id: str | None) -> int | None:
     """The point to rewind to, so that the history is this checkpoint's. None if it is the latest."""
     saved = thread.find("", id)
-    return saved.point if saved and id != thread.position.id else None
+    if saved is None or id == thread.position.id:
+        return None
+    thread.need_every_record()
+    return saved.point

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.base import DeltaChannelHistory, PendingWrite, writes_sort_key
 from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -28,6 +28,12 @@ from .values import Types, Unpacker, tagged
 MESSAGES = "messages"  # This channel gets what others add to the branch.
 _LONG = 16
 _REFERENCE = re.compile(rb'"\$":\["(messages?|list|field|call|text)"|"_TranscriptRef"')
+
+
+class StoredRecord(NamedTuple):
+    point: int
+    data: bytes
+    quoted: bytes
 
 
 class Saved(NamedTuple):
@@ -71,19 +77,20 @@ class Thread(Records):
         self.last_overheard: int | None = None
         self.salvaged: Object = {}  # These packed values are all that is left of the checkpoints, if one is destroyed.
         self._salvaged_from: str | None = None
-        self._records: list[tuple[bytes, bytes]] = []
-        self._stubs: dict[int, list[Any]] = {}
+        self.records: list[StoredRecord] = []
+        self.stubs: dict[int, list[Any]] = {}
         self._recent: list[int] = []
         self._frozen: dict[int, bytes] = {}
+        self._unread: dict[int, BaseMessage] = {}  # These were decoded for their ids, and nobody has had them yet.
 
     # The fold
 
     def recorded(self, record: Object, change: StateChanged, quoted: bytes) -> None:
-        index, id, added = len(self._records), record["id"], record.get("added", ())
+        index, id, added = len(self.records), record["id"], record.get("added", ())
         space = self.namespaces.get(record["ns"]) or self.namespaces.setdefault(record["ns"], Namespace())
-        self._records.append((change.data, quoted))
+        self.records.append(StoredRecord(change.point, change.data, quoted))
         for number, stub in enumerate(added, len(self.messages) - len(added)):
-            self._index(number, stub)
+            self.index(number, stub)
             if not is_aside(self.messages[number]):
                 self.speaker = record["ns"]
         self.lists.take_in(record.get("lists", ()))
@@ -127,11 +134,11 @@ class Thread(Records):
         self.messages += [message] * (messages.pieces_in(message) - 1)
         for nth in range(messages.pieces_in(message)):
             id = own.id if own else f"turnstore-{message.point}-{nth}"
-            self._index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
+            self.index(number + nth, [id, calls[nth] if nth < len(calls) else None, nth])
         self.last_overheard = len(self.messages) - 1
 
-    def _index(self, number: int, stub: list[Any]) -> None:
-        self._stubs[number] = stub
+    def index(self, number: int, stub: list[Any]) -> None:
+        self.stubs[number] = stub
         self.by_id[stub[0]].append(number)
         for call in self.messages[number].calls or ():
             self.by_call[call[0]] = number
@@ -139,13 +146,20 @@ class Thread(Records):
     # Messages
 
     def message(self, number: int) -> BaseMessage:
+        if self._unread and number in self._unread:
+            return self._unread.pop(number)
         if frozen := self._frozen.get(number):
             return messages.thaw(frozen, self.types)
         stored = self.messages[number]
-        message = messages.restored(stored, self.types) or messages.translated(stored, *self._stubs[number])
+        message = messages.restored(stored, self.types) or messages.translated(stored, *self.stubs[number])
         frozen = self._frozen[number] = messages.freeze(message, self.types)
         self.known.setdefault(frozen, []).append(number)
         return message
+
+    def stub_in(self, number: int) -> list[Any]:
+        """The id of one of our own messages and of any call that it answers, as its record has them."""
+        message = self._unread[number] = self.message(number)
+        return [message.id, message.tool_call_id] if isinstance(message, ToolMessage) else [message.id]
 
     def listed(self, numbers: list[int]) -> list[BaseMessage]:
         self.remember(numbers)
@@ -192,7 +206,7 @@ class Thread(Records):
             edited = numbers[: len(listed)] != listed or not placeholders.keys().isdisjoint(listed)
             numbers = numbers if edited else numbers[len(listed) :]
         news = [
-            messages.translated(placeholders[number], *self._stubs[number])
+            messages.translated(placeholders[number], *self.stubs[number])
             if number in placeholders
             else self.message(number)
             for number in numbers
@@ -203,7 +217,7 @@ class Thread(Records):
         """The checkpoint's `messages`, without decoding any. None if they are not in it."""
         if MESSAGES not in saved.holders:
             return None
-        reading = RecordReader(self, *self._records[saved.holders[MESSAGES]])
+        reading = self._reading(saved.holders[MESSAGES])
         match packed := reading.record["values"][MESSAGES]:
             case {"$": ["messages", runs]}:
                 return expand(runs)
@@ -222,16 +236,30 @@ class Thread(Records):
     def space(self, ns: str) -> Namespace:
         return self.namespaces.get(ns) or Namespace()
 
+    def need_every_record(self) -> None:
+        """Makes sure that no record was skipped, which happens only in a thread that starts from a bookmark."""
+
+    def every_namespace(self) -> dict[str, Namespace]:
+        self.need_every_record()
+        return self.namespaces
+
+    def due_bookmark(self) -> Object | None:
+        """Any state that the next write should store, so that a later process need not read every record."""
+        return None
+
+    def _reading(self, index: int) -> "RecordReader":
+        return RecordReader(self, self.records[index].data, self.records[index].quoted)
+
     def find(self, ns: str, id: str | None) -> Saved | None:
         return self.space(ns).checkpoints.get(id or "")
 
     def field(self, saved: Saved, name: str) -> Any:
-        reading = RecordReader(self, *self._records[saved.record])
+        reading = self._reading(saved.record)
         return reading.unpack(reading.record[name])
 
     def values(self, saved: Saved, channels: Sequence[str] | None = None) -> Object:
         holders = {name: index for name, index in saved.holders.items() if channels is None or name in channels}
-        readings = {index: RecordReader(self, *self._records[index]) for index in set(holders.values())}
+        readings = {index: self._reading(index) for index in set(holders.values())}
         return {name: readings[at].unpack(readings[at].record["values"][name]) for name, at in holders.items()}
 
     def pending(self, ns: str, id: str) -> list[PendingWrite]:
@@ -239,7 +267,7 @@ class Thread(Records):
 
     def _written(self, wanted: list[tuple[tuple[str, int], Write]]) -> list[PendingWrite]:
         wanted.sort(key=lambda pair: writes_sort_key(pair[1].path, *pair[0]))
-        readings = {index: RecordReader(self, *self._records[index]) for index in {write.record for _, write in wanted}}
+        readings = {index: self._reading(index) for index in {write.record for _, write in wanted}}
         return [
             (task, channel, readings[index].unpack(readings[index].record["writes"][position][-1]))
             for (task, _), (_, channel, index, position, _) in wanted
@@ -253,7 +281,7 @@ class Thread(Records):
 
     def entry(self, seq: int, entry: Entry) -> TranscriptEntry:
         if isinstance(entry, int):
-            return TranscriptEntry(seq, self._stubs[entry][0], self.message(entry))
+            return TranscriptEntry(seq, self.stubs[entry][0], self.message(entry))
         return TranscriptEntry(seq, entry[0], RecordReader(self, b"{}", b"").unpack(loads(entry[1])))
 
     def deltas(self, ns: str, id: str | None, channel: str) -> DeltaChannelHistory:

@@ -69,7 +69,8 @@ class Writer(Packer):
         if len(self.record) > 2:
             quoted = None if self._missed_a_redaction else self._texts
             rewrite = self._effects.apply if self._effects else None
-            store_record(self.thread, self.record, self.added, quoted, self.rewind, rewrite)
+            bookmark = None if self.rewind else self.thread.due_bookmark()
+            store_record(self.thread, self.record, self.added, quoted, self.rewind, rewrite, bookmark)
 
     @property
     def _heard(self) -> int:
