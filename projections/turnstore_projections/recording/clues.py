@@ -11,17 +11,19 @@ from hashlib import sha256
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+import orjson
+
 from ..errors import InvalidInput
 from ..format.events import MessageAdded
 from ..history.message import parts_of, text_of
-from ..jsonio import Json, Object, dumps, loads
+from ..jsonio import Object, dumps
 from ..wires.base import Wire
 from ..wires.json_access import obj, string
 from ..wires.neutral import Part
 from ..wires.openai_common import SYSTEM_ROLES
 from .bodies import message_sizes
 from .record import RecordingPlan
-from .similarity import ParsedMessage, likeness, read
+from .similarity import likeness, plainly, read
 
 _SAMPLED = 3  # elements at each end of a history
 _SEARCHED = 256  # elements at its end, among which its last replies are sought
@@ -63,9 +65,9 @@ class Trail:
         lead = list(takewhile(lambda element: obj(element).get("role") in SYSTEM_ROLES, history))
         self._elements = history[len(lead) :]
         self._system = sha256(repr([lead, *map(fields.get, _SYSTEM_FIELDS)]).encode()).digest()
-        self._likenesses: dict[int, bytes] = {}
-        self.replies = list(islice(self._replies(), _REPLIES_TRIED))
-        self.question = self._question(len(self._elements), not self.replies)
+        self._digests: dict[int, bytes] = {}
+        self.last_reply = next(self._replies(), None)
+        self.question = self._question(len(self._elements), self.last_reply is None)
         # With either of these the provider holds the history, and the body has only what is new.
         self.previous = string(
             fields.get("previous_response_id") or obj(fields.get("thread")).get("previous_message_id")
@@ -73,41 +75,50 @@ class Trail:
         self.hosted = string(obj(fields.get("conversation")).get("id") or fields.get("conversation"))
         self.is_kept = "thread" in fields or (wire.name == "openai-responses" and fields.get("store") is not False)
 
+    def replies(self) -> Iterator[tuple[Question, list[Part]]]:
+        """The last few replies, from the last one back, each with the history that it answered."""
+        return islice(self._replies(), _REPLIES_TRIED)
+
     def _replies(self) -> Iterator[tuple[Question, list[Part]]]:
-        """Each reply, from the last one back, with the history that it answered."""
         stop = len(self._elements)
-        for size in reversed(message_sizes(self._wire, self._elements[-_SEARCHED:])):
-            start = stop - size
-            if start and (message := self._read(start, stop)).role == "assistant":
+        while stop > max(len(self._elements) - _SEARCHED, 1):
+            start = self._start_of_message(stop)
+            if start and (message := read(self._wire, self._bytes(start, stop))).role == "assistant":
                 yield self._question(start), message.parts
             stop = start
 
+    def _start_of_message(self, stop: int) -> int:
+        """A message may take several elements. It is whole once a wider look back shows another before it."""
+        for width in (4, 32, _SEARCHED):
+            sizes = message_sizes(self._wire, self._elements[max(stop - width, 0) : stop])
+            if len(sizes) > 1:
+                break
+        return stop - sizes[-1]
+
     def _question(self, length: int, is_opening: bool = False) -> Question:
         sampled = [*range(min(_SAMPLED, length)), *range(max(length - _SAMPLED, 0), length)]
-        digests = [self._likeness(index) for index in sampled]
+        digests = [self._digest(index) for index in sampled]
         outline = sha256(b"%d %b" % (length, b"".join([self._system, *digests]))).digest()
         return Question(outline, digests[-1] if digests else b"", is_opening)
 
-    def _likeness(self, index: int) -> bytes:
-        if index not in self._likenesses:
-            message = self._read(index, index + 1)
-            self._likenesses[index] = likeness(message.role, message.parts).content
-        return self._likenesses[index]
+    def _digest(self, index: int) -> bytes:
+        if index not in self._digests:
+            self._digests[index] = sha256(plainly(self._wire.name, self._bytes(index, index + 1))).digest()
+        return self._digests[index]
 
-    def _read(self, start: int, stop: int) -> ParsedMessage:
+    def _bytes(self, start: int, stop: int) -> bytes:
         with suppress(InvalidInput):
-            return read(self._wire, dumps(self._elements[start:stop])[1:-1])
-        return read(self._wire, b"null")
+            return dumps(self._elements[start:stop])[1:-1]
+        return b"null"
 
 
 def _fields(raw: bytes) -> Object:
-    value: Json = None
-    with suppress(ValueError, InvalidInput):
-        value = loads(raw)
-    if value is None:  # Python's own parser also takes a BOM, and the lone surrogates that JavaScript programs send.
-        with suppress(ValueError, RecursionError):
-            value = json.loads(raw)
-    return obj(value)
+    with suppress(ValueError):
+        return obj(orjson.loads(raw))
+    # Python's own parser is slower, but also takes a BOM, and the lone surrogates that JavaScript programs send.
+    with suppress(ValueError, RecursionError):
+        return obj(json.loads(raw))
+    return {}
 
 
 def response_clue(id: str) -> bytes:

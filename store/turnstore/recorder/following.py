@@ -50,11 +50,12 @@ def follow(placement: Placement, trail: Trail, maker: ClueMaker) -> Placed:
         if lead.is_at_head and clues.take(placement.context.database, lead, maker.digest(trail.question.again)):
             if placed := placement.extend(lead.ref, repeats):
                 return placed
-    for question, reply in trail.replies[:1]:
+    if trail.last_reply:
+        question, reply = trail.last_reply
         for lead in leads(question.ending(reply), _ENDS_TRIED):
             if lead.is_at_head and (placed := placement.extend(lead.ref, partial(goes_on, lead.point))):
                 return placed
-    for question, reply in trail.replies:
+    for question, reply in trail.replies():
         found = {lead for clue in question.passed(reply) for lead in leads(clue, _REPLIES_TRIED)}
         if branch := _closest(placement, found):
             return placement.record(placement.root_of(branch), branch)
