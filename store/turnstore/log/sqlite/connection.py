@@ -138,6 +138,9 @@ class SQLiteConnection:
         self.stand_ins: StandIns = ()  # for the statements of the present transaction
 
     def __enter__(self) -> None:
+        self.acquire()
+
+    def acquire(self) -> None:
         if not self.lock.acquire(timeout=(timeout := self._connector.timeout)):
             raise StoreUnavailable(f"Other threads kept the database busy for {timeout:g} s.", TOO_BUSY)
 

@@ -15,8 +15,9 @@ from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from ...process_fork import ForkAware
 from ...waiting import Retry
 from .. import migrations
-from ..database import UNLESS_PRESENT, Guard, OnCreate, Params, Row, SqlTransaction, StandIns, stream_columns
+from ..database import Guard, OnCreate, Params, Row, SqlTransaction, StandIns, stream_columns
 from ..driver import Driver
+from .appending import Appender, PendingAppend
 from .connection import TOO_BUSY, SQLiteConnection, SQLiteConnector, spelt
 from .dialect import DIALECT
 from .scrubbing import Scrubber, is_vast
@@ -25,7 +26,6 @@ from .writer import SQLiteWriter
 _BETWEEN_STEPS = 0.05  # seconds; longer than any pause of a writer that waits
 _LONGEST_WAIT = 2e6  # seconds; SQLite counts milliseconds in 32 bits
 _APPLICATION_ID = int.from_bytes(b"turn")
-_INSERT_EVENT = "INSERT INTO turnstore_events VALUES (?, ?, ?, ?, ?)"
 _HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = '{format}'"
 _IS_BLANK = "SELECT application_id FROM pragma_application_id WHERE NOT EXISTS (SELECT 1 FROM sqlite_master)"
 
@@ -43,7 +43,7 @@ class SQLiteDatabase(Driver, ForkAware):
         self._writer = SQLiteWriter(self._connector)
         # A reader of its own never waits behind a writer. In memory, a second connection would be a second database.
         self._reader = SQLiteConnection(self._connector) if self._connector.file else self._writer
-        self._scrubber = Scrubber()
+        self._appender, self._scrubber = Appender(self._writer, self._translated), Scrubber()
         self.watch_forks()
         try:
             self._set_up(create, on_create)
@@ -103,19 +103,7 @@ class SQLiteDatabase(Driver, ForkAware):
         if self.stand_ins:
             self.migrate()
         rows = [(*stream_columns(e.originator_id), e.originator_version, e.topic, e.state) for e in stored_events]
-        try:  # as `transaction`, without the cost of generators on every append
-            with self._writer:
-                raw = self._writer.begin(durable)
-                if guard and raw.execute(spelt(guard.sql), guard.params).rowcount != 1:
-                    raise IntegrityError("the guard failed")
-                if guard and guard.then:
-                    raw.execute(spelt(guard.then), guard.params)
-                for table, others in guard.rows if guard else ():
-                    DIALECT.insert(self._writer, table, others, UNLESS_PRESENT)
-                raw.executemany(_INSERT_EVENT, rows)
-                self._writer.commit()
-        except sqlite3.Error as error:
-            raise self._translated(error) from error
+        self._appender.append(PendingAppend(rows, guard, durable))
 
     @contextmanager
     def _transaction(self, durable: bool, stand_ins: StandIns) -> Iterator[SqlTransaction]:
@@ -218,4 +206,4 @@ class SQLiteDatabase(Driver, ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._writer.lock, self._reader.lock = RLock(), RLock()
-        self._scrubber = Scrubber()
+        self._appender, self._scrubber = Appender(self._writer, self._translated), Scrubber()
