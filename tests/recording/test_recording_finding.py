@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import turnstore
-from support.agents import texts
-from support.provider import MODELS, Provider, Say
+from support.agents import profile, texts
+from support.provider import MODELS, Provider, Say, clients
 from support.recorded import Program, assistant, marked, user
 
 LONG = "I am sorry, but that is not something that I can help with. Is there anything else that you need today?"
@@ -157,6 +157,18 @@ def test_a_session_does_not_write_into_a_conversation_that_only_has_its_id(memor
     Program(memory, "chat").ask([user("private")])
     Person(memory, headers={"x-session-id": "chat"}).say("hi").say("more")
     assert questions(memory) == [[["hi", "more"]], [["private"]]]
+
+
+@pytest.mark.parametrize("method", ["send", "stream"])
+def test_a_turn_that_sends_through_a_recording_client_makes_no_second_conversation(memory, server, method):
+    client = clients.anthropic(server, http_client=turnstore.recording(memory))
+    with memory.conversation("chat", profile()).turn("Hello") as turn:
+        if method == "send":
+            turn.send(client)
+        else:
+            with turn.stream(client) as stream:
+                list(stream)
+    assert [listing.id for listing in memory.conversations()] == ["chat"]
 
 
 def test_a_header_names_the_conversation_ahead_of_all_else(memory):

@@ -71,6 +71,8 @@ def run(
         _summarise(store, db, recorded) if recorded else _explain_nothing(proxy.requests_seen)
     except TurnstoreError as error:  # The command's own status matters more than its summary.
         note(f"turnstore: The summary could not be read. {without_password(error.cause)}")
+    except OSError:  # The terminal has hung up, so there is nobody to tell.
+        pass
     raise typer.Exit(status)
 
 

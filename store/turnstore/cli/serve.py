@@ -32,10 +32,11 @@ def serve(
 
     from ..extras import require
     from ..frontends import check_unlocked
+    from ..listening import listen
     from ..service.access import Access, Tokens, parse_tokens
 
     require("uvicorn", "server")
-    from ..service.running import listen, run
+    from ..service.running import run
 
     if not host.strip():  # which would mean every address
         raise InvalidInput("--host is empty.", "Give it a value, or leave it out.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from turnstore_projections.errors import InvalidInput, TurnstoreError
 from turnstore_projections.history.message import Message
@@ -17,6 +18,19 @@ from .sdks.base import SdkTransport
 from .tracing import start_span
 from .turn import SendingTurn, TurnSettings
 
+# The calls that await a response, by the size and the end of their bodies, since to hash a body would slow each turn.
+_under_way: "WeakValueDictionary[tuple[int, bytes], ModelCall]" = WeakValueDictionary()
+
+
+def is_under_way(body: bytes) -> bool:
+    """Whether a turn of this process is sending this body. A recording client must not record it a second time."""
+    call = _under_way.get(_mark(body))
+    return call is not None and call.awaits_response and call.request.body == body
+
+
+def _mark(body: bytes) -> tuple[int, bytes]:
+    return len(body), body[-256:]
+
 
 class ModelCall:
     """A request on its way to a model. Making one refuses a client that cannot send it, and then records it."""
@@ -28,6 +42,7 @@ class ModelCall:
         self.transport, adapted, path = prepared(turn, client, options, stream=stream, awaited=awaited)
         self.request = turn.issue(adapted, path)
         self.span = start_span(turn, self.transport, self.request, options, stream)
+        self.awaits_response, _under_way[_mark(self.request.body)] = True, self
 
     def answer(self, body: Gathered) -> Message:
         try:
@@ -39,6 +54,7 @@ class ModelCall:
 
     def record(self, response: Object, whole: bool, cause: BaseException | None = None) -> Message:
         """`cause` is what ended a response that is not whole."""
+        self.awaits_response = False
         try:
             reply = self.turn.record_decoded(
                 response, whole, self.request, secrets=partial(self.transport.secrets, None)
@@ -54,6 +70,7 @@ class ModelCall:
 
     def fail(self, error: BaseException, response: Gathered = b"") -> None:
         """`response` is as much of it as came, where the error does not hold it."""
+        self.awaits_response = False
         self.span.end({}, error=error)
         with suppress(TurnstoreError):  # the caller needs the call's own error; the outcome stays "unknown"
             secrets = self.transport.secrets(error)

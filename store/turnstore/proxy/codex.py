@@ -34,26 +34,20 @@ def point_codex(command: Sequence[str], environment: Mapping[str, str], proxy: s
     upstreams = {names[key]: base_url(url, f"Codex's {key}") for key, url in addresses.items()}
     settings = [word for key, name in names.items() for word in ("-c", f"{key}={json.dumps(f'{proxy}/{name}')}")]
     # Codex may drop the settings that precede a subcommand when it has its own, so ours go beside the user's last.
-    last = max((index for index, word in enumerate(_options(arguments)) if _is_setting(word)), default=0)
+    last = max((words.start for words, _ in _values(arguments, "-c", "--config")), default=0)
     return [*command[: at + 1], *arguments[:last], *settings, *arguments[last:]], upstreams
-
-
-def _options(arguments: Sequence[str]) -> Sequence[str]:
-    return arguments[: arguments.index("--")] if "--" in arguments else arguments
-
-
-def _is_setting(word: str) -> bool:
-    return word in ("-c", "--config") or word.startswith("--config=")
 
 
 def _values(arguments: Sequence[str], short: str, long: str) -> Iterator[tuple[range, str]]:
     """Each value that an option is given, with the positions of its words."""
-    options = _options(arguments)
+    options = arguments[: arguments.index("--")] if "--" in arguments else arguments
     for index, word in enumerate(options):
         if word in (short, long) and index + 1 < len(options):
             yield range(index, index + 2), options[index + 1]
         elif word.startswith(f"{long}="):
             yield range(index, index + 1), word.partition("=")[2]
+        elif word.startswith(short):
+            yield range(index, index + 1), word.removeprefix(short).removeprefix("=")
 
 
 def _without_addresses(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -18,7 +18,7 @@ from .settings import Settings
 _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "thread-id", "x-session-id", "session_id")
 _SUBAGENT_HEADER = "x-openai-subagent"
 # Gateways have headers of their own, such as x-portkey-virtual-key. An idempotency key differs in each request.
-_CREDENTIAL = re.compile(r"(?!.*idempotency)(.*[-_])?(authorization|auth|key|apikey|token)")
+_CREDENTIAL = re.compile(r"(?!turnstore-|.*idempotency)(.*[-_])?(authorization|auth|key|apikey|token)")
 _SIGNED = re.compile(r"(?<=Credential=)[^/]+")  # AWS signs each request anew, under the same access key.
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from ..clients.call import is_under_way
 from ..clients.failures import secrets_of
 from .branch_matcher import BranchMatcher
 from .callers import Caller
@@ -28,13 +29,16 @@ class Recorder:
         if endpoint is None:
             return None
         context, caller = settings.context, Caller.of(url, headers)
+        is_named = bool(settings.branch or caller.conversation)
         # Where somebody else appends the messages, only they know the branch that has them.
-        if context is None or not (settings.messages or settings.branch or caller.conversation):
+        if context is None or not (settings.messages or is_named):
             message = "A model call was not recorded: name its branch with recording() or recording_to()."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
 
         def begin(body: bytes) -> Exchange | None:
+            if not is_named and is_under_way(body):
+                return None
             try:
                 placed, leaver = self._matcher.record(context, settings, caller, endpoint, body)
             except AlreadyRecorded:

@@ -9,23 +9,12 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from .. import InvalidInput, open
+from .. import open
 from ..frontends import options_in_environment
 from .access import Access, Tokens
 from .app import create_app
 
 _SETTINGS = "TURNSTORE_WORKER_SETTINGS"  # how workers, which start afresh, learn what to serve
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = f"Cannot listen on {host} port {port}: {error.strerror}."
-        raise InvalidInput(cause, "Choose another --host or --port.") from error
-    # Connections inherit this. Without it, each reply's body would wait 40 ms for its headers to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def run(listener: socket.socket, url: str, schema: str | None, tokens: Mapping[str, Access], workers: int) -> None:
