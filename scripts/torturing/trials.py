@@ -148,11 +148,13 @@ def restarts(trial):
 
 def shards(trial):
     """The workers of Citus crash and restart under load, and one reply in 50 is lost."""
-    return _restarting(trial, trial.cluster.workers)
+    # A worker has many files to check after a crash, and may be away for longer than a call waits.
+    figures = _restarting(trial, trial.cluster.workers, may_be_unavailable=True)
+    return {**figures, "typed errors": trial.count("unavailable")}
 
 
-def _restarting(trial, servers):
-    trial.set_up(branches=4, lease=trial.size(4, 1.5))
+def _restarting(trial, servers, **options):
+    trial.set_up(branches=4, lease=trial.size(4, 1.5), **options)
     relay, losing = trial.enter_context(Relay(trial.cluster.port)), random.Random(trial.seed)
     for number in range(6):
         trial.start(f"w{number}", url=relay.url)
@@ -222,7 +224,7 @@ def disk(trial):
         if trial.kind == "postgres"
         else None
     )
-    trial.set_up(branches=3, within=place, lease=0.5, padding=20_000, disk_may_fill=True)
+    trial.set_up(branches=3, within=place, lease=0.5, padding=20_000, may_be_unavailable=True)
     workers = [trial.start(f"w{number}") for number in range(3)]
     rounds = trial.size(3, 1)
     for _ in range(rounds):

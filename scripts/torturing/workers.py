@@ -31,7 +31,7 @@ class Job:
     lease: float = 20
     turns: int | None = None  # else until it is told to stop
     padding: int = 0  # random bytes in each input
-    disk_may_fill: bool = False
+    may_be_unavailable: bool = False
     pauses: bool = False  # it stops itself in the middle of turns
     steers: bool = False  # it queues input while its tools run
     clock: str = "true"  # or "frozen" or "backwards"
@@ -63,28 +63,43 @@ class Worker:
         for number in itertools.islice(itertools.count(), self.job.turns):
             if self.job.stop.exists():
                 break
-            self.turn(self.store.branch(self.random.choice(self.job.branches)), f"{self.name}-{number}")
+            with self._bearing_outages():
+                self.turn(self.store.branch(self.random.choice(self.job.branches)), f"{self.name}-{number}")
 
     def fork_and_compact(self):
         for name in self.parts:
             if self.job.stop.exists():
                 break
             time.sleep(self.random.uniform(0.02, 0.2))
-            chat = self.store.branch(self.random.choice(self.job.branches))
-            try:
-                side = chat.fork(boundary="Summarise the above.", id=name)
-            except InvalidInput:  # on some wires only the model may speak after a tool's result
-                continue
-            self.notes.add("forked", side.id)
-            if not turnstore.compare(chat.payload(at=side.forked_at), side.payload()).extends:
-                self.notes.add("fault", side.id, detail="the fork does not extend its parent")
-            self.turn(side, name)
-            try:
-                summary = chat.compact(mark("summary", side.forked_at), through=side.forked_at)
-            except (Conflict, InvalidInput):  # another came first, or a tool loop needs its reasoning
-                continue
-            # Inside a tool call that is before the fork's point, and an older summary of the same call may follow.
-            self.notes.add("compacted", chat.id, detail=summary.through)
+            with self._bearing_outages():
+                self._summarise(self.store.branch(self.random.choice(self.job.branches)), name)
+
+    def _summarise(self, chat, name):
+        try:
+            side = chat.fork(boundary="Summarise the above.", id=name)
+        except InvalidInput:  # on some wires only the model may speak after a tool's result
+            return
+        self.notes.add("forked", side.id)
+        if not turnstore.compare(chat.payload(at=side.forked_at), side.payload()).extends:
+            self.notes.add("fault", side.id, detail="the fork does not extend its parent")
+        self.turn(side, name)
+        try:
+            summary = chat.compact(mark("summary", side.forked_at), through=side.forked_at)
+        except (Conflict, InvalidInput):  # another came first, or a tool loop needs its reasoning
+            return
+        # Inside a tool call that is before the fork's point, and an older summary of the same call may follow.
+        self.notes.add("compacted", chat.id, detail=summary.through)
+
+    @contextmanager
+    def _bearing_outages(self, branch="", name=""):
+        """Notes a `StoreUnavailable` and goes on, in a trial that is meant to cause some."""
+        try:
+            yield
+        except StoreUnavailable as error:
+            if not self.job.may_be_unavailable:
+                raise
+            self.notes.add("unavailable", branch, name, error.cause)
+            time.sleep(0.05)
 
     def steer(self):
         while not self.job.stop.exists():
@@ -100,17 +115,13 @@ class Worker:
         self.notes.add("began", branch.id, name)
         while True:
             try:
-                return self._converse(branch, name)
+                with self._bearing_outages(branch.id, name):
+                    return self._converse(branch, name)
             except Conflict as error:
                 if not (again and "moved on" in str(error)):
                     raise
                 return self.notes.add("given up", branch.id, name)
-            except StoreUnavailable as error:
-                if not self.job.disk_may_fill:
-                    raise
-                self.notes.add("unavailable", branch.id, name, error.cause)
-                time.sleep(0.05)
-                again = True
+            again = True
 
     def _converse(self, branch, name):
         padding = random.Random(name).randbytes(self.job.padding).hex()

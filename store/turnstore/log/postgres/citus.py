@@ -40,6 +40,10 @@ class WorkerOutage:
         self._last_seen = now
         return now - self._began < self._seconds
 
+    def end(self) -> None:
+        """Notes that the worker is back, so that a restart soon after this one is waited for in full."""
+        self._last_seen = -math.inf
+
 
 class CoordinatorClock:
     """The coordinator's time. A reading is carried forward for a second, so that few statements wait for one."""

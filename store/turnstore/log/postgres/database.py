@@ -160,7 +160,7 @@ class PostgresDatabase(Driver):
 
         `losses` collects those. Once it holds one, a write may have been stored, so finding out is worth a long wait.
         """
-        retry, moved = Retry(self.timeout), False
+        retry, moved, lost_a_worker = Retry(self.timeout), False, False
         while True:
             try:
                 connection = self._pool.take()
@@ -170,7 +170,10 @@ class PostgresDatabase(Driver):
                 raise _in_doubt(error) if losses else error from None
             servers = self._servers
             try:
-                return work(connection)
+                result = work(connection)
+                if lost_a_worker:
+                    self._outage.end()
+                return result
             except psycopg.Error as error:
                 if losses is not None and (connection.closed or isinstance(error, citus.Unconfirmed)):
                     losses.append(error)
