@@ -62,3 +62,37 @@ def test_replay_takes_nothing_from_a_snapshot_that_the_requests_digest_does_not_
     database.sql("DELETE FROM {events} WHERE point = 20")
     with pytest.raises(CorruptLog):
         database.open().replay(long_chat[-2].id)
+
+
+@pytest.fixture
+def milestones(monkeypatch):
+    for name, value in {"SNAPSHOT_FROM": 4, "_LEAST_LAG": 5, "_MILESTONES_FROM": 20}.items():
+        monkeypatch.setattr(loading, name, value)
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_an_earlier_point_is_read_from_a_milestone(database, milestones, monkeypatch, compacted):
+    chat, payloads = database.open().conversation("chat", profile()), {}
+    for number in range(40):
+        if compacted and number % 8 == 7:
+            chat.compact(f"Summary {number}.")
+        talk(chat, f"Question {number}.")
+        payloads[chat.head] = chat.payload()
+    read = rows_read(store := database.open(), monkeypatch)
+    for point, payload in list(payloads.items())[24::3]:
+        for reach in (lambda at: store.branch("chat").payload(at), lambda at: store.branch("chat").fork(at).payload()):
+            read.clear()
+            assert reach(point) == payload and sum(read) < point * (0.9 if compacted else 0.4)
+    assert store.verify().ok
+    chat.redact(chat.transcript()[0].point)
+    assert database.sql("SELECT 1 FROM {milestones}") == []
+
+
+def test_a_forged_milestone_is_reported(database, milestones):
+    store = database.open()
+    for id, owner in (("chat", "ana"), ("twin", "eve")):
+        for number in range(8):
+            talk(store.conversation(id, profile(), owner=owner), f"Question {number}.")
+    [(data,)] = database.sql("SELECT data FROM {milestones} ORDER BY point LIMIT 1")
+    database.sql("UPDATE {milestones} SET data = :data WHERE point = (SELECT min(point) FROM {milestones})", data=data)
+    assert [problem.what[:10] for problem in store.verify().problems] == ["A snapshot"]

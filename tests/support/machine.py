@@ -552,6 +552,6 @@ def run(new_database, agents, examples, seed=0):
         phases=settings().phases if settings().derandomize else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    with patch.multiple(loading, SNAPSHOT_FROM=1, _LEAST_LAG=9):
+    with patch.multiple(loading, SNAPSHOT_FROM=1, _LEAST_LAG=9, _MILESTONES_FROM=1):
         run_state_machine_as_test(machine, settings=limits)
     return sum(bool(machine.snapshots) for machine in machines)

@@ -13,12 +13,17 @@ from ..payloads.render import rendered_afresh
 _COMPARED_APART = ("stored", "sent", "buffer", "digests", "hashed", "hasher")
 
 
-def is_faithful(saved: History, views: HistoryViews, true: History, event_at: Callable[[int], LogEvent]) -> bool:
-    """`saved` and `views` were loaded from a snapshot, `true` was folded from the log, and `event_at` reads the log."""
+def is_faithful(
+    saved: History, views: HistoryViews, true: History, rendered: HistoryViews, event_at: Callable[[int], LogEvent]
+) -> bool:
+    """`saved` and `views` were loaded from a snapshot, `true` was folded from the log, and `event_at` reads the log.
+
+    `rendered` keeps the true views, so that the check of a later snapshot need not render them from the start.
+    """
     return (
         _state(saved) == _state(true)
         and all(at <= true.point and _exact(event) == _exact(event_at(at)) for at, event in saved.stored.items())
-        and all(_is_rendering_of(view, true) for view in views)
+        and all(_is_rendering_of(view, true, rendered) for view in views)
     )
 
 
@@ -47,13 +52,13 @@ def _state(history: History) -> bytes:
     return _exact([sent, _fields(history)])
 
 
-def _is_rendering_of(saved: HistoryView, history: History) -> bool:
+def _is_rendering_of(saved: HistoryView, history: History, rendered: HistoryViews) -> bool:
     """A view may lag behind its history, so it is compared with a rendering of as many entries as it has taken."""
     taken = saved.taken
     around_its_end = history.entries[max(taken - 1, 0) : taken + 1]
     if sum(bool(history.message(point).answers) for point in around_its_end) == 2:
         return False  # Parallel results are only ever rendered together.
-    true = rendered_afresh(saved, replace(history, entries=history.entries[:taken]))
+    true = rendered_afresh(saved, replace(history, entries=history.entries[:taken]), rendered)
     return (
         _exact(_fields(saved)) == _exact(_fields(true))
         and saved.buffer == true.buffer

@@ -1,10 +1,14 @@
 """A history and its views as one blob, so that a cold load need not fold every event. Derived, and safe to lose.
 
 It holds messages by point alone, and their bytes only within the views.
+
+A milestone is an older snapshot that is kept without those bytes, for reading the state at an earlier point. It borrows
+them from the latest snapshot, whose views start with the same bytes unless the history has been edited since.
 """
 
 from dataclasses import fields
 from hashlib import sha256
+from itertools import accumulate, pairwise
 
 import orjson
 
@@ -73,30 +77,52 @@ def is_current(blob: bytes) -> bool:
     return blob.startswith(_LAYOUT)
 
 
-def unpack(blob: bytes) -> tuple[History, HistoryViews, bytes] | None:
-    """Reads a snapshot. It gives None for one that is damaged or of another layout."""
+def milestone_of(snapshot: bytes) -> bytes:
+    return snapshot[: len(snapshot) - sum(map(len, _buffers(snapshot)))]
+
+
+def _front(blob: bytes) -> bytes:
+    return blob[_HEADER : _HEADER + int.from_bytes(blob[_SIZE_AT:_HEADER])]
+
+
+def _buffers(snapshot: bytes, index: Object | None = None) -> list[memoryview]:
+    """The bytes of each of a snapshot's views, which lie at its end."""
+    sizes = [view["size"] for view in (index or orjson.loads(_front(snapshot)))["views"]]
+    starts = accumulate(sizes, initial=len(snapshot) - sum(sizes))
+    return [memoryview(snapshot)[start:stop] for start, stop in pairwise(starts)]
+
+
+def unpack(blob: bytes, lender: bytes | None = None) -> tuple[History, HistoryViews, bytes] | None:
+    """Reads a snapshot, or with a `lender` a milestone. It gives None for one that is damaged or of another layout.
+
+    A view is left out unless its bytes are found, with the digest that it had. The `lender` may be empty.
+    """
     try:
-        return _unpack(blob) if is_current(blob) else None
+        return _unpack(blob, lender) if is_current(blob) else None
     except (ValueError, LookupError, TypeError, AttributeError, CorruptLog):
         return None
 
 
-def _unpack(blob: bytes) -> tuple[History, HistoryViews, bytes]:
-    done = _HEADER + int.from_bytes(blob[_SIZE_AT:_HEADER])
-    front = blob[_HEADER:done]
-    index = orjson.loads(front)
+def _unpack(blob: bytes, lender: bytes | None) -> tuple[History, HistoryViews, bytes]:
+    index = orjson.loads(front := _front(blob))
+    digests = [dict(described["digests"])[described["size"]] for described in index["views"]]
+    if _checksum(front, digests) != blob[len(_LAYOUT) : _SIZE_AT]:
+        raise ValueError("the checksum does not match")
     stored: dict[int, LogEvent] = {}
+    done = _HEADER + len(front)
     for point, branch, topic, size in index["events"]:
         stored[point] = codec.decode(point, branch, topic, blob[done : done + size], b"")
         done += size
-    views, digests = HistoryViews(), []
-    for described in index["views"]:
-        views.append(view := _view(described, bytearray(memoryview(blob)[done : done + described["size"]])))
-        digests.append(view.digest(len(view.buffer)))
-        view.digests = dict(described["digests"])
-        done += described["size"]
-    if _checksum(front, digests) != blob[len(_LAYOUT) : _SIZE_AT] or done != len(blob):
-        raise ValueError("the checksum does not match")
+    buffers = _buffers(blob, index) if lender is None else _buffers(lender) if is_current(lender) else []
+    views = HistoryViews()
+    for described, digest in zip(index["views"], digests, strict=True):
+        size = described["size"]
+        candidates = (_view(described, bytearray(buffer[:size])) for buffer in buffers if len(buffer) >= size)
+        if view := next((view for view in candidates if view.digest(size) == digest), None):
+            view.digests = dict(described["digests"])
+            views.append(view)
+        elif lender is None:
+            raise ValueError("a view's bytes do not match their digest")
     return _history(index["history"], index["lists"], stored), views, bytes.fromhex(index["link"])
 
 

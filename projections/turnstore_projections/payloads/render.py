@@ -29,13 +29,14 @@ def current_view(views: HistoryViews, history: History, profile: ProfileStored) 
     return _caught_up(views, history, profile, RenderKey.of(profile, history), lambda: declared_tools(profile))
 
 
-def rendered_afresh(saved: HistoryView, history: History) -> HistoryView:
-    """The view that a saved one should be, rendered from nothing for the same kind of profile."""
+def rendered_afresh(saved: HistoryView, history: History, earlier: HistoryViews) -> HistoryView:
+    """The view that a saved one should be. `earlier` has those that were rendered so for the same history before."""
+    earlier[:] = [view for view in earlier if view.taken <= saved.taken]
     lane = saved.lane
     profile = history.active._replace(
         wire=lane.wire, signer=lane.signer, toolless=lane.toolless, binding=saved.binding or ""
     )
-    return _caught_up(HistoryViews(), history, profile, lane, lambda: saved.tools or [])
+    return _caught_up(earlier, history, profile, lane, lambda: saved.tools or [])
 
 
 def _caught_up(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
 
 from turnstore_projections.audit.snapshots import is_faithful
 from turnstore_projections.errors import CorruptLog, InvalidInput
@@ -10,6 +11,7 @@ from turnstore_projections.format.conversation import BranchRecord
 from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
 from turnstore_projections.history.rewinds import surviving, undone_by
+from turnstore_projections.history.views import HistoryViews
 
 from ..engine.loading import restored
 from ..engine.reader import Reader, StaleRead
@@ -17,6 +19,7 @@ from ..log.branches import BranchRef, BranchTip, Log
 from ..log.conversations import PAGE, StoredConversation
 
 _UNSOUND = (StaleRead, CorruptLog, InvalidInput, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+_TABLES: tuple[Literal["milestones", "snapshots"], ...] = ("milestones", "snapshots")  # The earlier points come first.
 _FOLDED_TOGETHER = 64  # events
 
 
@@ -31,22 +34,23 @@ class SnapshotCheck:
         self.records = {conversation.members[record.id].stream: record for record in conversation.records}
         self.latest: _Fold | None = None
         with suppress(*_UNSOUND):  # damage to the log is the verifier's to report
-            if conversation.root.snapshot_at and not conversation.codec.locked:
+            if conversation.root.snapshot_at and not (conversation.codec.locked or conversation.root.milestones):
                 self.latest = _Fold(self._reader(self.records[0]), conversation.root.snapshot_at)
         self.watch = self.latest.take if self.latest else None
 
     def problems(self) -> Iterator[tuple[str, int, str]]:
-        for stream, point, epoch, stored in () if self.conversation.codec.locked else self.conversation.snapshots():
-            blob = self.log.opened_snapshot(self.conversation.key, stored)
-            if (record := self.records.get(stream)) is None:
-                continue  # Its fork was made after this audit began, or there is none to read it.
-            sound = False
-            if epoch == self.conversation.root.epoch and isinstance(point, int) and isinstance(blob, bytes):
-                with suppress(*_UNSOUND):  # No reader uses a snapshot in another release's layout.
-                    sound = not snapshots.is_current(blob) or self._is_true(self._reader(record, point), point, blob)
-            if not sound:
-                at = point if isinstance(point, int) else record.head
-                yield record.id, at, "A snapshot is not what the log gives. Run `turnstore rebuild`."
+        for table in () if self.conversation.codec.locked else _TABLES:
+            for stream, point, epoch, stored in self.conversation.saved(table):
+                if (record := self.records.get(stream)) is None:
+                    continue  # Its fork was made after this audit began, or there is none to read it.
+                blob, sound = self.log.opened_snapshot(self.conversation.key, stored), False
+                if epoch == self.conversation.root.epoch and isinstance(point, int) and isinstance(blob, bytes):
+                    with suppress(*_UNSOUND):  # No reader uses a snapshot in another release's layout.
+                        reader = self._reader(record, point)
+                        sound = not snapshots.is_current(blob) or self._is_true(reader, point, blob, table)
+                if not sound:
+                    at = point if isinstance(point, int) else record.head
+                    yield record.id, at, "A snapshot is not what the log gives. Run `turnstore rebuild`."
 
     def _reader(self, record: BranchRecord, reaching: int = 0) -> Reader:
         conversation = self.conversation
@@ -66,11 +70,18 @@ class SnapshotCheck:
         tip = self.log.tip(ref) if reaching > record.head else None
         return Reader(self.log, ref, tip or BranchTip(record.head, record.hash, conversation.root.epoch, "live"))
 
-    def _is_true(self, reader: Reader, point: int, blob: bytes) -> bool:
-        loaded = restored(reader, blob)
+    def _is_true(self, reader: Reader, point: int, blob: bytes, table: str) -> bool:
+        ref, lender = reader.ref, None
+        if table == "milestones":
+            blob, lender = self.log.milestone(ref.conversation, ref.stream, point - 1, point, reader.tip.epoch) or (
+                b"",
+                b"",
+            )
+        loaded = restored(reader, blob, lender)
         if loaded is None or loaded.history.point != point or loaded.hash != reader.read(point, point).hash:
             return False
-        return is_faithful(loaded.history, loaded.views, self._fold(reader, point).history, reader.event)
+        true = self._fold(reader, point)
+        return is_faithful(loaded.history, loaded.views, true.history, true.views, reader.event)
 
     def _fold(self, reader: Reader, point: int) -> "_Fold":
         """Carries on from the last snapshot's fold where that lies on the way, as in a long line of forks."""
@@ -81,7 +92,7 @@ class SnapshotCheck:
         if last and 0 < last.history.point == last.through < point:
             on_the_way = reader.event(last.through).branch == last.history.branch
             if on_the_way and all(undone.stop <= last.through for undone in fold.undone):
-                fold.history, fold.point = last.history, last.through
+                fold.history, fold.views, fold.point = last.history, last.views, last.through
         for event in reader.scan(fold.point + 1, point, window=PAGE):
             fold.take(event)
         return fold
@@ -93,6 +104,7 @@ class _Fold:
     def __init__(self, reader: Reader, through: int) -> None:
         self.undone = undone_by([event for event in reader.sparse("rewind") if event.point <= through])
         self.reader, self.history, self.through, self.point = reader, History(), through, 0
+        self.views = HistoryViews()
         self._pending: list[ev.LogEvent] = []
 
     def take(self, event: ev.LogEvent) -> None:

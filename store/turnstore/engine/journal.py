@@ -14,6 +14,7 @@ from turnstore_projections.commands.edits import no_such_point
 from turnstore_projections.errors import Conflict, CorruptLog, StoreUnavailable, TurnstoreError
 from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.blobs import Blob
+from turnstore_projections.history.snapshots import milestone_of
 
 from ..log.branches import BranchRef, BranchTip, Log
 from ..waiting import Retry
@@ -249,9 +250,11 @@ class Journal:
         return child
 
     def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
-        loaded.lag = loaded.cold_lag = 0
+        is_milestone, loaded.lag, loaded.cold_lag = loaded.milestone_due(ref), 0, 0
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
-            self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, loaded.snapshot())
+            self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, snapshot := loaded.snapshot())
+            if is_milestone:
+                self.log.save_milestone(ref, loaded.history.point, loaded.epoch, milestone_of(snapshot))
             loaded.shed(loaded.reader(self.log, ref))
 
     def close(self) -> None:

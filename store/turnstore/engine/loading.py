@@ -1,5 +1,6 @@
 """A branch's folded state in memory, and how it is loaded: from a cached one, a snapshot, or the first event."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -31,6 +32,9 @@ _BYTES_A_LAG = 3000  # This makes writing snapshots cost each event about the sa
 _COLD_SNAPSHOT_FROM = 24  # points; fewer events fold about as fast as a snapshot loads
 _LEAST_COLD_LAG = 14  # events
 _BYTES_A_SQUARED_LAG = 150
+
+_MILESTONES_FROM = 1000  # points
+_MILESTONES_APART = 1.125  # Each lies so much further on than the last, so that their sizes add up to a bounded sum.
 
 
 class LazyEvents(dict[int, LogEvent]):
@@ -122,6 +126,13 @@ class LoadedBranch:
         if not self.views or history.point < _COLD_SNAPSHOT_FROM or (history.turn and history.turn.status == "open"):
             return False
         return self.cold_lag**2 >= _LEAST_COLD_LAG**2 + len(self.views[-1].buffer) // _BYTES_A_SQUARED_LAG
+
+    def milestone_due(self, ref: BranchRef) -> bool:
+        """Whether to keep the snapshot that is now due. A fork needs none until it has grown well past its parent."""
+        point = self.history.point
+        if point < max(_MILESTONES_FROM, ref.forked_at * _MILESTONES_APART):
+            return False
+        return int(math.log(point, _MILESTONES_APART)) > int(math.log(max(point - self.lag, 1), _MILESTONES_APART))
 
     def shed(self, reader: Reader) -> None:
         """Lets go of older messages, whose bytes the views hold anyway, unless they have been asked for before."""
@@ -225,20 +236,27 @@ def views_reaching(reader: Reader, point: int, profile: ev.ProfileStored) -> lis
 
 
 def _from_snapshot(reader: Reader, through: int) -> LoadedBranch:
+    """The nearest saved state at or before a point, or else the empty one."""
+    log, ref, epoch = reader.log, reader.ref, reader.tip.epoch
     may_have_one = through >= min(SNAPSHOT_FROM, _COLD_SNAPSHOT_FROM)
-    return _start(reader, through, reader.log.snapshot(reader.ref, through, reader.tip.epoch) if may_have_one else None)
+    start = _start(reader, through, log.snapshot(ref, through, epoch) if may_have_one else None)
+    for stream, last in ((ref.stream, through), (ref.parent, min(through, ref.forked_at))):
+        if stream is not None and last >= max(_MILESTONES_FROM, start.history.point * _MILESTONES_APART):
+            found = log.milestone(ref.conversation, stream, start.history.point, last, epoch)
+            start = _start(reader, last, *found) if found else start
+    return start
 
 
-def _start(reader: Reader, through: int, blob: bytes | None) -> LoadedBranch:
-    loaded = restored(reader, blob) if blob else None
+def _start(reader: Reader, through: int, blob: bytes | None, lender: bytes | None = None) -> LoadedBranch:
+    loaded = restored(reader, blob, lender) if blob else None
     return loaded if loaded and loaded.history.point <= through else LoadedBranch(reader.tip.epoch)
 
 
-def restored(reader: Reader, snapshot: bytes) -> LoadedBranch | None:
+def restored(reader: Reader, snapshot: bytes, lender: bytes | None = None) -> LoadedBranch | None:
     """The state that a snapshot holds, or None if it is damaged or of another layout. `verify` judges this result."""
-    if (unpacked := snapshots.unpack(snapshot)) is None:
+    if (unpacked := snapshots.unpack(snapshot, lender)) is None:
         return None
     history, views, link = unpacked
-    loaded = LoadedBranch(reader.tip.epoch, history, views, link, unviewable=not views)
+    loaded = LoadedBranch(reader.tip.epoch, history, views, link, unviewable=not views and lender is None)
     loaded.fetch_with(reader, list(history.stored.values()))
     return loaded

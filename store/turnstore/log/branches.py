@@ -16,7 +16,7 @@ from turnstore_projections.format.contents import ContentCodec
 from turnstore_projections.format.tombstones import TombstoneRecord, name_of
 
 from . import blobs, tombstones
-from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
+from .database import STATE_HASH, UNLESS_PRESENT, Database, Guard, Params, Row, stream_id
 from .keys import Keyring
 
 SNAPSHOTS_KEPT = 8  # a conversation
@@ -160,6 +160,11 @@ _TIP_AND_SNAPSHOT = """SELECT b.head, b.hash, b.epoch, b.status, s.data
     FROM {branches} b LEFT JOIN {snapshots} s ON s.conversation = :conversation AND s.conversation = b.conversation
         AND s.stream = b.stream AND s.epoch = b.epoch AND s.point <= b.head
     WHERE b.conversation = :conversation AND b.stream = :stream"""
+_MILESTONE = """SELECT m.data, (
+        SELECT s.data FROM {snapshots} s WHERE s.conversation = :conversation AND s.stream = :stream)
+    FROM {milestones} m WHERE m.conversation = :conversation AND m.stream = :stream AND m.epoch = :epoch AND m.point = (
+        SELECT max(point) FROM {milestones} n
+        WHERE n.conversation = :conversation AND n.stream = :stream AND n.point > :after AND n.point <= :through)"""
 
 # The topic is written out, or no planner would use the partial index.
 _OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
@@ -338,6 +343,27 @@ class Log:
         rows = self.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
         return self.opened_snapshot(ref.conversation, rows[0][0]) if rows else None
 
+    def milestone(
+        self, conversation: int, stream: int, after: int, through: int, epoch: int
+    ) -> tuple[bytes, bytes] | None:
+        """A stream's last milestone in a range of points, and its snapshot, which may be empty."""
+        params = {"conversation": conversation, "stream": stream, "after": after, "through": through, "epoch": epoch}
+        rows = self.database.query(_MILESTONE, params)
+        if rows and (milestone := self.opened_snapshot(conversation, rows[0][0])):
+            return milestone, self.opened_snapshot(conversation, rows[0][1]) or b""
+        return None
+
+    def save_milestone(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
+        self.database.write(
+            f"""INSERT INTO {{milestones}} SELECT conversation, stream, :point, epoch, :data
+            FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}} {UNLESS_PRESENT}""",
+            self._saved(ref, point, epoch, data),
+        )
+
+    def _saved(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> Params:
+        encrypted = self.keyring.encrypt(ref.conversation, data, b"snapshot")
+        return {**ref.key, "point": point, "epoch": epoch, "data": encrypted}
+
     def opened_snapshot(self, conversation: int, stored: object) -> bytes | None:
         """None for one that damage has made unreadable."""
         with suppress(ValueError):
@@ -345,18 +371,12 @@ class Log:
         return None
 
     def save_snapshot(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
-        params = {
-            **ref.key,
-            "point": point,
-            "epoch": epoch,
-            "data": self.keyring.encrypt(ref.conversation, data, b"snapshot"),
-        }
         self.database.write(
             f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
             FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}}
             ON CONFLICT (conversation, stream) DO UPDATE
             SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
-            params,
+            self._saved(ref, point, epoch, data),
         )
         if ref.stream:  # The root's always stays, since most forks can start from it.
             self.database.write(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from turnstore_projections.errors import Erased
 from turnstore_projections.format.contents import ContentCodec, Encryption
@@ -51,6 +51,7 @@ _ONE_ROW = f"""SELECT point, CAST(topic AS TEXT), {_STATE} FROM {{events}}
 _MEMBERS = f"""SELECT b.conversation, b.stream, CAST(b.tenant AS TEXT), b.epoch,
         CASE WHEN b.stream = 0 THEN (SELECT count(*) FROM {{events}} e WHERE e.conversation = b.conversation) END,
         EXISTS (SELECT 1 FROM {{snapshots}} s WHERE s.conversation = b.conversation),
+        EXISTS (SELECT 1 FROM {{milestones}} m WHERE m.conversation = b.conversation),
         (SELECT s.point FROM {{snapshots}} s WHERE s.conversation = b.conversation AND s.stream = b.stream),
         {_BRANCH_TYPES}, {{b_is_in_ids}},
         CAST(b.id AS TEXT), b.parent, CAST(b.forked_at AS BIGINT), CAST(b.head AS BIGINT), CAST(b.hash AS {{bytes}}),
@@ -87,6 +88,7 @@ class BranchKeys(NamedTuple):
     epoch: int
     rows: int | None  # on the root, how many the whole conversation has
     snapshots: bool  # whether the conversation has any
+    milestones: bool
     snapshot_at: int | None
     well_typed: bool
     findable: bool | None  # whether its id leads to it, unless that takes a statement of its own
@@ -97,12 +99,12 @@ class StoredConversation:
 
     def __init__(self, log: Log, query: Query, rows: Sequence[Row]) -> None:
         self.log, self.query = log, query
-        ids = {row[1]: row[9] for row in rows}
-        self.members = {row[9]: BranchKeys(*row[:9]) for row in rows}
+        ids = {row[1]: row[10] for row in rows}
+        self.members = {row[10]: BranchKeys(*row[:10]) for row in rows}
         self.records = [
-            BranchRecord(row[9], None if row[10] is None else ids.get(row[10], ""), *row[11:]) for row in rows
+            BranchRecord(row[10], None if row[11] is None else ids.get(row[11], ""), *row[12:]) for row in rows
         ]
-        self.id: str = ids.get(0) or rows[0][9]
+        self.id: str = ids.get(0) or rows[0][10]
         self.root = self.members[self.id]
         self.key, self.tenant = self.root.conversation, self.root.tenant
         self.mistyped: set[tuple[int, int]] = set()  # the stream and point of each such row that has been read
@@ -178,12 +180,12 @@ class StoredConversation:
         """The stream and first point of rows that no branch's record accounts for."""
         return self.query(_STRAYS, {"conversation": self.key})
 
-    def snapshots(self) -> Iterator[Row]:
+    def saved(self, table: Literal["snapshots", "milestones"]) -> Iterator[Row]:
         """The stream, point, epoch and data of each, one at a time, the earliest point first."""
-        sql = """SELECT stream, point, epoch, data FROM {snapshots}
+        sql = f"""SELECT stream, point, epoch, data FROM {{{table}}} s
             WHERE conversation = :conversation AND (point, stream) > (:point, :stream) ORDER BY point, stream LIMIT 1"""
         after = {"conversation": self.key, "stream": LOWEST, "point": LOWEST}
-        while self.root.snapshots and (rows := self.query(sql, after)):
+        while getattr(self.root, table) and (rows := self.query(sql, after)):
             yield rows[0]
             after.update(stream=rows[0][0], point=rows[0][1])
 

@@ -122,7 +122,7 @@ def clear(transaction: SqlTransaction, conversation: int) -> None:
     transaction.execute("UPDATE {branches} SET stale = TRUE WHERE conversation = :conversation", params)
     if transaction.dialect.index.forget(transaction, conversation):
         transaction.execute(_COUNT % "VALUES ('', 1)")
-    for table in ("{snapshots}", "{intake}", "{catalogue}", "{labels}"):
+    for table in ("{snapshots}", "{milestones}", "{intake}", "{catalogue}", "{labels}"):
         transaction.execute(f"DELETE FROM {table} WHERE conversation = :conversation", params)
     ledger.forget(transaction, conversation)
     surviving = "SELECT DISTINCT tenant, 1 FROM {branches} WHERE conversation = :conversation AND status = 'live'"

@@ -2,7 +2,7 @@
 
 To add a table, add a `Migration` at the end of `MIGRATIONS`. Never change one that has been released.
 
-Each table has a placement, which says where its rows lie on Citus: the column by which they are spread over the workers,
+Each table has a placement, which says where its rows lie on Citus: the column that spreads them over the workers,
 or `ON_COORDINATOR`. That column must be part of each unique key. A statement may join tables only on that column.
 """
 
@@ -188,6 +188,13 @@ _LEDGER = (
         kinds {bytes} NOT NULL, owners {bytes} NOT NULL, shared {bytes} NOT NULL, PRIMARY KEY (tenant, hour))""",
 )
 
+_MILESTONES = (
+    """CREATE TABLE {milestones} (
+        conversation BIGINT NOT NULL, stream BIGINT NOT NULL, point BIGINT NOT NULL, epoch BIGINT NOT NULL,
+        data {bytes} NOT NULL,
+        PRIMARY KEY (conversation, stream, point))""",
+)
+
 MIGRATIONS = (
     Migration(
         "format 1",
@@ -253,6 +260,12 @@ MIGRATIONS = (
     Migration("metadata", _METADATA, {}, {}),
     Migration("activity", _LIST_AFRESH, {}, {}),
     Migration("ledger", _LEDGER, {}, {"ledger_lines": "conversation", "ledger_hours": "tenant"}),
+    Migration(
+        "milestones",
+        _MILESTONES,
+        {"milestones": no_rows(conversation="BIGINT", stream="BIGINT", point="BIGINT", epoch="BIGINT", data="{bytes}")},
+        {"milestones": "conversation"},
+    ),
 )
 PLACEMENTS = {table: column for step in MIGRATIONS for table, column in step.placements.items()}
 

@@ -95,6 +95,7 @@ class PostgresDialect(Dialect):
                 ALTER owner SET STATISTICS 0, ALTER tally SET STATISTICS 0, ALTER metadata SET STATISTICS 0""",
             "ALTER TABLE {retries} ALTER fingerprint SET STATISTICS 0, ALTER answer SET STATISTICS 0",
         ),
+        "milestones": ("ALTER TABLE {milestones} ALTER data SET STATISTICS 0",),
         "blobs": ("ALTER TABLE {blobs} ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0",),
         "ledger": (
             "ALTER TABLE {ledger_lines} ALTER owner SET STATISTICS 0, ALTER lines SET STATISTICS 0",
