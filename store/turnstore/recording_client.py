@@ -1,6 +1,6 @@
 """`recording` and `recording_to`, which point the recorder at a store or a branch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def recording(
-    target: Store | Branch | None = None,
+    target: Store | Branch | Callable[[], Branch] | None = None,
     id: str | None = None,
     *,
     agent: str = "default",
@@ -41,7 +41,7 @@ def recording(
     need be. `recording_to` overrides either. With a store alone, each call's conversation is found from its headers or
     its history. With `messages=False` somebody else appends the branch's messages.
     With `strict`, an accidental break raises `PrefixBroken` before it is sent. The client is of the HTTP `library`
-    named, by default httpx2 where that is installed.
+    named, by default httpx2 where that is installed. A `target` that is a function gives the branch for each call.
     """
     from .recorder.recorder import Recorder
 
@@ -109,6 +109,8 @@ def _settings(
         messages=messages,
         strict=strict,
     )
+    if callable(follow := target):  # A session backend moves to a new branch when its id starts afresh.
+        target, settings = follow(), settings._replace(current=lambda: address_of(follow())[1])
     target = unwrapped(target)
     if isinstance(target, Store):
         return settings._replace(context=context_of(target), tenant=target.tenant_name)

@@ -179,3 +179,15 @@ async def test_a_tool_gets_its_credential_though_another_process_asked_and_none_
         await ask(runner(service := TurnstoreSessionService(memory), agent(llm, tools=[lookup])), answer)
     assert given == ["s3cret"] and "s3cret" not in everything_in(memory)
     assert json.loads((await service.branch(**KEY)).payload().body)["contents"][:-1] == json.loads(sent(server))
+
+
+async def test_a_tools_copy_of_a_redacted_message_is_named_and_can_be_destroyed(memory):
+    service, secret = TurnstoreSessionService(memory), "my card is 4111 1111 1111"
+    session = await service.create_session(**KEY, state={"plan": "pro"})
+    await service.append_events(session, [event(secret), event("Noted.", state={"copy": secret}), event("Bye.")])
+    branch = await service.branch(**KEY)
+    for repeat in branch.redact(branch.transcript()[0].point):
+        branch.redact(repeat.point)
+    later = await service.get_session(**KEY)
+    assert "4111" not in everything_in(memory) and later.state == {"plan": "pro"}
+    assert [each.content.parts[0].text for each in later.events[1:]] == ["Noted.", "Bye."]

@@ -216,18 +216,24 @@ def test_a_thread_keeps_its_messages_and_other_values_when_a_record_is_redacted(
         text = state["messages"][-1].text
         return {**echo(state), "note": text, "count": state.get("count", 0) + 1}
 
-    graph = graph_of(saver := TurnstoreSaver(memory), note, channel=channel, note=str, count=int)
+    graph = graph_of(saver := TurnstoreSaver(memory), note, channel=channel, note=str, count=int, plan=str)
+    graph.invoke({"messages": [HumanMessage("zero")], "plan": "pro"}, CHAT)
     ask(graph, "my card is 4111 1111 1111 1111")
     ask(graph, "two")
     side, branch = saver.fork(CHAT), saver.branch(CHAT)
-    for repeat in branch.redact(branch.transcript()[0].point):
+    for repeat in branch.redact(branch.transcript()[2].point):
         branch.redact(repeat.point)
     assert "4111" not in repr(branch.events())
     for config in (CHAT, side):
         assert graph.get_state(config).values["note"] == "two"
-        assert ask(graph, "three", config)[2:] == ["two", "re: two", "three", "re: three"]
-        later = graph_of(TurnstoreSaver(memory), note, channel=channel, note=str, count=int).get_state(config).values
-        assert texts(later["messages"]) == texts(saver.branch(config).messages()) and later["count"] == 3
+        assert ask(graph, "three", config)[4:] == ["two", "re: two", "three", "re: three"]
+        later = (
+            graph_of(TurnstoreSaver(memory), note, channel=channel, note=str, count=int, plan=str)
+            .get_state(config)
+            .values
+        )
+        assert texts(later["messages"]) == texts(saver.branch(config).messages())
+        assert (later["count"], later["plan"]) == (4, "pro")
 
 
 def test_the_owner_comes_from_the_saver_or_else_the_config(memory):

@@ -351,3 +351,18 @@ async def test_a_redaction_on_the_parent_just_after_a_save_reaches_the_fork(memo
     await conversations.save(loaded)
     parent.redact(parent.transcript()[0].point)
     assert "secret" not in (await said(conversations, "side"))
+
+
+async def test_a_title_that_repeats_a_redacted_message_is_named_and_can_be_destroyed(memory):
+    await add(conversations := TurnstoreConversationStore(memory), exchange("my card is 4111 1111 1111"))
+    await conversations.update("chat", metadata={"plan": "pro"})
+    await conversations.update("chat", title="About: my card is 4111 1111 1111")
+    await add(conversations, exchange("two"))
+    branch = memory.branch("chat")
+    for repeat in branch.redact(branch.transcript()[0].point):
+        branch.redact(repeat.point)
+    await add(conversations, exchange("three"))
+    assert "4111" not in repr(branch.events())
+    assert await said(TurnstoreConversationStore(memory)) == [REMOVED, REMOVED, "two", "re: two", "three", "re: three"]
+    record = await conversations.read_record("chat")
+    assert (record.title, record.metadata, record.usage.requests) == (None, {"plan": "pro"}, 3)

@@ -475,3 +475,11 @@ def test_a_paused_graph_does_not_resume_an_erased_run(new):
     with suppress(Exception):
         graph(approving(paused))
     assert "secret" not in repr(new().branch.events())
+
+
+def test_a_live_agents_requests_are_still_recorded_once_its_erased_id_starts_afresh(new):
+    driver = new(record=True)
+    driver.say("secret")
+    driver.store.erase("chat")
+    driver.say("two")
+    assert [b"secret" in request.body for request in driver.branch.requests()] == [False, False]

@@ -72,7 +72,8 @@ class SessionBackend:
         """`turnstore.recording` on this branch, for requests only: an async HTTP client, or with `boto3=` that one."""
         from ..recording_client import recording
 
-        return recording(self.branch, **{"asynchronous": "boto3" not in options, **options, "messages": False})
+        options = {"asynchronous": "boto3" not in options, **options, "messages": False}
+        return recording(lambda: self.branch, **options)
 
     def forked(self, at: int | None, before: int | None, boundary: str | None, id: str | None) -> Self:
         """A backend on a new fork. A subclass offers this as its own `fork`, which may be async."""

@@ -1,5 +1,6 @@
 """Where a call is recorded, and how: a client's own settings, overridden by those of the context."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -19,9 +20,10 @@ class Settings(NamedTuple):
     metadata: bytes | None = None
     messages: bool | None = None
     strict: bool | None = None
+    current: Callable[[], BranchRef] | None = None  # It gives the client's own branch, where that can change.
 
     def in_context(self) -> "Settings":
-        settings = self
+        settings = self._replace(branch=self.current()) if self.current else self
         for layer in CURRENT.get():
             settings = Settings._make(own if new is None else new for own, new in zip(settings, layer, strict=True))
         return settings

@@ -76,7 +76,7 @@ class Thread(Records):
         self.known: dict[bytes, list[int]] = {}  # This has the decoded messages' numbers, by frozen bytes.
         self.last_overheard: int | None = None
         self.salvaged: Object = {}  # These packed values are all that is left of the checkpoints, if one is destroyed.
-        self._salvaged_from: str | None = None
+        self._salvaged_at: dict[str, Object] = {}
         self.records: list[StoredRecord] = []
         self.stubs: dict[int, list[Any]] = {}
         self._recent: list[int] = []
@@ -111,10 +111,10 @@ class Thread(Records):
     def salvage(self, record: Object) -> None:
         """Keeps the values of the latest checkpoint that are the graph's own state, and name no message."""
         if "checkpoint" in record and not record["ns"]:
-            earlier = self.salvaged if record["parent"] == self._salvaged_from else {}
+            earlier = self._salvaged_at.get(record["parent"], self.salvaged)  # The parent may be the one destroyed.
             own = {name: value for name, value in record["values"].items() if _stands_alone(name, value)}
             self.salvaged = {name: earlier[name] for name in record["kept"] if name in earlier} | own
-            self._salvaged_from = record["id"]
+            self._salvaged_at[record["id"]] = self.salvaged
 
     def _heard(self, record: Object, point: int) -> int:
         """Returns the point through which a checkpoint's `messages` reflect the history.
