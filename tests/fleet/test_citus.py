@@ -230,9 +230,24 @@ def test_migrate_distributes_a_store_while_it_is_open_and_leaves_no_copy(connect
 
     local = "SELECT sum(pg_relation_size(table_name)) FROM citus_tables WHERE starts_with(table_name::text, %s)"
     assert admin(local, schema) == [(0,)]
+    chat.append("Written as if to one server")
+    assert texts(connect().branch(chat.fork().id).transcript())[-1] == "Written as if to one server"
     talk(fork, "Again")
     assert store._context.database.dialect.distributed
     assert connect().replay(request.id).body == request.body and store.verify(seal=seal).ok
+
+
+def test_an_owner_that_is_no_superuser_makes_a_store_for_a_role_with_only_grants(connect, cluster, admin, schema):
+    urls = {role: cluster.url.replace("//postgres@", f"//{role}@") for role in ("owner", "app")}
+    admin(f"CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN; CREATE SCHEMA {schema} AUTHORIZATION owner")
+    connect(urls["owner"])
+    admin(f"GRANT USAGE ON SCHEMA {schema} TO app")
+    admin(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO app")
+    store = connect(urls["app"])
+    for id in "ab":
+        talk(store.conversation(id, profile()).fork(), "Hello")
+    assert len(store.search("Hello")) == 4
+    assert store.erase("a").conversations == ["a"] and store.verify().ok
 
 
 def test_the_workers_planners_keep_no_samples_of_content(connect, cluster, admin, schema):
