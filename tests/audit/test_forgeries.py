@@ -20,8 +20,8 @@ from turnstore.log.migrations import PLACEMENTS
 from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
 
-# The documented limits: these bear only on lists and searches, which `rebuild` mends.
-LISTING_AND_SEARCH = ("catalogue", "labels", "intake", "clearings", "documents", "terms", "heads.stale")
+# The documented limits: these bear only on lists, searches and the store's ledger, which `rebuild` mends.
+LISTING_AND_SEARCH = ("catalogue", "labels", "intake", "clearings", "documents", "terms", "heads.stale", "ledger")
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def build(database):
         assert keyed.status_code == 200 and store.search("refund")
         for id in ("chat", "side"):
             talk(store.branch(id), "More.")
+        assert store.ledger().totals.requests
         return store.seal()
 
 
@@ -160,9 +161,17 @@ def test_every_edit_of_every_column_is_reported_or_harmless(database, early_snap
             for edit in edits if on_sqlite else chain(edits, edit_of_type(store, table, column)):
                 verdicts.append((verdict(database, seal, expected[queries], queries), name, repr(edit)[:40]))
     assert [each for each in verdicts if each[0] == "unnoticed"] == []
-    assert {"events", "heads", "ids", "snapshots", "format", "retries", *LISTING_AND_SEARCH[:5]} <= {
-        name.partition(".")[0] for _, name, _ in verdicts
-    }
+    assert {
+        "events",
+        "heads",
+        "ids",
+        "snapshots",
+        "format",
+        "retries",
+        "ledger_lines",
+        "ledger_hours",
+        *LISTING_AND_SEARCH[:5],
+    } <= {name.partition(".")[0] for _, name, _ in verdicts}
     assert verdict(database, seal, expected[True], True) == "harmless"
 
 

@@ -53,3 +53,5 @@ def test_statuses_agree_with_what_real_providers_reported(memory, wire):
             assert not entry.wasted_tokens or accident or unmarked, recording["source"]
             assert entry.pattern != "caching_off" or not (read or written), recording["source"]
     assert labelled == EXPECTED[wire]
+    listed = [listing.usage for listing in memory.conversations()]
+    assert memory.ledger().totals.usage[:3] == tuple(map(sum, zip(*listed, strict=True)))[:3]

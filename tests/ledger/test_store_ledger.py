@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import turnstore
+from support import released
 from support.databases import KEY
 from support.planted import support
 from support.serving import client_for
@@ -221,3 +222,14 @@ def test_the_async_store_and_the_route_give_the_same_report(filled, database):
     assert shape(asyncio.run(report())) == expected
     served = client_for(filled).get("/v1/ledger", params={"by": "release", "owner": "ana-the-owner"})
     assert served.json() == expected and served.json()["groups"][0].keys() == {"name", "totals"}
+
+
+def test_the_first_releases_store_is_not_migrated_by_a_report_and_has_one_once_it_is(database):
+    database.options.pop("key", None)
+    released.load(database)
+    store = database.open()
+    with pytest.raises(turnstore.StoreUnavailable, match="turnstore migrate"):
+        store.ledger()
+    assert store.migrate()
+    listed = sum(listing.usage.total_input for listing in store.conversations())
+    assert store.ledger().totals.usage.total_input == listed > 0

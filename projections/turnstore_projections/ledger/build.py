@@ -59,7 +59,7 @@ def _harmless_settings(requests: list[Seen]) -> frozenset[str]:
     """The settings that no cache is known to depend on, and that changed while the provider reported a full hit."""
     harmless: set[str] = set()
     for request in requests:
-        if request.broke and (previous := request.previous) and request.holds(previous):
+        if (previous := request.previous) and previous.head.key != request.head.key and request.holds(previous):
             one, other = previous.head.view, request.head.view
             changed = {name for name in one | other if one.get(name) != other.get(name)}
             if changed.isdisjoint(DOCUMENTED) and is_full_hit(request, previous):

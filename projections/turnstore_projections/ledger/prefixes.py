@@ -64,6 +64,7 @@ class Seen:
     turns: int  # how many turns its ancestry has had, its own included
     last_turn_ended: int  # the point of the previous turn's last request
     answers: list[MessageAdded | ev.RequestEnded] = field(default_factory=list)
+    reach: Reach = "end"  # how much of it the provider was asked to cache, as its bytes tell
     broke: Break | None = None
     dropped: int = 0  # the bytes of history that its own break left out
 
@@ -119,22 +120,6 @@ class Seen:
         """Other makers' servers speak Anthropic's wire too, and cache with no marker."""
         is_claude = claude_version(self.profile.model) or self.provider.name in ("anthropic", "bedrock")
         return bool(self.provider.markers and is_claude)
-
-    @property
-    def reach(self) -> Reach:
-        """How much of it the provider was asked to cache, as its bytes tell."""
-        if self.event.erased or not self.needs_markers:
-            kept: Reach = self.extra.get("reach", "end")
-            return kept
-        event, head, marks = self.event, self.head, self.extra.get("marks", ())
-        if b'"cache_control"' in event.tail if event.tail else head.marks_end:
-            return "end"
-        if (marks and marks[-1][0] >= event.last) or (self.length and self.pieces[self.length - 1].marked):
-            return "end"
-        if not (marks or head.marks_head or any(piece.marked for piece in self.pieces[: self.length])):
-            return "none"
-        # A turn's context is left unmarked on purpose, and Nova takes no marker after a tool's result.
-        return "end" if "context" in self.extra or self.provider.markers == "nova" else "part"
 
     @property
     def caches_head(self) -> bool:
@@ -241,7 +226,9 @@ class Walk:
             turns = previous.turns, previous.last_turn_ended
         else:
             turns = (previous.turns + 1, previous.event.point) if previous else (1, 0)
-        return Seen(request, head, provider, previous, borrowed, pieces, hashes, len(pieces), own, order, *turns)
+        seen = Seen(request, head, provider, previous, borrowed, pieces, hashes, len(pieces), own, order, *turns)
+        seen.reach = _reach_of(seen)
+        return seen
 
     def _goes_on(self, previous: Seen, request: RequestIssued, pieces: list[Piece]) -> bool:
         """Whether the request is in the same turn as the one before. A recorded one is, if it ends in a result."""
@@ -276,6 +263,22 @@ class Walk:
             point = event.source if isinstance(event, RenditionStored) else event.point
             self._pieces[key] = Piece(hash(key if event.erased else data), point, data, marked)
         return self._pieces[key]
+
+
+def _reach_of(request: Seen) -> Reach:
+    """A provider that needs no marker caches all of a request. Of an erased one, only what was kept is known."""
+    if request.event.erased or not request.needs_markers:
+        kept: Reach = request.extra.get("reach", "end")
+        return kept
+    event, head, marks = request.event, request.head, request.extra.get("marks", ())
+    if b'"cache_control"' in event.tail if event.tail else head.marks_end:
+        return "end"
+    if (marks and marks[-1][0] >= event.last) or (request.length and request.pieces[request.length - 1].marked):
+        return "end"
+    if not (marks or head.marks_head or any(piece.marked for piece in request.pieces[: request.length])):
+        return "none"
+    # A turn's context is left unmarked on purpose, and Nova takes no marker after a tool's result.
+    return "end" if "context" in request.extra or request.provider.markers == "nova" else "part"
 
 
 def _path(request: RequestIssued, profile: ProfileStored) -> str:

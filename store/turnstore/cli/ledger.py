@@ -122,7 +122,9 @@ def _of_store(
 def _show_store(ledger: "StoreLedger") -> None:
     priced = ledger.totals.cost is not None
     rows = [*(("(none)" if name is None else name, totals) for name, totals in ledger.groups), ("all", ledger.totals)]
-    say_table((ledger.by.capitalize(), *_TOTALS, *_MONEY * priced), (_total(*row, priced) for row in rows))
+    lapsed = bool(ledger.totals.lapsed)
+    headers = (ledger.by.capitalize(), *_TOTALS, *_MONEY * priced, *["Lost to expiry"] * lapsed)
+    say_table(headers, ([*_total(name, totals, priced), *[_dollars(totals.lapsed)] * lapsed] for name, totals in rows))
     for rank, finding in enumerate(ledger.findings, 1):
         say()
         _show_finding(rank, finding)

@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import orjson
 
-from turnstore_projections.errors import CorruptLog
+from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from turnstore_projections.ledger.lines import Line, unpack_lines
 from turnstore_projections.ledger.sharing import Verdicts, shared_heads, with_verdicts
 from turnstore_projections.ledger.summaries import KindTotal, OwnerTotal, by_kind, by_owner
@@ -95,7 +95,8 @@ class Hours:
         values: dict[Sums, object] = {"kinds": kinds, "owners": owners, "shared": verdicts}
         made = {name: orjson.dumps(value, default=list) for name, value in values.items()}
         encrypted = {name: self._keyring.encrypt(None, data, b"ledger sums") for name, data in made.items()}
-        ledger.save_sums(self._database, self._tenant, hour, version, encrypted)
+        with suppress(StoreUnavailable):  # The sums are only a shortcut, so a read-only database can do without.
+            ledger.save_sums(self._database, self._tenant, hour, version, encrypted)
         return made
 
     def _unpacked(self, rows: Iterable[LinesRow]) -> list[tuple[LinesRow, list[Line]]]:
