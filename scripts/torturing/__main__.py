@@ -52,7 +52,9 @@ def main():
         help="fixes every choice but the scheduler's; fresh by default",
     )
     parser.add_argument("--short", action="store_true", help="a few seconds of each trial")
+    parser.add_argument("--encrypted", action="store_true", help="give every store a key")
     args = parser.parse_args()
+    key = random.randbytes(32) if args.encrypted else None
     if unknown := set(args.trials) - set(TRIALS):
         parser.error(f"there is no trial {unknown.pop()!r}; choose from {', '.join(TRIALS)}")
     kinds = [args.database] if args.database else ["sqlite", "postgres"]
@@ -73,7 +75,7 @@ def main():
         passed = []
         for number, (name, kind) in enumerate(plan):
             (place := folder / f"{name}_{number}").mkdir()
-            passed.append(run(name, Trial(kind, place, args.seed, args.short, cluster)))
+            passed.append(run(name, Trial(kind, place, args.seed, args.short, cluster, key)))
     sys.exit(not all(passed))
 
 

@@ -16,8 +16,8 @@ def machine(trial):
     def new_database():
         name = f"{trial.folder.name}_{next(numbers)}"
         if trial.kind == "sqlite":
-            return Database("sqlite", str(trial.folder / f"{name}.db"))
-        return Database("postgres", trial.cluster.url, {"schema": name})
+            return Database("sqlite", str(trial.folder / f"{name}.db"), {"key": trial.key})
+        return Database("postgres", trial.cluster.url, {"schema": name, "key": trial.key})
 
     trial.set_up(branches=0)
     for agents in teams[-1:] if trial.short else teams:

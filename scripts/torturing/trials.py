@@ -30,10 +30,10 @@ class Stuck(Exception):
 
 
 class Trial(ExitStack):
-    def __init__(self, kind, folder, seed, short, cluster):
+    def __init__(self, kind, folder, seed, short, cluster, key=None):
         super().__init__()
         self.kind, self.folder, self.seed, self.short, self.cluster = kind, folder, seed, short, cluster
-        self.random = random.Random(seed)
+        self.key, self.random = key, random.Random(seed)
         self.running = []
 
     def size(self, full, short):
@@ -43,7 +43,7 @@ class Trial(ExitStack):
         """Makes the shared branches, each on another wire."""
         url = str((within or self.folder) / "chats.db") if self.kind == "sqlite" else self.cluster.url
         wires = tuple(self.random.sample(WIRES, branches))
-        self.job = Job(url, self.folder.name, self.folder, wires, self.seed, **options)
+        self.job = Job(url, self.folder.name, self.folder, wires, self.seed, self.key, **options)
         self.notes = self.job.notes
         with self.job.open() as store:
             for wire in wires:

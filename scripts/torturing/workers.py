@@ -28,6 +28,7 @@ class Job:
     folder: Path
     branches: tuple[str, ...]
     seed: int
+    key: bytes | None = None
     lease: float = 20
     turns: int | None = None  # else until it is told to stop
     padding: int = 0  # random bytes in each input
@@ -45,7 +46,7 @@ class Job:
         return self.folder / "stop"
 
     def open(self):
-        return turnstore.open(self.url, schema=self.schema, lease=self.lease, wait=PATIENCE)
+        return turnstore.open(self.url, schema=self.schema, lease=self.lease, wait=PATIENCE, key=self.key)
 
 
 class Worker:
