@@ -215,7 +215,7 @@ def test_a_conversation_is_found_by_part_of_its_id_or_title_or_by_a_forks_id(sto
 
 
 @pytest.mark.parametrize("branch", ["harmed", "its-fork"])
-@pytest.mark.parametrize("damage", ["head = 'x'", "head = 1.5", "head = -5", "forked_at = 'x'", "id = x'00ff'"])
+@pytest.mark.parametrize("damage", ["head = 'x'", "stream = 'x'", "head = -5", "forked_at = 'x'", "id = x'00ff'"])
 def test_a_branch_row_of_the_wrong_type_marks_its_conversation_and_spares_the_rest(new_database, branch, damage):
     database = new_database("sqlite")
     with database.open() as store:

@@ -43,7 +43,7 @@ def is_uncovered(locator):
     )
 
 
-@pytest.mark.parametrize(("address", "row"), [("?owner=crowd", "Quince number 9"), ("search?q=quince", "crowd-30")])
+@pytest.mark.parametrize(("address", "row"), [("?owner=crowd", "Quince number 9"), ("search?q=quince", "crowd-33")])
 def test_back_returns_to_the_same_place_in_a_list_or_a_search(visitor, shown, crowd, address, row):
     page = visitor.open(address)
     link = page.locator("[data-step]", has_text=row)

@@ -185,6 +185,8 @@ _INHERITED_SPARSE = f"{_LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}
 
 def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
     """Reads the BRANCH_COLUMNS at the start of a row."""
+    if type(row[4]) is not int:  # Not even a reference can be made with a stream of another type.
+        raise CorruptLog(f"The record of branch {row[1]!r} is damaged.")
     return BranchRef.of(*row[:8]), BranchTip(*row[8:12])
 
 
