@@ -99,9 +99,12 @@ def test_compressed_bodies_pass_unchanged_and_are_read(memory, http, encoding):
 
 def test_a_response_that_cannot_be_decompressed_still_passes_whole(memory, http):
     head = b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ntransfer-encoding: chunked\r\n\r\n"
-    with canned(head + b"3\r\nnot\r\n5\r\n gzip\r\n0\r\n\r\n") as (upstream, _), proxy_to(memory, upstream) as url:
-        with http.stream("POST", f"{url}/v1/messages", json=BODY) as response:
-            assert b"".join(response.iter_raw()) == b"not gzip"
+    with (
+        canned(head + b"3\r\nnot\r\n5\r\n gzip\r\n0\r\n\r\n") as (upstream, _),
+        proxy_to(memory, upstream) as url,
+        http.stream("POST", f"{url}/v1/messages", json=BODY) as response,
+    ):
+        assert b"".join(response.iter_raw()) == b"not gzip"
     assert only(memory).requests()[0].outcome == "failed"
 
 
@@ -130,12 +133,15 @@ def test_a_reply_is_stored_before_its_last_event_is_passed_on(memory, http, comp
     events = b"data: %b\n\ndata: [DONE]\n\n" % (chunk % compact(assistant("Hi.")))
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n" + b"content-encoding: gzip\r\n" * compressed
     closing = threading.Event()
-    with canned(head + b"\r\n" + (gzip.compress(events) if compressed else events), closing) as (upstream, _):
-        with proxy_to(memory, upstream) as url, http.stream("POST", f"{url}/chat/completions", json=BODY) as response:
-            lines = response.iter_lines()
-            assert "data: [DONE]" in lines
-            assert texts(only(memory).transcript()) == ["Hello", "Hi."]
-            closing.set()
+    with (
+        canned(head + b"\r\n" + (gzip.compress(events) if compressed else events), closing) as (upstream, _),
+        proxy_to(memory, upstream) as url,
+        http.stream("POST", f"{url}/chat/completions", json=BODY) as response,
+    ):
+        lines = response.iter_lines()
+        assert "data: [DONE]" in lines
+        assert texts(only(memory).transcript()) == ["Hello", "Hi."]
+        closing.set()
 
 
 def test_an_upstream_that_fails_fails_the_client_in_the_same_way(memory, server, url, http, caplog):

@@ -45,6 +45,20 @@ def test_two_people_who_say_the_same_and_are_told_the_same_are_not_merged(databa
     assert store.verify().ok
 
 
+def test_many_who_open_alike_are_kept_apart_under_a_system_prompt_that_keeps_changing(memory):
+    people = [Person(memory).say("hi", system="It is noon.") for _ in range(20)]
+    for number, person in enumerate(people):
+        person.say(f"I am {number:02}", system="It is one o'clock.")
+    assert questions(memory) == [[["hi", f"I am {number:02}"]] for number in range(20)]
+
+
+def test_people_who_differ_only_in_their_system_prompts_keep_their_own(memory):
+    people = {name: Person(memory).say("hi", system=f"You serve {name}.") for name in ("Ann", "Bob")}
+    for name, person in people.items():
+        person.say("thanks", system=f"You serve {name}.")
+    assert [memory.conversation(listing.id).ledger().breaks for listing in memory.conversations()] == [[], []]
+
+
 def test_people_who_go_on_at_the_same_moment_each_keep_a_conversation(database):
     people = [Person(store := database.open()).say("hi") for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:

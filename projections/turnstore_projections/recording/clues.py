@@ -34,8 +34,9 @@ _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruc
 
 
 class Question(NamedTuple):
-    """A history that awaits a reply, as digests of its `outline` and of its `last` element."""
+    """A history that awaits a reply, as digests of its `system` prompt, its `outline` and its `last` element."""
 
+    system: bytes
     outline: bytes
     last: bytes
     is_opening: bool  # It holds no reply.
@@ -43,11 +44,12 @@ class Question(NamedTuple):
     @property
     def again(self) -> bytes:
         """The clue by which a retry finds it."""
-        return b"again" + self.outline
+        return b"again" + self.system + self.outline
 
-    def ending(self, reply: list[Part]) -> bytes:
-        """The clue of a branch that has this history and this reply, and nothing after."""
-        return b"ending" + self.outline + _said(reply)
+    def endings(self, reply: list[Part]) -> list[bytes]:
+        """The clues of a branch that ends with this history and this reply: under this system prompt, and under any."""
+        ending = b"ending" + self.outline + _said(reply)
+        return [self.system + ending, ending]
 
     def passed(self, reply: list[Part]) -> list[bytes]:
         """The clues of a branch that has this reply anywhere, whatever the program has since done to its history."""
@@ -98,8 +100,8 @@ class Trail:
     def _question(self, length: int, is_opening: bool = False) -> Question:
         sampled = [*range(min(_SAMPLED, length)), *range(max(length - _SAMPLED, 0), length)]
         digests = [self._digest(index) for index in sampled]
-        outline = sha256(b"%d %b" % (length, b"".join([self._system, *digests]))).digest()
-        return Question(outline, digests[-1] if digests else b"", is_opening)
+        outline = sha256(b"%d %b" % (length, b"".join(digests))).digest()
+        return Question(self._system, outline, digests[-1] if digests else b"", is_opening)
 
     def _digest(self, index: int) -> bytes:
         if index not in self._digests:

@@ -52,7 +52,7 @@ def follow(placement: Placement, trail: Trail, maker: ClueMaker) -> Placed:
                 return placed
     if trail.last_reply:
         question, reply = trail.last_reply
-        for lead in leads(question.ending(reply), _ENDS_TRIED):
+        for lead in (lead for clue in question.endings(reply) for lead in leads(clue, _ENDS_TRIED)):
             if lead.is_at_head and (placed := placement.extend(lead.ref, partial(goes_on, lead.point))):
                 return placed
     for question, reply in trail.replies():
@@ -86,7 +86,7 @@ class ClueLeaver(NamedTuple):
         question, left = self.question, list[tuple[ClueKind, bytes]]()
         if reply:
             parts = own_parts(reply)
-            left += [("end", question.ending(parts))]
+            left += [("end", clue) for clue in question.endings(parts)]
             left += [("reply", clue) for clue in question.passed(parts)]
         # Someone else may open with the same words, and must not take over a reply that was begun for this caller.
         if not reply or (reply.kind == "partial" and not question.is_opening):
