@@ -136,7 +136,8 @@ def test_a_conversation_keeps_its_title_while_a_fork_outlives_the_root(store, ch
 
 
 def test_it_is_encrypted_and_survives_a_bundle(database, memory):
-    store = database.open(key=KEY)
+    database.options["key"] = KEY
+    store = database.open()
     store.conversation("chat", profile()).update({"title": "secret"})
     assert store.conversations(metadata={"title": "secret"}) and b"secret" not in everything(store)
     store.export(bundle := io.BytesIO())

@@ -106,6 +106,7 @@ def test_a_last_line_torn_at_any_byte_is_named_and_the_rest_kept(memory, file):
         (b'{"type":"user","uuid":"x","message":{"content":[{"type":"text"}]}}', "needs its text"),
         (b'{"type":"user","uuid":"x","message":{"content":[{"type":"n","cost":1e309}]}}', "cost is inf"),
         (b'{"type":"user","uuid":"x","parentUuid":"x","message":{"content":"hi"}}', "loop"),
+        (b'{"type":"user","uuid":"\\ud800","message":{"content":"hi"}}', "half a character"),
         (b"[" * 100_000, "nests too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

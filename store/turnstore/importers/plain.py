@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from .. import InvalidInput, Profile
-from ..extend import Json, Object, wire_named
+from ..extend import Json, Object, dumps, wire_named
 from ..extend.importing import Wire, detect_wire, obj, string, without
 from .outline import UNKNOWN_MODEL, ImportSource, Outline, SourceEntry
 from .records import FileRecord, at
@@ -12,6 +12,7 @@ NAME = "messages"
 
 _HISTORIES = ("messages", "input", "contents")
 _SAID = ("content", "parts", "tool_calls", "function_call", "type")
+_LABEL = 1024  # bytes
 _QUOTE = 20  # A text repeats another that it has within it, if that has so many characters.
 _STREAMING = ("stream", "stream_options")
 # These fields count as settings where `messages` comes with no model, as in a Converse body or a line of a data set.
@@ -118,7 +119,12 @@ def _texts_in(items: Json) -> Iterator[str]:
 
 
 def _quotes(field: Json, texts: list[str]) -> bool:
-    """Whether a field holds messages of its own, as a rejected answer does, or repeats the text of one."""
+    """Whether a field holds messages of its own, as a rejected answer does, or repeats the text of one.
+
+    A long field is no label, and is taken to quote one without a search.
+    """
+    if len(dumps(field, "metadata")) > _LABEL:
+        return True
     for inner in _within(field):
         if _is_message(inner):
             return True

@@ -6,7 +6,7 @@ from hashlib import sha256
 from itertools import groupby
 
 from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Profile, Store
-from ..extend import QUOTING, Object, check_name, dumps
+from ..extend import QUOTING, Object, check_name, dumps, loads
 from ..extend.importing import MAX_NAME, check_message, check_optional_name
 from .earlier import EMPTY, MARKER
 from .kinship import SOURCE, Placement
@@ -44,7 +44,8 @@ class ConversationImport:
         first = step.entries[0]
         with at(first.where):
             checked = check_message(self.outline.wire_of(first), self._annotated(step))
-            dumps(step.keys, "record's id")
+            if not all(map(str.isascii, step.keys)) and loads(dumps(step.keys)) != step.keys:
+                raise InvalidInput("A record's id has half a character in it.", "Mend it, or remove that record.")
         self.sizes[first.key] = checked.size
         if checked.withholds_reasoning:
             self.signed.add(first.key)
