@@ -15,6 +15,7 @@ from turnstore_projections.history.views import HistoryViews
 
 from ..engine.loading import restored
 from ..engine.reader import Reader, StaleRead
+from ..log import snapshots as saved
 from ..log.branches import BranchRef, BranchTip, Log
 from ..log.conversations import PAGE, StoredConversation
 
@@ -43,7 +44,7 @@ class SnapshotCheck:
             for stream, point, epoch, stored in self.conversation.saved(table):
                 if (record := self.records.get(stream)) is None:
                     continue  # Its fork was made after this audit began, or there is none to read it.
-                blob, sound = self.log.opened_snapshot(self.conversation.key, stored), False
+                blob, sound = saved.opened(self.log, self.conversation.key, stored), False
                 if epoch == self.conversation.root.epoch and isinstance(point, int) and isinstance(blob, bytes):
                     with suppress(*_UNSOUND):  # No reader uses a snapshot in another release's layout.
                         reader = self._reader(record, point)
@@ -73,10 +74,8 @@ class SnapshotCheck:
     def _is_true(self, reader: Reader, point: int, blob: bytes, table: str) -> bool:
         ref, lender = reader.ref, None
         if table == "milestones":
-            blob, lender = self.log.milestone(ref.conversation, ref.stream, point - 1, point, reader.tip.epoch) or (
-                b"",
-                b"",
-            )
+            found = saved.milestone(self.log, ref.conversation, ref.stream, range(point, point + 1), reader.tip.epoch)
+            blob, lender = found or (b"", b"")
         loaded = restored(reader, blob, lender)
         if loaded is None or loaded.history.point != point or loaded.hash != reader.read(point, point).hash:
             return False

@@ -16,6 +16,7 @@ from turnstore_projections.format import codec, events as ev
 from turnstore_projections.format.blobs import Blob
 from turnstore_projections.history.snapshots import milestone_of
 
+from ..log import snapshots
 from ..log.branches import BranchRef, BranchTip, Log
 from ..waiting import Retry
 from .cache import BranchCache, CacheSlot
@@ -252,9 +253,9 @@ class Journal:
     def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
         is_milestone, loaded.lag, loaded.cold_lag = loaded.milestone_due(ref), 0, 0
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
-            self.log.save_snapshot(ref, loaded.history.point, loaded.epoch, snapshot := loaded.snapshot())
+            snapshots.save(self.log, ref, loaded.history.point, loaded.epoch, snapshot := loaded.snapshot())
             if is_milestone:
-                self.log.save_milestone(ref, loaded.history.point, loaded.epoch, milestone_of(snapshot))
+                snapshots.save_milestone(self.log, ref, loaded.history.point, loaded.epoch, milestone_of(snapshot))
             loaded.shed(loaded.reader(self.log, ref))
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from turnstore_projections.history.rewinds import surviving, undone_by
 from turnstore_projections.history.views import HistoryView, HistoryViews
 from turnstore_projections.payloads.render import current_view
 
+from ..log import snapshots as saved
 from ..log.branches import BranchRef, BranchTip, Log
 from .reader import Reader, bytes_size, check_live
 
@@ -218,7 +219,7 @@ def load(reader: Reader, at: int, start: LoadedBranch | None = None) -> LoadedBr
 
 def load_cold(log: Log, ref: BranchRef) -> LoadedBranch:
     """The state at the head of a branch of which this process has nothing."""
-    tip, own = log.tip_and_snapshot(ref)
+    tip, own = saved.with_tip(log, ref)
     reader = Reader(log, ref, check_live(ref, tip))
     head = reader.tip.head
     loaded = load(reader, head, _from_snapshot(reader, head) if ref.stream and not own else _start(reader, head, own))
@@ -239,10 +240,10 @@ def _from_snapshot(reader: Reader, through: int) -> LoadedBranch:
     """The nearest saved state at or before a point, or else the empty one."""
     log, ref, epoch = reader.log, reader.ref, reader.tip.epoch
     may_have_one = through >= min(SNAPSHOT_FROM, _COLD_SNAPSHOT_FROM)
-    start = _start(reader, through, log.snapshot(ref, through, epoch) if may_have_one else None)
+    start = _start(reader, through, saved.nearest(log, ref, through, epoch) if may_have_one else None)
     for stream, last in ((ref.stream, through), (ref.parent, min(through, ref.forked_at))):
         if stream is not None and last >= max(_MILESTONES_FROM, start.history.point * _MILESTONES_APART):
-            found = log.milestone(ref.conversation, stream, start.history.point, last, epoch)
+            found = saved.milestone(log, ref.conversation, stream, range(start.history.point + 1, last + 1), epoch)
             start = _start(reader, last, *found) if found else start
     return start
 

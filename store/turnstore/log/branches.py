@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -16,10 +15,9 @@ from turnstore_projections.format.contents import ContentCodec
 from turnstore_projections.format.tombstones import TombstoneRecord, name_of
 
 from . import blobs, tombstones
-from .database import STATE_HASH, UNLESS_PRESENT, Database, Guard, Params, Row, stream_id
+from .database import STATE_HASH, Database, Guard, Params, Row, stream_id
 from .keys import Keyring
 
-SNAPSHOTS_KEPT = 8  # a conversation
 _NOBODY = tombstones.IdHolder(-1, -1, 0)
 
 
@@ -96,10 +94,10 @@ BRANCH_COLUMNS = """b.tenant, b.id, coalesce(root.id, b.id), b.conversation, b.s
 _SELECT_BRANCHES = f"""SELECT {BRANCH_COLUMNS}
     FROM {{branches}} b LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0"""
 
-_THIS_BRANCH = "conversation = :conversation AND stream = :stream"
+THIS_BRANCH = "conversation = :conversation AND stream = :stream"
 
 _ADVANCE = f"""UPDATE {{branches}} SET head = :head, hash = :hash {{mark_stale}} %s
-    WHERE {_THIS_BRANCH} AND hash = :previous AND epoch = :epoch"""
+    WHERE {THIS_BRANCH} AND hash = :previous AND epoch = :epoch"""
 _BEAT = "beat = {now}, lease = :lease"
 # A store on Citus keeps these in functions, so a change to them needs a migration.
 ADVANCE_BY = {True: _ADVANCE % f", {_BEAT}", False: _ADVANCE % ""}
@@ -134,37 +132,21 @@ def _look_up(table: str, key: str) -> str:
 
 
 # The streams that hold a branch's points up to :through, each with the last point that it gives.
-_LINEAGE = f"""WITH RECURSIVE line (conversation, id, stream, parent, forked_at, last) AS (
+LINEAGE = f"""WITH RECURSIVE line (conversation, id, stream, parent, forked_at, last) AS (
         SELECT conversation, id, stream, parent, forked_at, CAST(:through AS BIGINT) FROM {{branches}}
-        WHERE {_THIS_BRANCH}
+        WHERE {THIS_BRANCH}
         UNION ALL
         SELECT found.conversation, found.id, found.stream, found.parent, found.forked_at,
             CASE WHEN line.last < line.forked_at THEN line.last ELSE line.forked_at END
         FROM line {_look_up("branches", "found.stream = line.parent AND found.forked_at < line.forked_at AND %s")})"""
 
-_ANCESTRY = f"""{_LINEAGE % "line.forked_at >= :first"}
+_ANCESTRY = f"""{LINEAGE % "line.forked_at >= :first"}
     SELECT found.point, line.id, found.topic, found.state
     FROM line {_look_up("events", "found.stream = line.stream AND found.point BETWEEN :first AND line.last")}"""
 
-_SIZES = f"""{_LINEAGE % "line.forked_at >= :first"}
+_SIZES = f"""{LINEAGE % "line.forked_at >= :first"}
     SELECT found.point, length(found.state)
     FROM line {_look_up("events", "found.stream = line.stream AND found.point BETWEEN :first AND line.last")}"""
-
-_USABLE = """FROM {snapshots} s
-    WHERE s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"""
-_NEAREST_SNAPSHOT = f"""{_LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
-    SELECT (SELECT data {_USABLE}) FROM (SELECT * FROM line ORDER BY forked_at LIMIT 1) line"""
-
-_OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {_THIS_BRANCH} AND point <= :through AND epoch = :epoch"
-_TIP_AND_SNAPSHOT = """SELECT b.head, b.hash, b.epoch, b.status, s.data
-    FROM {branches} b LEFT JOIN {snapshots} s ON s.conversation = :conversation AND s.conversation = b.conversation
-        AND s.stream = b.stream AND s.epoch = b.epoch AND s.point <= b.head
-    WHERE b.conversation = :conversation AND b.stream = :stream"""
-_MILESTONE = """SELECT m.data, (
-        SELECT s.data FROM {snapshots} s WHERE s.conversation = :conversation AND s.stream = :stream)
-    FROM {milestones} m WHERE m.conversation = :conversation AND m.stream = :stream AND m.epoch = :epoch AND m.point = (
-        SELECT max(point) FROM {milestones} n
-        WHERE n.conversation = :conversation AND n.stream = :stream AND n.point > :after AND n.point <= :through)"""
 
 # The topic is written out, or no planner would use the partial index.
 _OF_TOPIC = "found.stream = line.stream AND found.topic = '%(topic)s'"
@@ -175,12 +157,12 @@ _SPARSE = f"""SELECT found.point, line.id, found.topic, found.state,
         line.last
     FROM line {_look_up("events", _OF_TOPIC)}"""
 _OWN_SPARSE = f"""WITH line AS (
-        SELECT conversation, id, stream, CAST(:through AS BIGINT) AS last FROM {{branches}} WHERE {_THIS_BRANCH})
+        SELECT conversation, id, stream, CAST(:through AS BIGINT) AS last FROM {{branches}} WHERE {THIS_BRANCH})
     {_SPARSE}"""
 # Most conversations have no such event, and then a long line of ancestors is not walked.
 _ANY_OF_TOPIC = """EXISTS (SELECT 1 FROM {events} e
     WHERE e.conversation = line.conversation AND e.topic = '%(topic)s' {routed})"""
-_INHERITED_SPARSE = f"{_LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}'} {_SPARSE}"
+_INHERITED_SPARSE = f"{LINEAGE % f'line.forked_at >= :first AND {_ANY_OF_TOPIC}'} {_SPARSE}"
 
 
 def branch_in(row: Row) -> tuple[BranchRef, BranchTip]:
@@ -239,17 +221,11 @@ class Log:
         return [branch_in(row) for row in self.database.query(sql, ref.key)]
 
     def tip(self, ref: BranchRef) -> BranchTip | None:
-        rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {_THIS_BRANCH}", ref.key)
+        rows = self.database.query(f"SELECT head, hash, epoch, status FROM {{branches}} WHERE {THIS_BRANCH}", ref.key)
         if rows:
             return BranchTip(*rows[0])
         tombstone = tombstones.at(self.database.query, ref.conversation)
         return BranchTip.under(tombstone) if tombstone else None
-
-    def tip_and_snapshot(self, ref: BranchRef) -> tuple[BranchTip | None, bytes | None]:
-        """Where a branch stands, with any snapshot of its own, in one query."""
-        if rows := self.database.query(_TIP_AND_SNAPSHOT, ref.key):
-            return BranchTip(*rows[0][:4]), self.opened_snapshot(ref.conversation, rows[0][4])
-        return self.tip(ref), None
 
     def holds(self, ref: BranchRef, tip: BranchTip) -> bool:
         """Whether the event that a tip named is still stored."""
@@ -332,58 +308,10 @@ class Log:
 
     def lapsed(self, ref: BranchRef) -> float | None:
         """The holder's lease, if it has been silent for that long. A clock that was set back counts as time gone by."""
-        sql = f"SELECT lease FROM {{branches}} WHERE {_THIS_BRANCH} AND abs({{now}} - beat) > lease"
+        sql = f"SELECT lease FROM {{branches}} WHERE {THIS_BRANCH} AND abs({{now}} - beat) > lease"
         rows = self.database.query(sql, ref.key)
         return float(rows[0][0]) if rows else None
 
     def await_writable(self, ref: BranchRef) -> None:
         """Returns once no lock keeps the branch's row from being written."""
-        self.database.write(f"UPDATE {{branches}} SET beat = beat WHERE {_THIS_BRANCH}", ref.key)
-
-    def snapshot(self, ref: BranchRef, through: int, epoch: int) -> bytes | None:
-        sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # planning the walk costs more than the read
-        rows = self.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
-        return self.opened_snapshot(ref.conversation, rows[0][0]) if rows else None
-
-    def milestone(
-        self, conversation: int, stream: int, after: int, through: int, epoch: int
-    ) -> tuple[bytes, bytes] | None:
-        """A stream's last milestone in a range of points, and its snapshot, which may be empty."""
-        params = {"conversation": conversation, "stream": stream, "after": after, "through": through, "epoch": epoch}
-        rows = self.database.query(_MILESTONE, params)
-        if rows and (milestone := self.opened_snapshot(conversation, rows[0][0])):
-            return milestone, self.opened_snapshot(conversation, rows[0][1]) or b""
-        return None
-
-    def save_milestone(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
-        self.database.write(
-            f"""INSERT INTO {{milestones}} SELECT conversation, stream, :point, epoch, :data
-            FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}} {UNLESS_PRESENT}""",
-            self._saved(ref, point, epoch, data),
-        )
-
-    def _saved(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> Params:
-        encrypted = self.keyring.encrypt(ref.conversation, data, b"snapshot")
-        return {**ref.key, "point": point, "epoch": epoch, "data": encrypted}
-
-    def opened_snapshot(self, conversation: int, stored: object) -> bytes | None:
-        """None for one that damage has made unreadable."""
-        with suppress(ValueError):
-            return self.keyring.decrypt(conversation, stored, b"snapshot") if isinstance(stored, bytes) else None
-        return None
-
-    def save_snapshot(self, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
-        self.database.write(
-            f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
-            FROM {{branches}} WHERE {_THIS_BRANCH} AND epoch = :epoch {{for_share}}
-            ON CONFLICT (conversation, stream) DO UPDATE
-            SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
-            self._saved(ref, point, epoch, data),
-        )
-        if ref.stream:  # The root's always stays, since most forks can start from it.
-            self.database.write(
-                f"""DELETE FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0 AND stream NOT IN (
-                    SELECT stream FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0
-                    ORDER BY saved DESC LIMIT {SNAPSHOTS_KEPT - 1})""",
-                ref.key,
-            )
+        self.database.write(f"UPDATE {{branches}} SET beat = beat WHERE {THIS_BRANCH}", ref.key)

@@ -1,0 +1,83 @@
+"""The statements that save and find snapshots and milestones. In an encrypted store, both are encrypted here."""
+
+from contextlib import suppress
+
+from .branches import LINEAGE, THIS_BRANCH, BranchRef, BranchTip, Log
+from .database import UNLESS_PRESENT, Params
+
+KEPT = 8  # snapshots a conversation
+
+_USABLE = """FROM {snapshots} s
+    WHERE s.conversation = :conversation AND s.stream = line.stream AND s.point <= line.last AND s.epoch = :epoch"""
+_NEAREST_SNAPSHOT = f"""{LINEAGE % f"(SELECT 1 {_USABLE}) IS NULL"}
+    SELECT (SELECT data {_USABLE}) FROM (SELECT * FROM line ORDER BY forked_at LIMIT 1) line"""
+
+_OWN_SNAPSHOT = f"SELECT data FROM {{snapshots}} WHERE {THIS_BRANCH} AND point <= :through AND epoch = :epoch"
+_TIP_AND_SNAPSHOT = """SELECT b.head, b.hash, b.epoch, b.status, s.data
+    FROM {branches} b LEFT JOIN {snapshots} s ON s.conversation = :conversation AND s.conversation = b.conversation
+        AND s.stream = b.stream AND s.epoch = b.epoch AND s.point <= b.head
+    WHERE b.conversation = :conversation AND b.stream = :stream"""
+_MILESTONE = """SELECT m.data, (
+        SELECT s.data FROM {snapshots} s WHERE s.conversation = :conversation AND s.stream = :stream)
+    FROM {milestones} m WHERE m.conversation = :conversation AND m.stream = :stream AND m.epoch = :epoch AND m.point = (
+        SELECT max(point) FROM {milestones} n
+        WHERE n.conversation = :conversation AND n.stream = :stream AND n.point > :after AND n.point <= :through)"""
+
+
+def with_tip(log: Log, ref: BranchRef) -> tuple[BranchTip | None, bytes | None]:
+    """Where a branch stands, and any snapshot of its own, in one query."""
+    if rows := log.database.query(_TIP_AND_SNAPSHOT, ref.key):
+        return BranchTip(*rows[0][:4]), opened(log, ref.conversation, rows[0][4])
+    return log.tip(ref), None
+
+
+def nearest(log: Log, ref: BranchRef, through: int, epoch: int) -> bytes | None:
+    """The snapshot of the branch, or of its nearest ancestor, that lies at or before a point of its history."""
+    sql = _NEAREST_SNAPSHOT if ref.stream else _OWN_SNAPSHOT  # Planning the walk costs more than the read.
+    rows = log.database.query(sql, {**ref.key, "through": through, "epoch": epoch})
+    return opened(log, ref.conversation, rows[0][0]) if rows else None
+
+
+def milestone(log: Log, conversation: int, stream: int, points: range, epoch: int) -> tuple[bytes, bytes] | None:
+    """A stream's last milestone among these points, and its snapshot, which may be empty."""
+    span = {"after": points.start - 1, "through": points.stop - 1}
+    rows = log.database.query(_MILESTONE, {"conversation": conversation, "stream": stream, "epoch": epoch, **span})
+    if rows and (found := opened(log, conversation, rows[0][0])):
+        return found, opened(log, conversation, rows[0][1]) or b""
+    return None
+
+
+def opened(log: Log, conversation: int, stored: object) -> bytes | None:
+    """Decrypts what was stored. It gives None for one that damage has made unreadable."""
+    with suppress(ValueError):
+        return log.keyring.decrypt(conversation, stored, b"snapshot") if isinstance(stored, bytes) else None
+    return None
+
+
+def save(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
+    log.database.write(
+        f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
+        FROM {{branches}} WHERE {THIS_BRANCH} AND epoch = :epoch {{for_share}}
+        ON CONFLICT (conversation, stream) DO UPDATE
+        SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
+        _row(log, ref, point, epoch, data),
+    )
+    if ref.stream:  # The root's always stays, since most forks can start from it.
+        log.database.write(
+            f"""DELETE FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0 AND stream NOT IN (
+                SELECT stream FROM {{snapshots}} WHERE conversation = :conversation AND stream <> 0
+                ORDER BY saved DESC LIMIT {KEPT - 1})""",
+            ref.key,
+        )
+
+
+def save_milestone(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
+    log.database.write(
+        f"""INSERT INTO {{milestones}} SELECT conversation, stream, :point, epoch, :data
+        FROM {{branches}} WHERE {THIS_BRANCH} AND epoch = :epoch {{for_share}} {UNLESS_PRESENT}""",
+        _row(log, ref, point, epoch, data),
+    )
+
+
+def _row(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> Params:
+    return {**ref.key, "point": point, "epoch": epoch, "data": log.keyring.encrypt(ref.conversation, data, b"snapshot")}
