@@ -230,6 +230,13 @@ def test_a_large_rewrite_behind_a_small_read_is_a_partial_miss(memory):
     assert chat.ledger()[2].wasted_tokens == 78_003
 
 
+@pytest.mark.parametrize(("read", "status"), [(100, "first write"), (5000, "hit")])
+def test_a_first_request_is_a_hit_only_if_it_read_most_of_itself(memory, read, status):
+    chat = memory.conversation("chat", agent(wire="openai-chat"))
+    report(chat, prompt_tokens=6000, prompt_tokens_details={"cached_tokens": read})
+    assert statuses(chat.ledger()) == [status]
+
+
 def test_money_follows_the_list_price_and_the_life_of_a_write(memory):
     from genai_prices import Usage, calc_price
 
@@ -278,7 +285,7 @@ def test_without_a_price_only_tokens_are_shown_and_a_note_says_why(memory, talk,
 def test_a_stopped_streams_output_is_estimated_and_marked(memory):
     chat = memory.conversation("chat", agent())
     with Server() as server, chat.turn("Hello.") as turn:
-        server.provider.script(Say("word " * 300, cut_after=200))
+        server.provider.script(Say("word " * 300, end_after=200))
         with pytest.raises(turnstore.StreamCut), turn.stream(clients.for_wire("anthropic", server)) as stream:
             list(stream)
     [entry], [request] = chat.ledger(), chat.requests()

@@ -44,7 +44,9 @@ def test_statuses_agree_with_what_real_providers_reported(memory, wire):
         for entry in ledger:
             read, written = (entry.usage.cache_read, entry.usage.cache_write) if entry.usage else (0, 0)
             if read:
-                assert entry.status in ("hit", "partial miss") or written > read, recording["source"]
+                assert entry.status in ("hit", "partial miss") or (written or entry.usage.input) > read, recording[
+                    "source"
+                ]
             else:
                 assert entry.status not in ("hit", "partial miss", "expired"), recording["source"]
             assert entry.status != "uncached" or not written

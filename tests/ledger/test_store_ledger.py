@@ -228,7 +228,7 @@ def test_the_first_releases_store_is_not_migrated_by_a_report_and_has_one_once_i
     database.options.pop("key", None)
     released.load(database)
     store = database.open()
-    with pytest.raises(turnstore.StoreUnavailable, match="turnstore migrate"):
+    with pytest.raises(turnstore.Conflict, match="turnstore migrate"):
         store.ledger()
     assert store.migrate()
     listed = sum(listing.usage.total_input for listing in store.conversations())

@@ -145,8 +145,7 @@ def _fresh(request: Seen, usage: Usage) -> Verdict:
     """Nothing that this conversation sent was there to be read, though another's head may have been."""
     why = request.broke.summary if request.broke else ""
     if usage.cache_read:
-        paid_afresh = request.broke and not request.rules.marked
-        rest = usage.total_input - usage.cache_read if paid_afresh else usage.cache_write
+        rest = usage.cache_write if request.rules.marked else usage.total_input - usage.cache_read
         if rest <= max(usage.cache_read, request.rules.slack):
             return Verdict("hit")
         return Verdict("partial miss" if request.broke else "first write", why)

@@ -1,6 +1,7 @@
 """Lines added up, by their kind and by their owner."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 from .lines import Line
@@ -22,10 +23,8 @@ class KindTotal(NamedTuple):
     last: int
 
 
-class OwnerTotal(NamedTuple):
-    owner: str  # a digest, or "" for none
-    conversation: int  # any one of that owner's, from which to learn the name
-    counts: Sequence[float]
+# By the digest of an owner, or "" for none: a conversation from which to learn the name, and the owner's counts.
+OwnerTotals = dict[str, tuple[int, Sequence[float]]]
 
 
 def by_kind(lines: Mapping[int, Sequence[Line]]) -> list[KindTotal]:
@@ -42,11 +41,8 @@ def by_kind(lines: Mapping[int, Sequence[Line]]) -> list[KindTotal]:
     return totals
 
 
-def by_owner(totals: Iterable[Sequence[Any]]) -> list[OwnerTotal]:
-    """Adds up the `OwnerTotal`s of each owner."""
-    groups: dict[str, list[Sequence[float]]] = {}
-    conversations: dict[str, int] = {}
-    for owner, conversation, counts in totals:
-        groups.setdefault(owner, []).append(counts)
-        conversations[owner] = conversation
-    return [OwnerTotal(owner, conversations[owner], Counts.summed(group)) for owner, group in groups.items()]
+def add_to_owners(totals: OwnerTotals, more: Iterable[tuple[str, tuple[int, Sequence[float]]]]) -> None:
+    """Running sums keep little alive. Keeping every addend would double a large report's time, in collecting garbage."""
+    for owner, (conversation, counts) in more:
+        so_far = totals.get(owner)
+        totals[owner] = conversation, tuple(map(add, so_far[1], counts) if so_far else counts)

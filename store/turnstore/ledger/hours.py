@@ -10,8 +10,9 @@ import orjson
 
 from turnstore_projections.errors import CorruptLog, StoreUnavailable
 from turnstore_projections.ledger.lines import Line, unpack_lines
+from turnstore_projections.ledger.report import Counts
 from turnstore_projections.ledger.sharing import Verdicts, shared_heads, with_verdicts
-from turnstore_projections.ledger.summaries import KindTotal, OwnerTotal, by_kind, by_owner
+from turnstore_projections.ledger.summaries import KindTotal, OwnerTotals, add_to_owners, by_kind
 
 from ..log import ledger
 from ..log.branches import Log
@@ -37,7 +38,7 @@ class PeriodSums(NamedTuple):
     """No total by kind spans two hours, so each lies within one day."""
 
     kinds: list[KindTotal]
-    owners: list[Any]  # Each is an `OwnerTotal`.
+    owners: OwnerTotals
 
 
 @contextmanager
@@ -56,17 +57,17 @@ class Hours:
 
     def sums(self, period: Period, with_owners: bool) -> PeriodSums:
         """Whole hours come from their stored sums, and an hour that the period only cuts into from its lines."""
-        sums, names = PeriodSums([], []), ["kinds", "owners"] if with_owners else ["kinds"]
+        sums, names = PeriodSums([], {}), ["kinds", "owners"] if with_owners else ["kinds"]
         for hour, (kinds, *owners) in self._stored(*period.hours, names):  # type: ignore[arg-type]
             if period.covers(hour):
                 sums.kinds.extend(map(KindTotal._make, kinds))
-                sums.owners.extend(*owners or [()])
+                add_to_owners(sums.owners, owners[0].items() if owners else ())
             else:
                 self._add_lines(sums, period, ledger.lines_in(self._database, self._tenant, hour, hour))
         return sums
 
     def sums_of(self, owner: bytes, period: Period) -> PeriodSums:
-        sums = PeriodSums([], [])
+        sums = PeriodSums([], {})
         self._add_lines(sums, period, ledger.lines_in(self._database, self._tenant, *period.hours, owner))
         return sums
 
@@ -75,7 +76,7 @@ class Hours:
             verdicts: Verdicts = next((shared for _, [shared] in self._stored(hour, hour, ["shared"])), {})
             added = _summed(self._unpacked(own), verdicts, period)
             sums.kinds.extend(added.kinds)
-            sums.owners.extend(added.owners)
+            add_to_owners(sums.owners, added.owners.items())
 
     def _stored(self, first: int, last: int, names: list[Sums]) -> Iterator[tuple[int, list[Any]]]:
         """The named sums of each hour, which are made now where they are missing."""
@@ -104,9 +105,11 @@ class Hours:
 
 
 def _summed(rows: list[tuple[LinesRow, list[Line]]], verdicts: Verdicts, period: Period) -> PeriodSums:
-    lines, owned = {}, []
+    lines: dict[int, list[Line]] = {}
+    owners: OwnerTotals = {}
     for row, own in rows:
-        within = (line for line in own if period.start <= line.time < period.stop)
-        lines[row.conversation] = list(with_verdicts(row.conversation, within, verdicts))
-        owned += [OwnerTotal(row.owner.hex(), row.conversation, line.counts) for line in lines[row.conversation]]
-    return PeriodSums(by_kind(lines), by_owner(owned))
+        if within := [line for line in own if period.start <= line.time < period.stop]:
+            lines[row.conversation] = list(with_verdicts(row.conversation, within, verdicts))
+            counts = Counts.summed([line.counts for line in lines[row.conversation]])
+            add_to_owners(owners, [(row.owner.hex(), (row.conversation, counts))])
+    return PeriodSums(by_kind(lines), owners)

@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from turnstore_projections.errors import StoreUnavailable, TurnstoreError
+from turnstore_projections.errors import Conflict, TurnstoreError
 from turnstore_projections.format.recipes import request_id_at
 from turnstore_projections.ledger import StoreLedger, Totals
 from turnstore_projections.ledger.findings import Example, findings_in, grouped, name_in
 from turnstore_projections.ledger.lines import UNDATED, Kind
 from turnstore_projections.ledger.report import Counts
-from turnstore_projections.ledger.summaries import Occurrence, OwnerTotal, by_owner
+from turnstore_projections.ledger.summaries import Occurrence
 from turnstore_projections.payloads.compare import compare
 from turnstore_projections.validation import GROUPINGS, check_name, check_optional_name
 
@@ -44,7 +44,7 @@ def store_ledger(
     check_optional_name(owner, "owner")
     check_name(by, "grouping")
     if migrations.stand_ins(context.database.query):  # To migrate here would stop the last release's writers.
-        raise StoreUnavailable(
+        raise Conflict(
             "The database is in an older format, which has no tables for the ledger of a whole store.",
             "Run `turnstore migrate`. The ledger of one conversation needs no migration.",
         )
@@ -80,16 +80,16 @@ def _named(log: Log, sums: PeriodSums, by: str) -> Iterator[tuple[str | None, Se
     if by != "owner":
         yield from ((name_in(total, by), total.counts) for total in sums.kinds)
         return
-    totals = by_owner(sums.owners)
+    totals = list(sums.owners.values())
     for start in range(0, len(totals), _OWNERS_AT_ONCE):
         page = totals[start : start + _OWNERS_AT_ONCE]
-        names = _owners(log, page)
-        yield from ((names.get(total.conversation), total.counts) for total in page)
+        names = _owners(log, [conversation for conversation, _ in page])
+        yield from ((names.get(conversation), counts) for conversation, counts in page)
 
 
-def _owners(log: Log, totals: list[OwnerTotal]) -> dict[int, str]:
+def _owners(log: Log, conversations: list[int]) -> dict[int, str]:
     """Only the catalogue has an owner's name, under the key of one of their conversations."""
-    readable = log.keyring.with_keys(total.conversation for total in totals if total.owner)
+    readable = log.keyring.with_keys(conversations)
     rows = ledger.owners(log.database, readable) if readable else []
     return {key: log.keyring.decrypt_text(key, owner, b"owner") for key, owner in rows if owner}
 
