@@ -16,6 +16,7 @@ from support.provider import Say
 from support.serving import client_for
 from turnstore import CorruptLog, Erased, StoreUnavailable, TurnstoreError
 from turnstore.engine import loading
+from turnstore.log import clues
 from turnstore.log.migrations import PLACEMENTS
 from turnstore_projections.history import snapshots
 from turnstore_projections.history.fold import History
@@ -52,6 +53,8 @@ def build(database):
         for id in ("chat", "side"):
             talk(store.branch(id), "More.")
         assert store.ledger().totals.requests
+        root, tip = store._context.log.find("default", "chat")
+        clues.leave(store._context.database, root, tip.head, [("end", b"a digest")])
         return store.seal()
 
 

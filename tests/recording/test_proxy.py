@@ -59,7 +59,7 @@ def eventually(condition):
 
 @contextmanager
 def canned(*pieces):
-    """An upstream that reads one request, and writes these bytes. It waits at each event. Gives its URL and all it read."""
+    """An upstream that answers one request with these bytes, and waits at each event. Gives its URL and its input."""
     received = bytearray()
 
     def answer():

@@ -102,20 +102,21 @@ def test_a_signal_reaches_the_command_and_its_death_is_the_status(server, db, nu
     assert process.returncode == 128 + number
 
 
-def test_the_command_has_the_terminal_and_gets_each_ctrl_c_once(server, db):
-    counter = """import os, signal, sys, time
-seen = os.pipe()
-os.set_blocking(seen[1], False), signal.set_wakeup_fd(seen[1]), signal.signal(signal.SIGINT, lambda *_: None)
+def test_the_command_has_the_terminal_and_is_sent_no_second_ctrl_c(server, db):
+    """This command steps out of the keyboard's reach, so any interrupt that it gets was passed on."""
+    command = """import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1]), os.setpgid(0, 0)
 print("ready", os.isatty(0), flush=True)
-first = os.read(seen[0], 9)
-time.sleep(0.5), os.write(seen[1], b".")
-sys.exit(len(first + os.read(seen[0], 9)) - 1)"""
+signal.sigwait([signal.SIGUSR1])
+print("interrupted", signal.SIGINT in signal.sigpending())"""
     terminal, its_end = pty.openpty()
-    process = started(server, db, sys.executable, "-c", counter, preexec_fn=lambda: os.login_tty(its_end))
+    process = started(server, db, sys.executable, "-c", command, preexec_fn=lambda: os.login_tty(its_end))
     with open(terminal, "r+b", buffering=0) as screen, open(its_end):
         assert screen.readline() == b"ready True\r\n"
         screen.write(b"\x03")
-        assert process.wait(20) == 1
+        assert screen.read(1) == b"^"  # The terminal echoes the key once it has sent the signal.
+        process.send_signal(signal.SIGUSR1)
+        assert (screen.readline(), process.wait(20)) == (b"Cinterrupted False\r\n", 0)
 
 
 def test_the_server_says_where_it_forwards_and_stops_cleanly(server, db):

@@ -1,4 +1,4 @@
-"""The statements that keep and look up clues, by which the recorder finds a conversation that a request does not name."""
+"""The statements that keep and look up clues, by which the recorder finds a conversation that is not named."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from .branches import BRANCH_COLUMNS, BranchRef, branch_in
 from .database import Database, SqlTransaction
 
-# A "session" stands for a whole conversation, and a "reply" for one reply. An "end" holds only until its branch goes on.
+# A "session" stands for a whole conversation, and a "reply" for one reply. An "end" holds until its branch goes on.
 ClueKind = Literal["session", "reply", "end"]
 
 _THIS_BRANCH = "conversation = :conversation AND stream = :stream"

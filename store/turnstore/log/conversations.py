@@ -222,7 +222,7 @@ def of_tenant(log: Log, tenant: str) -> Iterator[StoredConversation]:
     database = log.database
     sql = f"{_MEMBERS} WHERE b.conversation IN (SELECT r.conversation {_ROOTS} AND r.id <= :through)"
     for page in _pages_of_roots(database, tenant):
-        rows = sorted(database.query(sql, page), key=lambda row: row[0])
+        rows = sorted(database.query(sql, page), key=lambda row: repr(row[0]))  # Damage may give a key any type.
         found = [
             StoredConversation(log, database.query, list(members)) for _, members in groupby(rows, lambda row: row[0])
         ]

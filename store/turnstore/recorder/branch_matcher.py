@@ -1,4 +1,4 @@
-"""Finds the conversation of a request: the one that it names, or else its session's, or else the one that it continues."""
+"""Finds a request's conversation: the one that it names, or else its session's, or else the one that it continues."""
 
 from threading import Lock
 from typing import NamedTuple

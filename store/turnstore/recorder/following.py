@@ -47,9 +47,9 @@ def follow(placement: Placement, trail: Trail, maker: ClueMaker) -> Placed:
     for lead in leads(response_clue(trail.previous), 1) if trail.previous else ():
         return placement.record(placement.root_of(lead.ref), lead.ref)
     for lead in leads(trail.question.again, _ENDS_TRIED):
-        if lead.is_at_head and clues.take(placement.context.database, lead, maker.digest(trail.question.again)):
-            if placed := placement.extend(lead.ref, repeats):
-                return placed
+        is_ours = lead.is_at_head and clues.take(placement.context.database, lead, maker.digest(trail.question.again))
+        if is_ours and (placed := placement.extend(lead.ref, repeats)):
+            return placed
     if trail.last_reply:
         question, reply = trail.last_reply
         for lead in (lead for clue in question.endings(reply) for lead in leads(clue, _ENDS_TRIED)):

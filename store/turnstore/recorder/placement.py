@@ -1,4 +1,4 @@
-"""Places a request within a conversation: on the branch named, on a fork that an earlier request made, or on a new one."""
+"""Places a request within a conversation: on the named branch, on an earlier request's fork, or on a new fork."""
 
 import re
 from collections.abc import Callable
