@@ -114,6 +114,14 @@ def new_visitor(browser, url):
 
 
 @pytest.fixture
+def database(new_database):
+    """SQLite with no key, even in a run that encrypts, so that a test can edit its rows or load an old store."""
+    database = new_database("sqlite")
+    database.options.pop("key", None)
+    return database
+
+
+@pytest.fixture
 def visitor_of(new_visitor):
     """Serves a store of the test's own, and gives a visitor who has signed in to it."""
     with ExitStack() as servers:

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from support.agents import profile, talk
@@ -19,11 +18,6 @@ def alter(database, words, others):
                 stream=stream,
                 point=point,
             )
-
-
-@pytest.fixture
-def database(new_database):
-    return new_database("sqlite")
 
 
 def test_a_row_edited_during_a_visit_shows_as_damage_whose_link_explains(database, visitor_of):

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import turnstore
-from support import planted
+from support import planted, released
 from support.agents import profile
 from support.cli import run
 
@@ -16,8 +16,8 @@ def heights(chart, series):
     return chart.locator(f".column > .{series}").evaluate_all("bars => bars.map(bar => bar.style.height)")
 
 
-def test_the_overview_charts_each_day_and_leads_from_each_finding_to_the_changed_words(new_database, visitor_of):
-    database, world = new_database("sqlite"), planted.World()
+def test_the_overview_charts_each_day_and_leads_from_each_finding_to_the_changed_words(database, visitor_of):
+    world = planted.World()
     world.now -= world.now % (86_400 * 10**6)
     for release, days in (("clean", 1), ("time", 2), ("results", 1)):
         store = database.open(labels={"release": f"{release}-build"})
@@ -74,6 +74,14 @@ def test_a_store_with_no_prices_is_charted_in_tokens_and_an_empty_one_says_so(me
     page = visitor.open("overview")
     expect(page.locator(".chart h2")).to_have_text(["Hit rate by day", "Input tokens by day"])
     expect(page.locator(".totals")).to_contain_text("1 request has no known price")
+
+
+def test_a_store_of_the_first_release_is_listed_by_day_and_its_overview_asks_for_a_migration(database, visitor_of):
+    noted = released.load(database)
+    visitor = visitor_of(database.open())
+    expect(visitor.open("?since=2000-01-01").locator("a.title")).to_have_count(len(noted["listed"]))
+    expect(visitor.open("overview").get_by_role("alert")).to_contain_text("Run `turnstore migrate`")
+    visitor.expect_failures(409)
 
 
 def test_the_demos_charts_have_columns_and_say_that_they_are_estimates(tmp_path, visitor_of):
