@@ -74,7 +74,7 @@ def test_a_fork_from_the_head_stays_a_fork(memory, file):
     chat = memory.conversation("chat", profile())
     talk(chat, "One")
     talk(chat.fork(), "Two")
-    exported(memory, file)
+    file.write_text(json.dumps(exported(memory, file)))  # The lines may have been gathered into one list.
     import_file(other := memory.tenant("other"), file, owner="bo")
     assert transcripts(other, "chat") == transcripts(memory, "chat") and other.branch("chat").owner == "bo"
 

@@ -192,6 +192,13 @@ def test_a_pi_session_keeps_its_tree_compaction_and_changes_of_model(memory, fil
     assert_sendable(memory)
 
 
+def test_a_pi_block_of_an_unknown_kind_is_reported_and_leaves_a_placeholder(memory, file):
+    session = PiSession()
+    session.user([{"type": "audio", "data": ""}])
+    assert any("audio" in reason for reason in import_file(memory, session.save(file)).left_out)
+    assert "audio" in seen(memory, "p1")[0]
+
+
 def test_a_pi_session_is_not_stored_twice_once_pi_has_given_it_ids(memory, file):
     session = PiSession()
     session.user("Q1")

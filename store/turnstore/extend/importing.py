@@ -20,7 +20,7 @@ from turnstore_projections.wires.json_access import (
     type_of,
     without,
 )
-from turnstore_projections.wires.neutral import Role
+from turnstore_projections.wires.neutral import Opaque, Role
 from turnstore_projections.wires.openai_responses_calls import (
     is_call as is_responses_call,
     is_result as is_responses_result,
@@ -34,6 +34,7 @@ from ..store import Store, context_of
 __all__ = [
     "MAX_NAME",
     "CheckedMessage",
+    "Opaque",
     "Progress",
     "Role",
     "Wire",

@@ -15,12 +15,13 @@ _REMEDY = "Export it again."
 
 
 def recognises(value: Json) -> bool:
-    return obj(value).get("turnstore") == "messages"
+    return obj(value[0] if isinstance(value, list) and value else value).get("turnstore") == "messages"
 
 
 def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     readers: dict[str, _ExportReader | None] = {}
-    for where, value in records:
+    lines = ((where, line) for where, value in records for line in (value if isinstance(value, list) else [value]))
+    for where, value in lines:
         id = string(obj(value).get("conversation"))
         if id not in readers:
             readers[id] = _ExportReader(source, obj(value))

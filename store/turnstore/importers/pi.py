@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from .. import Image, InvalidInput, Profile, ToolCall, ToolResult, Usage
 from ..extend import Json, Object, Part, Text, wire_named
-from ..extend.importing import Role, count, is_blank, is_objects, obj, present, string, type_of
+from ..extend.importing import Opaque, Role, count, is_blank, is_objects, obj, present, string, type_of
 from .outline import Descent, ImportSource, Outline, SourceEntry, check_link, first_kept, time_of
 from .records import FileRecord, at
 
@@ -30,7 +30,7 @@ def read(records: Iterable[FileRecord], source: ImportSource) -> list[Outline]:
     header = obj(first.value)
     if not recognises(header):
         raise InvalidInput(f"At {first.where}: a session must start with its header.", _REMEDY)
-    linked = count(header.get("version")) > 1  # The first version had no ids, and no branches.
+    linked = any("parentId" in obj(value) for _, value in rest)  # The first version had no ids, and no branches.
     replies = (obj(obj(value).get("message")) for _, value in rest)
     with at(first.where):
         session = _PiReader(source, next((reply for reply in replies if reply.get("role") == "assistant"), {}))
@@ -104,7 +104,7 @@ class _PiReader:
             self._reply(entry, message)
         elif role == "toolResult":
             entry.answers = _call_id(message.get("toolCallId"))
-            content = tuple(part for part in _parts(message.get("content")) if isinstance(part, Text | Image))
+            content = tuple(part for part in _parts(message.get("content")) if isinstance(part, Text | Image | Opaque))
             result = ToolResult(entry.answers, string(message.get("toolName")), content, bool(message.get("isError")))
             self._write(entry, "tool", [result])
         elif role == "bashExecution":  # The user ran this command, and the model is told of it.
@@ -133,7 +133,7 @@ class _PiReader:
         assert entry.profile is not None
         items, omitted = wire_named(entry.profile.wire).write(role, parts)
         for what in omitted:
-            self.source.leave_out(f"content that the wire cannot carry: {what}")
+            self.source.leave_out(f"content that the wire cannot carry, kept as a placeholder: {what}")
         entry.message = (_with_reasoning(entry.profile.wire, items, thoughts) if thoughts else items) or None
         if entry.message is None:
             self.source.leave_out("empty messages")
@@ -155,8 +155,10 @@ def _parts(content: Json) -> list[Part]:
                 parts.append(Image(base64.b64decode(string(block.get("data"))), string(block.get("mimeType")) or None))
             except ValueError as error:
                 raise InvalidInput("An image's data is not base64.", _REMEDY) from error
-        elif type_of(block) != "thinking":
+        elif type_of(block) == "text":
             parts.append(Text(string(block.get("text"))))
+        elif type_of(block) != "thinking":
+            parts.append(Opaque(f"{type_of(block):.40} block"))
     return parts
 
 
