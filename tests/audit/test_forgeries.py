@@ -29,6 +29,7 @@ LISTING_AND_SEARCH = ("catalogue", "labels", "intake", "clearings", "documents",
 def early_snapshots(monkeypatch):
     monkeypatch.setattr(loading, "SNAPSHOT_FROM", 4)
     monkeypatch.setattr(loading, "_LEAST_LAG", 1)
+    monkeypatch.setattr(loading, "_MILESTONES_FROM", 18)
 
 
 def sql(store, statement, **params):
@@ -55,6 +56,8 @@ def build(database):
         assert store.ledger().totals.requests
         root, tip = store._context.log.find("default", "chat")
         clues.leave(store._context.database, root, tip.head, [("end", b"a digest")])
+        talk(store.conversation("gone", profile()).fork(id="gone-side"), "Forget me.")
+        store.erase("gone")
         return store.seal()
 
 
@@ -62,6 +65,7 @@ def seen(store, queries=True):
     """All that readers get, with no cache."""
     store._context.journal.cache.clear()
     found = [store.conversations(), store.search("refund", owner="ana")] if queries else []
+    found += [store.status("gone"), store.status("gone-side")]
     for chat in map(store.branch, ("chat", "side")):
         found += [chat.owner, chat.metadata, chat.head, chat.status, chat.states(), chat.payload(), list(chat.tree())]
         found += [chat.helper, chat.all_siblings()]

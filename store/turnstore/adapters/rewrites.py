@@ -16,7 +16,7 @@ def store_record(
     messages: Sequence[Annotated] = (),
     quoted: Json = None,
     rewind: int | None = None,
-    rewrite: "Callable[[Placement], None] | None" = None,
+    rewrite: "Callable[[HistoryWriter], None] | None" = None,
     state: Object | None = None,
 ) -> None:
     """Stores a record with its new messages, which take the next numbers, in one transaction.
@@ -37,7 +37,7 @@ def store_record(
         if rewind:
             transaction.rewind(rewind)
         if rewrite:
-            rewrite(placing := Placement(records, transaction, messages))
+            rewrite(placing := HistoryWriter(records, transaction, messages))
             added["points"] = placing.finish()
         else:
             transaction.append(*messages, repair=True)
@@ -58,7 +58,7 @@ def summary_length(messages: Sequence[Annotated]) -> int:
     return length if alone or (roles[length - 1] == "user" and roles[length] != "assistant") else 0
 
 
-class Placement:
+class HistoryWriter:
     """Places one write's messages in the history. It names them, and the stored ones, by number."""
 
     def __init__(self, records: Records, transaction: Transaction, messages: Sequence[Annotated]) -> None:

@@ -1,7 +1,7 @@
 """What every command shares: how it is declared, how it reaches its store, and how it fails.
 
     @command("seal")
-    def seal(db: Database, as_json: AsJson = False) -> None:
+    def seal(db: StoreOptions, as_json: AsJson = False) -> None:
         '''The first sentence is its line in the help.'''
         store = db.open()
 
@@ -58,7 +58,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=
 
 
 @dataclass(frozen=True)
-class Database:
+class StoreOptions:
     """The database that the user named."""
 
     url: str
@@ -120,7 +120,9 @@ def _root(
         typer.echo(context.get_help())
 
 
-def _store_options(context: typer.Context, db: _Url = None, tenant: _Tenant = None, schema: _Schema = None) -> Database:
+def _store_options(
+    context: typer.Context, db: _Url = None, tenant: _Tenant = None, schema: _Schema = None
+) -> StoreOptions:
     """An option after the command's name wins over one before it, and both over the environment."""
 
     def chosen(name: str, after: str | None) -> str | None:
@@ -130,16 +132,16 @@ def _store_options(context: typer.Context, db: _Url = None, tenant: _Tenant = No
         return value or os.environ.get(f"TURNSTORE_{name.upper()}") or None
 
     url = chosen("db", db) or "turnstore.db"
-    return Database(url, chosen("tenant", tenant), chosen("schema", schema), context)
+    return StoreOptions(url, chosen("tenant", tenant), chosen("schema", schema), context)
 
 
 def command(name: str, **context_settings: Any) -> Callable[[F], F]:
-    """Adds a command. A first parameter `db` gets the `Database`; the rest are Typer's arguments and options."""
+    """Adds a command. A first parameter `db` gets the `StoreOptions`; the rest are Typer's arguments and options."""
 
     def register(function: F) -> F:
         shared = inspect.signature(_store_options).parameters
         first, *own = inspect.signature(function).parameters.values()
-        if first.annotation is not Database:
+        if first.annotation is not StoreOptions:
             return app.command(name)(function)
 
         def run(**values: Any) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import FAILED, AsJson, Database, command
+from .app import FAILED, AsJson, StoreOptions, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ AllTenants = Annotated[bool, typer.Option("--all-tenants", help="Cover every ten
 
 @command("verify")
 def verify(
-    db: Database,
+    db: StoreOptions,
     conversations: Conversations = None,
     bundle: Annotated[Path | None, typer.Option(metavar="FILE", help="Check this bundle, and no database.")] = None,
     seal: Annotated[Path | None, typer.Option(metavar="FILE", help="Also check against this seal.")] = None,
@@ -50,7 +50,7 @@ def verify(
 
 @command("seal")
 def seal(
-    db: Database,
+    db: StoreOptions,
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Default: standard output.")] = None,
     all_tenants: AllTenants = False,
 ) -> None:
@@ -65,7 +65,7 @@ def seal(
 
 @command("export")
 def export(
-    db: Database,
+    db: StoreOptions,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write, or - for standard output.")],
     # An option, since an empty variable among positional ids would vanish, and leave an export of everything.
     ids: Annotated[
@@ -108,7 +108,7 @@ def export(
 
 @command("restore")
 def restore(
-    db: Database,
+    db: StoreOptions,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to load, or - for standard input.")],
     all_tenants: AllTenants = False,
     as_json: AsJson = False,
@@ -130,7 +130,7 @@ def restore(
 
 
 @command("rekey")
-def rekey(db: Database) -> None:
+def rekey(db: StoreOptions) -> None:
     """Change the master key to $TURNSTORE_NEW_KEY. No event is rewritten."""
     if not (key := os.environ.get("TURNSTORE_NEW_KEY")):
         raise InvalidInput("There is no new key.", "Set TURNSTORE_NEW_KEY to it, and TURNSTORE_KEY to the present one.")
@@ -139,7 +139,7 @@ def rekey(db: Database) -> None:
 
 @command("migrate")
 def migrate(
-    db: Database,
+    db: StoreOptions,
     distribute: Annotated[
         bool, typer.Option("--distribute", help="Also spread the tables over Citus's workers. Writers wait meanwhile.")
     ] = False,

@@ -11,7 +11,7 @@ import typer
 
 from turnstore_projections.errors import Erased, NotFound
 
-from .app import FAILED, AsJson, BranchId, Database, WireName, command
+from .app import FAILED, AsJson, BranchId, StoreOptions, WireName, command
 from .terminal import Styled, note, say_body, say_json, say_lines
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ Described = Annotated[bool, typer.Option("--json", help="Print JSON with the pat
 
 @command("payload")
 def payload(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     at: Annotated[int | None, typer.Option(metavar="POINT", help="The point. Default: the head.")] = None,
     as_json: Described = False,
@@ -36,7 +36,7 @@ def payload(
 
 @command("replay")
 def replay(
-    db: Database,
+    db: StoreOptions,
     request: Annotated[str, typer.Argument(metavar="REQUEST", help="A request's id, BRANCH@POINT.")],
     bundle: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Read it from an exported bundle, and open no database.")
@@ -58,7 +58,7 @@ def replay(
         say_json(found.response)
 
 
-def _holding(request: str, bundle: Path | None, db: Database) -> "AbstractContextManager[Store]":
+def _holding(request: str, bundle: Path | None, db: StoreOptions) -> "AbstractContextManager[Store]":
     from ..frontends import bundle_key, store_holding
 
     return nullcontext(db.open()) if bundle is None else store_holding(bundle, bundle_key(), request, db.named_tenant)
@@ -78,7 +78,7 @@ def _recorded(store: "Store", id: str) -> "Request":
 
 @command("diff")
 def diff(
-    db: Database,
+    db: StoreOptions,
     earlier: Annotated[str, typer.Argument(metavar="A", help="A file, a request's id, a branch, or BRANCH@POINT.")],
     later: Annotated[str, typer.Argument(metavar="B", help="Any of the same.")],
     wire: WireName = None,

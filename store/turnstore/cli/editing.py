@@ -7,13 +7,13 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import AsJson, BranchId, Database, command, text_of
+from .app import AsJson, BranchId, StoreOptions, command, text_of
 from .terminal import say, say_json
 
 
 @command("fork")
 def fork(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     at: Annotated[
         int | None, typer.Option(metavar="POINT", help="The last point it inherits. Default: the head.")
@@ -39,7 +39,7 @@ def fork(
 
 @command("update")
 def update(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     metadata: Annotated[str, typer.Argument(metavar="JSON", help='Such as {"title": "Late order", "pinned": null}.')],
 ) -> None:
@@ -51,7 +51,7 @@ def update(
 
 @command("compact")
 def compact(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     summary: Annotated[str | None, typer.Argument(metavar="[SUMMARY]", help="The summary's text.")] = None,
     file: Annotated[Path | None, typer.Option("--file", metavar="FILE", help="Read the summary from a file.")] = None,
@@ -79,7 +79,7 @@ def compact(
 
 @command("enqueue")
 def enqueue(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What the user says.")],
     as_json: AsJson = False,

@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import AsJson, BranchId, Database, Yes, command, confirm
+from .app import AsJson, BranchId, StoreOptions, Yes, command, confirm
 from .terminal import counted, excerpt, note, say, say_json
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _IDS_SHOWN = 20
 
 @command("redact")
 def redact(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     point: Annotated[
         int | None,
@@ -49,7 +49,7 @@ def redact(
 
 @command("delete")
 def delete(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     reason: Reason = None,
     dry_run: DryRun = False,
@@ -63,7 +63,7 @@ def delete(
 
 @command("erase")
 def erase(
-    db: Database,
+    db: StoreOptions,
     conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="Its id.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="All of this owner's.")] = None,
     older_than: Annotated[

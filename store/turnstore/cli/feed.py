@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .app import Database, command
+from .app import StoreOptions, command
 from .terminal import Piece, Styled, excerpt, note, say_json, say_lines
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ PAUSE = 0.2  # seconds between looks, once it has caught up
 
 @command("changes")
 def changes(
-    db: Database,
+    db: StoreOptions,
     after: Annotated[
         str | None, typer.Option(metavar="CURSOR", help="Start after this entry, or at `now`. Default: the start.")
     ] = None,

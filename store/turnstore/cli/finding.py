@@ -8,7 +8,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import AsJson, Database, command
+from .app import AsJson, StoreOptions, command
 from .terminal import Piece, Styled, columns, excerpt, note, progress, say, say_json, say_lines, say_table, when
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _BESIDE_TITLE = 85  # about the width of the other columns
 
 @command("ls")
 def ls(
-    db: Database,
+    db: StoreOptions,
     owner: Owner = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that this agent spoke in.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that used this model.")] = None,
@@ -67,7 +67,7 @@ def ls(
 
 @command("search")
 def search(
-    db: Database,
+    db: StoreOptions,
     words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="Any text; none of it is an operator.")],
     owner: Owner = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only in this conversation.")] = None,
@@ -88,7 +88,7 @@ def search(
 
 @command("rebuild")
 def rebuild(
-    db: Database,
+    db: StoreOptions,
     feed: Annotated[bool, typer.Option("--feed", help="Also reset the feed. Its followers must start afresh.")] = False,
 ) -> None:
     """Make the list and the search index again from the log."""

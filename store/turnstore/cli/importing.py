@@ -11,7 +11,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput, NotFound
 
-from .app import ERROR, AsJson, Database, WireName, command
+from .app import ERROR, AsJson, StoreOptions, WireName, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _SEARCHED = ".json, .jsonl and .ndjson"
 
 @command("import")
 def import_(
-    db: Database,
+    db: StoreOptions,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders to look through.")],
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The conversation's id. Default: from the file.")

@@ -7,7 +7,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import FAILED, AsJson, Database, command
+from .app import FAILED, AsJson, StoreOptions, command
 from .finding import Owner, moment
 from .terminal import Cell, Styled, counted, note, progress, say, say_json, say_table, when
 
@@ -21,7 +21,7 @@ _TOTALS = ("Requests", "Read", "Written", "Fresh", "Hit rate")
 
 @command("ledger")
 def ledger(
-    db: Database,
+    db: StoreOptions,
     branch: Annotated[str | None, typer.Argument(help="A conversation or branch. Leave it out for all.")] = None,
     by: Annotated[
         str | None, typer.Option(metavar="NAME", help="Group by day, owner, agent, model, cause or a label's name.")
@@ -90,7 +90,7 @@ def _failures(totals: "Totals", check: bool, least: float | None, from_bytes: bo
         yield f"The hit rate{' from the bytes' * from_bytes} is {rate:.1%}, which is below {least:.1%}.{hint}"
 
 
-def _of_branch(db: Database, branch: str, forks: bool | None, as_json: bool) -> "Totals":
+def _of_branch(db: StoreOptions, branch: str, forks: bool | None, as_json: bool) -> "Totals":
     from ..frontends import ledger_named
 
     found = ledger_named(db.open(), branch, forks)
@@ -104,7 +104,7 @@ def _of_branch(db: Database, branch: str, forks: bool | None, as_json: bool) -> 
 
 
 def _of_store(
-    db: Database, by: str, since: str | None, until: str | None, owner: str | None, as_json: bool
+    db: StoreOptions, by: str, since: str | None, until: str | None, owner: str | None, as_json: bool
 ) -> "Totals":
     start, end, store = moment(since), moment(until), db.open()
     with progress("Reading the log") as tell:

@@ -9,7 +9,7 @@ import typer
 
 from turnstore_projections.errors import InvalidInput, TurnstoreError
 
-from .app import Database, command, without_password
+from .app import StoreOptions, command, without_password
 from .terminal import Styled, counted, note, say
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _Upstreams = Annotated[
 
 @command("run", allow_interspersed_args=False)
 def run(
-    db: Database,
+    db: StoreOptions,
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
     conversation: Annotated[
         str | None, typer.Option(metavar="ID", help="Record to this conversation, rather than find one for each call.")
@@ -78,7 +78,7 @@ def run(
 
 @command("proxy")
 def proxy(
-    db: Database,
+    db: StoreOptions,
     upstream: _Upstreams = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: _Port = 8643,
@@ -112,7 +112,7 @@ def proxy(
                 time.sleep(3600)
 
 
-def _opened(db: Database, conversation: str | None, owner: str | None) -> "Store":
+def _opened(db: StoreOptions, conversation: str | None, owner: str | None) -> "Store":
     """The names are checked first, so that a refused command leaves no new database."""
     from turnstore_projections.validation import check_optional_name
 
@@ -131,7 +131,7 @@ def _check_no_loop(upstreams: "Upstreams", port: int) -> None:
         raise InvalidInput("An upstream is the proxy's own address.", "Name the provider's address with --upstream.")
 
 
-def _summarise(store: "Store", db: Database, recorded: Counter[str]) -> None:
+def _summarise(store: "Store", db: StoreOptions, recorded: Counter[str]) -> None:
     requests, conversations = counted(recorded.total(), "request"), counted(len(recorded), "conversation")
     note(Styled("turnstore: ", "bold"), f"Recorded {requests} in {conversations}, in {without_password(db.url)}.")
     for id, count in recorded.most_common(_LISTED):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .app import AsJson, BranchId, Database, command
+from .app import AsJson, BranchId, StoreOptions, command
 from .terminal import Piece, Styled, columns, excerpt, say_json, say_lines, say_table, when
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _BESIDE_TEXT = 56  # about the width of the other columns
 
 @command("log")
 def log(
-    db: Database,
+    db: StoreOptions,
     branch: BranchId,
     last: Last = None,
     full: Annotated[bool, typer.Option("--full", help="Show each message whole.")] = False,
@@ -46,7 +46,7 @@ def log(
 
 
 @command("tree")
-def tree(db: Database, branch: BranchId, as_json: AsJson = False) -> None:
+def tree(db: StoreOptions, branch: BranchId, as_json: AsJson = False) -> None:
     """Draw the branches of a conversation."""
     root = db.open().tree(branch)
     if as_json:
@@ -57,7 +57,7 @@ def tree(db: Database, branch: BranchId, as_json: AsJson = False) -> None:
 
 @command("requests")
 def requests(
-    db: Database, branch: BranchId, last: Last = None, inherited: Inherited = False, as_json: AsJson = False
+    db: StoreOptions, branch: BranchId, last: Last = None, inherited: Inherited = False, as_json: AsJson = False
 ) -> None:
     """List the requests that a branch recorded."""
     found = db.open().branch(branch).requests(limit=last, reverse=True, inherited=inherited)[::-1]
@@ -70,7 +70,7 @@ def requests(
 
 @command("events")
 def events(
-    db: Database, branch: BranchId, last: Last = None, inherited: Inherited = False, as_json: AsJson = False
+    db: StoreOptions, branch: BranchId, last: Last = None, inherited: Inherited = False, as_json: AsJson = False
 ) -> None:
     """List a branch's events, as the log has them."""
     found = db.open().branch(branch).events(limit=last, reverse=True, inherited=inherited)[::-1]

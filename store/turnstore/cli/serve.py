@@ -9,13 +9,13 @@ import typer
 
 from turnstore_projections.errors import InvalidInput
 
-from .app import Database, command, text_of
+from .app import StoreOptions, command, text_of
 from .terminal import say
 
 
 @command("serve")
 def serve(
-    db: Database,
+    db: StoreOptions,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")] = 8642,
     workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="How many processes serve.")] = 1,

@@ -13,7 +13,7 @@ from turnstore_projections.wires.neutral import Text
 from .. import Branch, Comparison, Profile, Request, Turn, Usage, compare, open
 from .reading import drawn
 from .terminal import Cell, Styled, counted, excerpt, say, say_lines, say_table
-from .tour_script import STAND_IN, Line, Script, ScriptedExchange, line, response
+from .tour_script import STAND_IN, Script, ScriptedExchange, ScriptLine, line, response
 
 _BAR, _ROWS, _WIDTH = 20, 10, 100
 _PARTS: dict[str | None, str] = {"system": "system prompt", "message": "history", "shorter": "history"}
@@ -27,7 +27,7 @@ class _Sent(NamedTuple):
     comparison: Comparison | None
 
 
-def _estimated_usage(sent: _Sent, reply: Line) -> Usage:
+def _estimated_usage(sent: _Sent, reply: ScriptLine) -> Usage:
     """As if a cache served all of the request that this one extends, however short, and took in the rest."""
     total = estimate(sent.request.body)
     read = min(estimate(sent.earlier.body), total) if sent.earlier and sent.comparison else 0
@@ -130,7 +130,7 @@ class Tour:
             reply = line(self.wire, "assistant", Text(exchange.answer))
             return self._step(turn, exchange.question, reply, earlier or self._latest(branch))
 
-    def _play(self, branch: Branch, lines: list[Line]) -> None:
+    def _play(self, branch: Branch, lines: list[ScriptLine]) -> None:
         """As an agent's loop would: a turn lasts from an input to a reply that calls no tool."""
         ending = [line(self.wire, "assistant", Text(STAND_IN))] if lines[-1].role != "assistant" else []
         turn, prompt = None, None
@@ -149,7 +149,7 @@ class Tour:
         if turn:
             turn.close()
 
-    def _step(self, turn: Turn, prompt: str, reply: Line, earlier: Request | None) -> _Sent:
+    def _step(self, turn: Turn, prompt: str, reply: ScriptLine, earlier: Request | None) -> _Sent:
         request = turn.request()
         sent = _Sent(request, prompt, earlier, compare(earlier, request) if earlier else None)
         turn.record(response(self.wire, reply.items, _estimated_usage(sent, reply)))

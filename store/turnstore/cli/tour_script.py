@@ -16,7 +16,7 @@ STAND_IN = "(A stand-in reply. The demo calls no model.)"
 LONGEST = 200  # messages taken from a file
 
 
-class Line(NamedTuple):
+class ScriptLine(NamedTuple):
     role: Role
     items: Items
 
@@ -30,7 +30,7 @@ class Script(NamedTuple):
     id: str
     about: str
     profile: Profile
-    lines: list[Line]
+    lines: list[ScriptLine]
     review: ScriptedExchange = ScriptedExchange("Check the answers above for mistakes.")
     back: ScriptedExchange = ScriptedExchange("Is there anything to add?")
     aside: ScriptedExchange = ScriptedExchange("What else could have been done here?")
@@ -40,8 +40,8 @@ class Script(NamedTuple):
     after: ScriptedExchange = ScriptedExchange("What comes next?")
 
 
-def line(wire: str, role: Role, *parts: Part) -> Line:
-    return Line(role, wire_named(wire).write(role, parts)[0])
+def line(wire: str, role: Role, *parts: Part) -> ScriptLine:
+    return ScriptLine(role, wire_named(wire).write(role, parts)[0])
 
 
 def response(wire: str, items: Items, usage: Usage) -> Object:
@@ -105,7 +105,7 @@ def script_from(file: Path) -> Script:
         cut = f"the first {LONGEST} messages of " if len(stored) > LONGEST else ""
         which = f"the first of {len(conversations):,} conversations" if len(conversations) > 1 else "the conversation"
         profile = replace(branch.profile, name="assistant")
-        lines = [Line(message.role, message.items) for message in stored[:LONGEST]]
+        lines = [ScriptLine(message.role, message.items) for message in stored[:LONGEST]]
         return Script(branch.id, f"{cut}{which} in {file.name}", profile, lines)
 
 

@@ -7,7 +7,7 @@ from turnstore_projections.errors import CorruptLog
 from turnstore_projections.format.envelopes import opens_helper
 
 from ..log import landmarks
-from ..log.branches import BranchRef, Log
+from ..log.branches import BranchRef, BranchTip, Log
 from .reader import check_live
 
 
@@ -31,12 +31,18 @@ class Node:
             pending += reversed(node.children)
 
 
-def tree_of(log: Log, ref: BranchRef) -> Node:
+def branches_of(log: Log, ref: BranchRef) -> list[tuple[BranchRef, BranchTip]]:
+    """Every branch of the conversation, parents first."""
     branches = log.branches(ref)
-    ids = {member.stream: member.id for member, _ in branches}
-    if 0 not in ids:
+    if all(member.stream for member, _ in branches):
         check_live(ref, log.tip(ref))  # An erasure may have overtaken the caller.
         raise CorruptLog(f"The record of conversation {ref.root!r} is missing.")
+    return branches
+
+
+def tree_of(log: Log, ref: BranchRef) -> Node:
+    branches = branches_of(log, ref)
+    ids = {member.stream: member.id for member, _ in branches}
     nodes = {
         m.stream: Node(m.id, None if m.parent is None else ids.get(m.parent), m.forked_at or None, t.head, False)
         for m, t in branches

@@ -18,7 +18,7 @@ from .records import at
 SOURCE = "imported_from"  # This key of a session's metadata names its format.
 
 
-class Placement:
+class StoredOutline:
     """Where one outline stands in the store. `places` has each of its entries that is stored, by key.
 
     It is `gone` if it, or the session that it repeats, was erased or deleted here.

@@ -9,7 +9,7 @@ from .. import Annotated, Branch, Conflict, Erased, InvalidInput, NotFound, Prof
 from ..extend import QUOTING, Object, check_name, dumps, loads
 from ..extend.importing import MAX_NAME, check_message, check_optional_name
 from .earlier import EMPTY, MARKER
-from .kinship import SOURCE, Placement
+from .kinship import SOURCE, StoredOutline
 from .outline import Imported, Outline, Report
 from .planning import START, PlannedMessage, PlannedRun, StoredPlace, plan
 from .records import at
@@ -30,7 +30,7 @@ class ConversationImport:
         self.id = check_name(outline.id, "conversation id", MAX_NAME - _SUFFIX - 1)
         self.metadata = {**outline.metadata, SOURCE: report.format}
         dumps([self.metadata, outline.quoted, outline.file, *(entry.fork for entry in outline.entries)], "metadata")
-        self.placement = Placement(store, outline, self.owner, report)
+        self.placement = StoredOutline(store, outline, self.owner, report)
         self.earlier, self.places = self.placement.earlier, self.placement.places
         self.present = len({self.places[entry.key] for entry in outline.entries if entry.key in self.places})
         self.plan = plan(self.placement.tree, self.places)

@@ -5,13 +5,14 @@ from turnstore_projections.ledger import BranchEvents, Ledger, build_ledger
 
 from ..engine.context import Context
 from ..engine.reader import Reader
+from ..engine.tree import branches_of
 from ..log.branches import BranchRef, BranchTip
 from .prices import Prices
 
 
 def ledger_of(context: Context, ref: BranchRef, forks: bool) -> Ledger:
     def streams(_: Reader) -> list[BranchEvents]:
-        branches = context.log.branches(ref)
+        branches = branches_of(context.log, ref)
         ids: dict[int | None, str] = {member.stream: member.id for member, _ in branches}
         return [
             BranchEvents(m.id, ids.get(m.parent), _own_events(context, m, tip), tip.status != "live")

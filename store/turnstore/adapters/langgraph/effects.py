@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from ..rewrites import Placement
+from ..rewrites import HistoryWriter
 from .thread import Thread
 
 
 class Effects:
-    """Steps for a `Placement`, in order. The messages of earlier values are appended ahead of each value's steps."""
+    """Steps for a `HistoryWriter`, in order. The messages of earlier values are appended ahead of each value's steps."""
 
     def __init__(self, thread: Thread) -> None:
-        self._steps: list[tuple[int, Callable[[Placement], None]]] = []
+        self._steps: list[tuple[int, Callable[[HistoryWriter], None]]] = []
         self._first = len(thread.messages)
 
     def __bool__(self) -> bool:
@@ -22,15 +22,17 @@ class Effects:
         self._first = first
 
     def edit(self, versions: list[int], number: int) -> None:
-        self._steps.append((self._first, partial(Placement.edit, versions=versions, number=number)))
+        self._steps.append((self._first, partial(HistoryWriter.edit, versions=versions, number=number)))
 
     def remove(self, numbers: list[int]) -> None:
-        self._steps.append((self._first, partial(Placement.remove, numbers=numbers)))
+        self._steps.append((self._first, partial(HistoryWriter.remove, numbers=numbers)))
 
     def match(self, numbers: list[int], heard: int, *, summarises: bool) -> None:
-        self._steps.append((self._first, partial(Placement.match, numbers=numbers, heard=heard, summarises=summarises)))
+        self._steps.append(
+            (self._first, partial(HistoryWriter.match, numbers=numbers, heard=heard, summarises=summarises))
+        )
 
-    def apply(self, rewrite: Placement) -> None:
+    def apply(self, rewrite: HistoryWriter) -> None:
         for first, step in self._steps:
             rewrite.append(before=first)
             step(rewrite)

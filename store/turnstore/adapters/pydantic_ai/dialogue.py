@@ -29,7 +29,7 @@ from ...extend import (
     to_datetime,
 )
 from ..records import Position, Records
-from ..rewrites import Placement, store_record, summary_length
+from ..rewrites import HistoryWriter, store_record, summary_length
 from . import messages
 from .copying import copier
 
@@ -259,7 +259,9 @@ class Dialogue(Records):
                 rewind = self.entries[base].point if base else FIRST_POINT
             # A rewind or a fork to an entry that was kept by a rewrite also leaves those that were kept after it.
             if not rewind or (shared and rewind > self.messages[shared[-1]].point):
-                rewrite = partial(Placement.match, numbers=shared + numbers, heard=self.point, summarises=not rewind)
+                rewrite = partial(
+                    HistoryWriter.match, numbers=shared + numbers, heard=self.point, summarises=not rewind
+                )
         store_record(self, stored, added, quoted if any(quoted.values()) else None, rewind, rewrite)
 
     def _summarises(self, shared: list[int], added: list[Annotated]) -> bool:
