@@ -8,6 +8,7 @@ import pytest
 from support.agents import exchange, profile, talk, texts
 from support.provider import Say
 from turnstore import Conflict, StoreUnavailable
+from turnstore.engine.loading import LoadedBranch
 
 
 def test_a_pool_full_of_dead_connections_costs_no_error(connect, relay):
@@ -146,6 +147,19 @@ def test_a_crash_loses_only_the_leaving_of_a_turn_and_no_caller_notices(cluster,
         talk(chat, "Three", Say("Four"))
         assert texts(chat.messages()) == ["One", "Two", "Three", "Four"]
     assert len(lax.branch("lax").messages()) == 1
+
+
+def test_no_snapshot_is_saved_of_a_leaving_that_a_crash_took_back(cluster, connect, monkeypatch):
+    store = connect()
+    turn = store.conversation("chat", profile()).turn("One")
+    exchange(turn, Say("Two"))
+    crash = cluster.forget_until_restart()
+    turn.close()
+    crash()
+    monkeypatch.setattr(LoadedBranch, "snapshot_due", lambda *_, **__: True)
+    store.close()
+    assert connect().branch("chat").status == "running", "the crash was meant to lose the leaving"
+    assert connect().verify().problems == []
 
 
 def test_a_turn_whose_leaving_was_lost_keeps_strangers_out_for_its_lease_at_most(cluster, connect):

@@ -252,10 +252,11 @@ class Journal:
 
     def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
         is_milestone, loaded.lag, loaded.cold_lag = loaded.milestone_due(ref), 0, 0
+        at = BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live")
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
-            snapshots.save(self.log, ref, loaded.history.point, loaded.epoch, snapshot := loaded.snapshot())
+            snapshots.save(self.log, ref, at, snapshot := loaded.snapshot())
             if is_milestone:
-                snapshots.save_milestone(self.log, ref, loaded.history.point, loaded.epoch, milestone_of(snapshot))
+                snapshots.save_milestone(self.log, ref, at, milestone_of(snapshot))
             loaded.shed(loaded.reader(self.log, ref))
 
     def close(self) -> None:

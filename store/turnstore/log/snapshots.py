@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from .branches import LINEAGE, THIS_BRANCH, BranchRef, BranchTip, Log
-from .database import UNLESS_PRESENT, Params
+from .database import STATE_HASH, UNLESS_PRESENT, Params
 
 KEPT = 8  # snapshots a conversation
 
@@ -22,6 +22,11 @@ _MILESTONE = """SELECT m.data, (
     FROM {milestones} m WHERE m.conversation = :conversation AND m.stream = :stream AND m.epoch = :epoch AND m.point = (
         SELECT max(point) FROM {milestones} n
         WHERE n.conversation = :conversation AND n.stream = :stream AND n.point > :after AND n.point <= :through)"""
+
+# A crash of the server can take back the leaving of a turn, after a process has folded it.
+_IF_STILL_TRUE = f"""FROM {{branches}} WHERE {THIS_BRANCH} AND epoch = :epoch AND EXISTS (
+    SELECT 1 FROM {{events}} e WHERE e.conversation = :conversation AND e.conversation = {{branches}}.conversation
+    AND e.stream = :stream AND e.point = :point AND {STATE_HASH} = :hash) {{for_share}}"""
 
 
 def with_tip(log: Log, ref: BranchRef) -> tuple[BranchTip | None, bytes | None]:
@@ -54,13 +59,13 @@ def opened(log: Log, conversation: int, stored: object) -> bytes | None:
     return None
 
 
-def save(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
+def save(log: Log, ref: BranchRef, at: BranchTip, data: bytes) -> None:
     log.database.write(
         f"""INSERT INTO {{snapshots}} SELECT conversation, stream, :point, epoch, {{now}}, :data
-        FROM {{branches}} WHERE {THIS_BRANCH} AND epoch = :epoch {{for_share}}
+        {_IF_STILL_TRUE}
         ON CONFLICT (conversation, stream) DO UPDATE
         SET point = excluded.point, epoch = excluded.epoch, saved = excluded.saved, data = excluded.data""",
-        _row(log, ref, point, epoch, data),
+        _row(log, ref, at, data),
     )
     if ref.stream:  # The root's always stays, since most forks can start from it.
         log.database.write(
@@ -71,13 +76,14 @@ def save(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
         )
 
 
-def save_milestone(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> None:
+def save_milestone(log: Log, ref: BranchRef, at: BranchTip, data: bytes) -> None:
     log.database.write(
         f"""INSERT INTO {{milestones}} SELECT conversation, stream, :point, epoch, :data
-        FROM {{branches}} WHERE {THIS_BRANCH} AND epoch = :epoch {{for_share}} {UNLESS_PRESENT}""",
-        _row(log, ref, point, epoch, data),
+        {_IF_STILL_TRUE} {UNLESS_PRESENT}""",
+        _row(log, ref, at, data),
     )
 
 
-def _row(log: Log, ref: BranchRef, point: int, epoch: int, data: bytes) -> Params:
-    return {**ref.key, "point": point, "epoch": epoch, "data": log.keyring.encrypt(ref.conversation, data, b"snapshot")}
+def _row(log: Log, ref: BranchRef, at: BranchTip, data: bytes) -> Params:
+    encrypted = log.keyring.encrypt(ref.conversation, data, b"snapshot")
+    return {**ref.key, "point": at.head, "hash": at.hash, "epoch": at.epoch, "data": encrypted}
