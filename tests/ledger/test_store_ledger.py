@@ -127,7 +127,7 @@ def test_tokens_outlive_erasure_with_no_owner_agent_or_label(filled, database):
     filled.branch("side").delete()
     assert requests(filled, by="release") == {"4f2a": 3, "9c1d": 2, None: 1}
     filled.erase(owner="ana-the-owner")
-    assert b"9c1d" not in stored(database)
+    assert b"9c1d" not in stored(database) + released.raw_files(database)
     for _ in range(2):
         after = filled.ledger(by="model")
         assert [(name, each.usage) for name, each in after.groups] == [
@@ -177,6 +177,16 @@ def test_a_damaged_conversation_is_named_in_a_note_and_spoils_no_other(filled, d
     database.sql(f"UPDATE {{events}} SET topic = 'state' WHERE {key} AND stream = 0 AND point = {point}")
     ledger = database.open().ledger(since=datetime(2020, 1, 1, tzinfo=UTC))
     assert (ledger.totals.requests, len(ledger.notes), "verify" in ledger.notes[0]) == (5, 1, True)
+
+
+@pytest.mark.parametrize("edit", ["head = 'x'", "stream = 'x'", "forked_at = 'x'", "parent = 7"])
+def test_a_malformed_branch_row_is_named_in_a_note_and_spoils_no_other(new_database, talk, edit):
+    store = (database := new_database("sqlite")).open()
+    talk(chat := store.conversation("chat", support()))
+    talk(chat.fork(id="side"))
+    database.sql(f"UPDATE {{branches}} SET {edit} WHERE id = 'side'")
+    ledger = database.open().ledger()
+    assert (ledger.totals.requests, len(ledger.notes), "verify" in ledger.notes[0]) == (1, 1, True)
 
 
 @pytest.mark.parametrize("edit", ["{ledger_hours} SET kinds = :junk", "{ledger_lines} SET lines = :junk"])

@@ -42,7 +42,7 @@ def by_kind(lines: Mapping[int, Sequence[Line]]) -> list[KindTotal]:
 
 
 def add_to_owners(totals: OwnerTotals, more: Iterable[tuple[str, tuple[int, Sequence[float]]]]) -> None:
-    """Running sums keep little alive. Keeping every addend would double a large report's time, in collecting garbage."""
+    """The sums are running ones, because a large report that kept every addend would be slowed by the collector."""
     for owner, (conversation, counts) in more:
         so_far = totals.get(owner)
         totals[owner] = conversation, tuple(map(add, so_far[1], counts) if so_far else counts)

@@ -21,7 +21,7 @@ from .prices import Prices
 HOUR = 3600 * 10**6
 CONVERSATIONS = 200  # in one transaction
 
-_DAMAGED = "Some requests are left out, because their conversation is damaged. Run `turnstore verify`."
+DAMAGED = "Some requests are left out, because their conversation is damaged. Run `turnstore verify`."
 
 
 def catch_up_lines(log: Log, tenant: str, progress: Progress | None) -> None:
@@ -39,7 +39,7 @@ def catch_up_lines(log: Log, tenant: str, progress: Progress | None) -> None:
             try:
                 lines = list(erased_lines(tombstones.record_in(row).spent, prices))
             except (CorruptLog, ValueError):
-                lines = [note_line(_DAMAGED)]
+                lines = [note_line(DAMAGED)]
             rows += _rows(row[0], tenant, b"", lines)
         with log.database.transaction(durable=False) as transaction:
             ledger.claim_tombstones(transaction, tenant, (row[0] for row in buried))
@@ -90,7 +90,7 @@ def _judge(
         damaged |= reached[ref.stream] != tip.head
     first = next(iter(streams[0].events), None)
     owner = first.owner if isinstance(first, ConversationCreated) else None
-    lines = [*lines_of(streams, {ref.id: ref.stream for ref, _ in branches}, prices), *[note_line(_DAMAGED)] * damaged]
+    lines = [*lines_of(streams, {ref.id: ref.stream for ref, _ in branches}, prices), *[note_line(DAMAGED)] * damaged]
     return _rows(key, tenant, owner_digest(log.keyring, tenant, owner), lines)
 
 

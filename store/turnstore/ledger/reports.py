@@ -20,10 +20,10 @@ from ..catalogue.cursors import END
 from ..catalogue.listing import LISTING, moment
 from ..engine import requests
 from ..engine.context import Context
-from ..log import ledger, migrations
+from ..log import intake, ledger, migrations
 from ..log.branches import Log
 from ..progress import Progress
-from .catching_up import catch_up_lines, owner_digest
+from .catching_up import DAMAGED, catch_up_lines, owner_digest
 from .hours import Hours, Period, PeriodSums, reading_the_ledger
 from .prices import NO_PRICES, Prices
 
@@ -60,7 +60,8 @@ def store_ledger(
             undated = hours.sums(Period(UNDATED, UNDATED + 1), False).kinds
             kinds = [Kind.unpacked(kind) for kind in sorted({total.kind for total in (*sums.kinds, *undated)})]
             labels = sorted({name for kind in kinds for name in kind.labels})
-            notes = sorted({kind.note for kind in kinds if kind.note})
+            damaged = [DAMAGED] * bool(intake.malformed(log.database.query, tenant))
+            notes = sorted({*(kind.note for kind in kinds if kind.note), *damaged})
             notes += [_BEING_ERASED] * len(ledger.uncosted_tombstones(log.database, tenant, 1))
             if sums.kinds and by not in (*GROUPINGS, *labels):
                 notes.append(f"No request here has the label {by!r}. Group by {', '.join((*GROUPINGS, *labels))}.")

@@ -1,9 +1,12 @@
 """The statements that keep the ledger's lines for each conversation and hour, and their sums for each hour."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in
+from turnstore_projections.errors import CorruptLog
+
+from .branches import BRANCH_COLUMNS, BranchRef, BranchTip, branch_in, check_well_formed
 from .database import Database, Row, SqlTransaction
 
 Sums = Literal["kinds", "owners", "shared"]
@@ -22,11 +25,16 @@ class LinesRow(NamedTuple):
 
 
 def branches_of(database: Database, conversations: Iterable[int]) -> list[tuple[BranchRef, BranchTip]]:
-    """Every branch of these conversations, parents first."""
+    """Every branch of these conversations, parents first, less any whose row is malformed."""
     sql = f"""SELECT {BRANCH_COLUMNS} FROM {{branches}} b
         LEFT JOIN {{branches}} root ON root.conversation = b.conversation AND root.stream = 0
         WHERE b.conversation {{among}} ORDER BY b.conversation, b.forked_at, b.id"""
-    return [branch_in(row) for row in database.query(sql, database.dialect.among(conversations))]
+    branches = []
+    for row in database.query(sql, database.dialect.among(conversations)):
+        with suppress(CorruptLog):
+            check_well_formed(*(branch := branch_in(row)))
+            branches.append(branch)
+    return branches
 
 
 def owners(database: Database, conversations: Iterable[int]) -> list[Row]:
