@@ -486,7 +486,9 @@ class Conversations(RuleBasedStateMachine):
             assert cold.verify().problems == []
             self.snapshots = self.database.sql("SELECT 1 FROM {snapshots}")
             if self.models:
+                billed = cold.ledger().totals.usage.total_input
                 cold.erase("root")
+                assert cold.ledger().totals.usage.total_input == billed
                 self.erased.update(*(model.marks for model in self.models))
                 self.check_erased()
         for store in self.stores:
