@@ -173,6 +173,8 @@ def test_every_edit_of_every_column_is_reported_or_harmless(database, early_snap
         "heads",
         "ids",
         "snapshots",
+        "milestones",
+        "tombstones",
         "format",
         "retries",
         "ledger_lines",
@@ -228,8 +230,9 @@ def test_a_snapshot_that_would_change_or_hide_a_message_is_reported(database, ea
 
     # The false view is out of date, and so was passed over, yet a true one behind it kept it in use.
     lane = [each + 1 if type(each) is int else each for each in view["lane"]]
-    views = [{**view, "revision": view["revision"] + 1, "digests": []}, {**view, "lane": lane}]
-    snapshot.forge({**index, "views": views}, [snapshot.buffer.replace(b"Refund 10", b"Refund 99"), snapshot.buffer])
+    false = snapshot.buffer.replace(b"Refund 10", b"Refund 99")
+    stale = {**view, "revision": view["revision"] + 1, "digests": [[len(false), sha256(false).hexdigest()]]}
+    snapshot.forge({**index, "views": [stale, {**view, "lane": lane}]}, [false, snapshot.buffer])
     assert b"Refund 99" in chat.payload().body and not store.verify(seal=seal).ok
 
     snapshot.forge({**index, "views": [{**view, "taken": view["taken"] + 1}]})

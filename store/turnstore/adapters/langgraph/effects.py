@@ -8,7 +8,7 @@ from .thread import Thread
 
 
 class Effects:
-    """Steps for a `HistoryWriter`, in order. The messages of earlier values are appended ahead of each value's steps."""
+    """Steps for a `HistoryWriter`, in order. The messages of earlier values go ahead of each value's steps."""
 
     def __init__(self, thread: Thread) -> None:
         self._steps: list[tuple[int, Callable[[HistoryWriter], None]]] = []
