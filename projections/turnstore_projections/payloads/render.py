@@ -16,7 +16,7 @@ from ..wires.call_fields import repeat_call_field
 from ..wires.markers import Insert, cut_markers
 from ..wires.mending import Mender, is_plain_result, is_plain_text
 from ..wires.neutral import Role, ToolCallRef
-from ..wires.providers import provider_for
+from ..wires.providers import OPENAI_MOST_CALLS, provider_for
 from .layout import ANY_TOOL, MARKER_LIMIT, declared_tools, digest_of
 from .markers import all_fit
 from .renditions import Variant, for_background, needs_rendition, render, role_in
@@ -332,11 +332,11 @@ class _Renderer:
         return self._changed(message, piece, f"mended-{signer}", _joined(items), mender.omitted)
 
     def _needs_no_mending(self, result: MessageAdded, piece: _Rendition, index: int) -> bool:
-        """A plain result needs mending only to match its call: one with another id, or with a field to repeat."""
+        """A plain result needs mending only to match its call: one of too many, or with another id or a field."""
         if self.provider.short_call_ids or not result.answers or not is_plain_result(piece.data):
             return False
         call = (self.history.message(self.history.entries[index - 1]).calls or [])[result.answers[0]]
-        return len(call) == 2 and not self._has_call_field(piece)
+        return result.answers[0] < OPENAI_MOST_CALLS and len(call) == 2 and not self._has_call_field(piece)
 
     def _has_call_field(self, piece: _Rendition) -> bool:
         hint = self.wire.call_field_hint

@@ -59,6 +59,8 @@ def mend(item: Object, mender: Mender) -> None:
         elif block["type"] == "tool_result":
             mender.fit_id(block, "tool_use_id", _IDS)
             _mend_result(block, mender)
+    if not any(block["type"].endswith("_tool_result") for block in blocks):  # or else it has its own searches
+        _drop_dangling_citations(blocks, mender)
     # An unknown block shows that the message is in a newer form, which may have other fields too.
     if all(block["type"] in BLOCK_FIELDS for block in blocks):
         mender.keep_fields(item, SYSTEM_FIELDS if item["role"] == "system" else MESSAGE_FIELDS)
@@ -69,6 +71,22 @@ def _keep_fields(block: Object, mender: Mender) -> None:
         mender.keep_fields(block, known)
     if block.get("type") == "thinking" and "estimated_tokens" in block:  # Older releases folded it in from a stream.
         mender.drop(block, "estimated_tokens")
+
+
+def _drop_dangling_citations(blocks: Items, mender: Mender) -> None:
+    """A reply may cite an earlier reply's web search, which a compaction or an exclusion can take away."""
+    cited = [block for block in blocks if any(map(_cites_the_web, objects(block.get("citations"))))]
+    urls = {
+        string(found.get("url")) for block in cited for found in objects(block["citations"]) if _cites_the_web(found)
+    }
+    if not all(mender.has_earlier("url", url) for url in urls):
+        for block in cited:
+            del block["citations"]
+        mender.note("citation of a search that is not in the request")
+
+
+def _cites_the_web(citation: Object) -> bool:
+    return citation.get("type") == "web_search_result_location"
 
 
 def _mend_result(result: Object, mender: Mender) -> None:

@@ -31,11 +31,17 @@ def mend(item: Object, mender: Mender) -> None:
     claude = may_be_claude(mender.model)
     ids = _CLAUDE_IDS if claude else _IDS
     mender.keep_fields(item, MESSAGE_FIELDS)
+    if not mender.provider.takes_own_reasoning:
+        _drop_reasoning(item, mender)
     for block in item["content"]:
         if not BLOCK_KINDS.isdisjoint(block):
             mender.keep_fields(block, BLOCK_KINDS)
         for inner in objects(obj(block.get("toolResult")).get("content")) or [block]:
-            if document := obj(inner.get("document")):
+            if inner is not block and (kind := _refused_in_a_result(inner, mender)):
+                inner.clear()
+                inner["text"] = placeholder(kind)
+                mender.note(f"{kind} in a tool's result")
+            elif document := obj(inner.get("document")):
                 _fit_document_name(document, mender)
             elif claude and "bytes" in obj(obj(inner.get("image")).get("source")):
                 _fit_image(inner, mender)
@@ -48,9 +54,27 @@ def mend(item: Object, mender: Mender) -> None:
             mender.fit_id(result, "toolUseId", ids)
             if claude and result.get("status") == "error":
                 result["content"] = [_as_text(inner, mender) for inner in objects(result["content"])]
+            if "status" in result and not mender.provider.result_status:
+                if result["status"] == "error":
+                    result["content"] = [{"text": "Error:"}, *objects(result["content"])]
+                mender.drop(result, "status")
     if not (claude or mender.provider.markers) and any(POINT in block for block in item["content"]):
         item["content"] = unmarked(item["content"])
         mender.note("cache marker")
+
+
+def _drop_reasoning(item: Object, mender: Mender) -> None:
+    kept = [block for block in item["content"] if "reasoningContent" not in block]
+    if 0 < len(kept) < len(item["content"]):
+        item["content"] = kept
+        mender.note("reasoning")
+
+
+def _refused_in_a_result(block: Object, mender: Mender) -> str:
+    """The kind of file that the block holds, if the model takes none such in a tool's result."""
+    refused = mender.provider.refused_in_results
+    is_refused_format = obj(block.get("document")).get("format") in refused
+    return "document" if is_refused_format else next((kind for kind in block if kind in refused), "")
 
 
 def _fit_document_name(document: Object, mender: Mender) -> None:

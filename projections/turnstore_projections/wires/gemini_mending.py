@@ -5,7 +5,9 @@ import re
 from ..jsonio import Object
 from .fitting import arguments_object, parse_arguments, placeholder
 from .gemini_fields import camel
-from .json_access import objects
+from .images import true_type
+from .json_access import obj, objects, string
+from .media import WEB_IMAGES
 from .mending import UNSIGNED, Mender, fields
 from .neutral import ToolCall
 
@@ -47,10 +49,26 @@ def mend(item: Object, mender: Mender) -> None:
             if not isinstance(result.get("response"), dict):
                 result["response"] = {"output": result.get("response")}
                 mender.note("a result that is not an object, written as one")
-            if result.get("parts") and not mender.provider.files_in_results:
+            if result.get("parts") and mender.provider.refused_in_results:
                 del result["parts"]
                 result["response"] = {**result["response"], "files": placeholder("file")}
                 mender.note("file in a tool's result")
+        elif file := obj(part.get("inlineData") or part.get("inline_data")):
+            _fit_file(part, file, mender)
+
+
+def _fit_file(part: Object, file: Object, mender: Mender) -> None:
+    """Gemini reads many types, so only a misspelt type of image is changed, and only SVG is left out."""
+    key = "mime_type" if "mime_type" in file else "mimeType"
+    declared = string(file.get(key))
+    media_type = true_type(string(file.get("data")), declared)
+    if media_type == "image/svg+xml":
+        part.clear()
+        part["text"] = placeholder(f"image ({media_type})")
+        mender.note(f"image ({media_type})")
+    elif media_type in WEB_IMAGES and declared not in WEB_IMAGES:
+        file[key] = media_type
+        mender.note(f"an image's type, written as {media_type}")
 
 
 def _fit_arguments(call: Object, mender: Mender) -> bool:

@@ -68,9 +68,13 @@ class Mender:
     def claim(self, key: str, value: str) -> bool:
         """Takes a value of a field that must be unique in a request. False if an earlier one has that value."""
         field = dumps({key: value})[1:-1]
-        free = field not in self._claimed and field not in self._earlier
+        free = field not in self._claimed and not self.has_earlier(key, value)
         self._claimed.add(field)
         return free
+
+    def has_earlier(self, key: str, value: str) -> bool:
+        """Whether a message before this one has that value of a field."""
+        return self._earlier.rfind(dumps({key: value})[1:-1]) >= 0
 
     def keep_fields(self, holder: Object, known: frozenset[str], *, even_echoed: bool = False) -> None:
         """Drops the fields that another program or provider left there."""
@@ -78,17 +82,21 @@ class Mender:
             for key in [key for key in holder if key not in known]:
                 self.drop(holder, key)
 
-    def fit_id(self, holder: Object, key: str, ids: re.Pattern[str] | None) -> None:
-        """Each call or result must come here in order, so that both get the same id. With no pattern the id stays."""
+    def fit_id(self, holder: Object, key: str, ids: re.Pattern[str] | None) -> int:
+        """Each call or result must come here in order, so that both get the same id. With no pattern the id stays.
+
+        Returns the call's position among those of its message.
+        """
         position, given = next(self._positions, len(self._calls)), string(holder.get(key))
         if position >= len(self._calls) or ids is None:
-            return
+            return position
         call, short = self._calls[position], self.provider.short_call_ids
         reused = call.alias and given == call.id and self._is_reused(position)
         if reused or not (_SHORT_ID if short else ids).fullmatch(given):
             unique = call.alias or call.id
             holder[key] = _short_id(unique) if short else unique
             self.note(f"call id {given[:80]!r}, written as {holder[key]}")
+        return position
 
     def _is_reused(self, position: int) -> bool:
         """Whether an earlier call has the id of this aliased one. A portable id gets an alias for no other cause."""
@@ -107,7 +115,8 @@ class Mender:
         return True
 
     def fit_role(self, message: Object) -> None:
-        if message["role"] in ("system", "developer") and self.provider.system_first_only:
+        misplaced = self.provider.system_first_only or (self._earlier and not self.provider.later_system)
+        if message["role"] in ("system", "developer") and misplaced:
             self.note(f"the {message['role']} role, written as user")
             message["role"] = "user"
         elif message["role"] == "developer" and not self.provider.developer_role:

@@ -14,6 +14,14 @@ _MISTRAL_MODELS = r"(mi|mix|code|dev|magi|mini|pix|vox)s?tral"
 _DEEPSEEK_TEXT_MODELS = r"deepseek-(chat|reasoner|v4-(flash|pro))"
 _ALTERNATING_TEMPLATES = rf"gemma-?[23](?!\d)|\b{_MISTRAL_MODELS}"
 _SYSTEM_FIRST_TEMPLATES = r"qwen-?(3\.[5-9]|[4-9](?!\d*b))"
+_KIMI_MODELS = r"kimi-k\d[a-z0-9.-]*"  # as Moonshot's own API spells them
+_ANY_FILE = ("image", "document", "video")
+_BEDROCK_REFUSES_IN_RESULTS = {
+    r"\b(openai|qwen|moonshot(ai)?)\.": _ANY_FILE,
+    r"\bmistral\.": ("image", "video"),
+    r"\bamazon\.nova-(pro|lite|micro)-": ("pdf", "docx"),
+}
+OPENAI_MOST_CALLS = 128
 
 
 class Provider(NamedTuple):
@@ -32,20 +40,26 @@ class Provider(NamedTuple):
     developer_role: bool = False
     reused_call_ids: bool = False  # calls in different messages may have the same id
     only_extra_fields: tuple[str, ...] | None = None  # set where it refuses all others, even those of its own replies
-    needs_reasoning_content: bool = False  # on each message that calls tools
+    least_reasoning: str | None = None  # set where each message that calls tools needs `reasoning_content`
+    empty_text_with_calls: bool = True
     needs_signature: bool = False  # on the first call of each message
     prefixed_item_ids: bool = False  # the id of a Responses item must start as its type's do
     short_call_ids: bool = False  # a call's id must be nine letters and digits
     reply_after_results: bool = False  # only the model may speak after a tool's result
     system_first_only: bool = False  # a system message may only open a request
+    later_system: bool = True  # a system message may follow other messages of the history
     alternates: bool = False  # the user speaks first, and then the model and the user take turns
     text_only: bool = False
-    files_in_results: bool = True
+    speaker_names: bool = True  # a message that is no result may have a `name`
+    openai_limits: bool = False  # on an image's type, a speaker's name, and the length and number of calls
+    refused_in_results: tuple[str, ...] = ()  # kinds of file, or their formats
+    result_status: bool = True
+    takes_own_reasoning: bool = True
 
 
 UNKNOWN = Provider("unknown", _GATEWAY_WIRES)
 
-# The test provider, in tests/support/provider/compatible.py, names the source of each rule.
+# The test provider names the source of each rule, in compatible.py and reported.py under tests/support/provider.
 PROVIDERS = {
     provider.name: provider
     for provider in (
@@ -60,6 +74,7 @@ PROVIDERS = {
             developer_role=True,
             reused_call_ids=True,
             prefixed_item_ids=True,
+            openai_limits=True,
         ),
         Provider("azure", _GATEWAY_WIRES, prefixed_item_ids=True),
         Provider("groq", _OPENAI_WIRES, only_extra_fields=("reasoning",)),
@@ -69,10 +84,10 @@ PROVIDERS = {
             _MISTRAL_MODELS + r"[\w.-]*-latest$",
             cache_key=True,
             only_extra_fields=("prefix",),
+            later_system=False,
+            speaker_names=False,
         ),
-        Provider(
-            "deepseek", _GATEWAY_WIRES, r"deepseek-(chat|reasoner|flash|v[4-9][\w.-]*)$", needs_reasoning_content=True
-        ),
+        Provider("deepseek", _GATEWAY_WIRES, r"deepseek-(chat|reasoner|flash|v[4-9][\w.-]*)$", least_reasoning=""),
         Provider(
             "openrouter",
             _GATEWAY_WIRES,
@@ -130,9 +145,15 @@ def _with_model(row: Provider, wire: str, model: str) -> Provider:
     if wire == "anthropic":
         return row._replace(markers="claude")
     if wire == "bedrock-converse":
-        return row._replace(markers=_bedrock_markers(model))
+        refused = (kinds for name, kinds in _BEDROCK_REFUSES_IN_RESULTS.items() if re.search(name, model))
+        return row._replace(
+            markers=_bedrock_markers(model),
+            refused_in_results=next(refused, ()),
+            result_status="writer.palmyra" not in model,
+            takes_own_reasoning="deepseek.r1" not in model,
+        )
     if wire == "gemini":
-        return row._replace(files_in_results=not re.search(r"gemini-[12]\b", model))
+        return row._replace(refused_in_results=_ANY_FILE if re.search(r"gemini-[12]\b", model) else ())
     if row.local or row.name == UNKNOWN.name:  # it applies the model's own chat template
         alternates = wire == "openai-chat" and re.search(_ALTERNATING_TEMPLATES, model, re.IGNORECASE) is not None
         strict = alternates or re.search(_SYSTEM_FIRST_TEMPLATES, model, re.IGNORECASE) is not None
@@ -140,9 +161,11 @@ def _with_model(row: Provider, wire: str, model: str) -> Provider:
     if row.name == "deepseek":
         row = row._replace(text_only=re.fullmatch(_DEEPSEEK_TEXT_MODELS, model) is not None)
     if row.name in ("azure", "openrouter") and re.match(_OPENAI_MODELS, model.rpartition("/")[2]):
-        row = row._replace(cache_key=True, developer_role=True)
+        row = row._replace(cache_key=True, developer_role=True, openai_limits=True)
     if model == "deepseek-chat":  # the one that does not think
-        row = row._replace(needs_reasoning_content=False)
+        row = row._replace(least_reasoning=None)
+    if row.name == UNKNOWN.name and re.fullmatch(_KIMI_MODELS, model):
+        row = row._replace(least_reasoning=" ", empty_text_with_calls=False)
     if row.name == "openrouter" and "claude" in model:
         row = row._replace(markers="claude")
     if wire == "openai-chat" and (row.name == "mistral" or re.search(rf"\b{_MISTRAL_MODELS}", model, re.IGNORECASE)):
