@@ -293,3 +293,30 @@ def test_calls_beyond_openais_limit_for_a_message_go_as_text_with_their_results(
     assert request.body.count(b"returned:]") == as_text
     with chat.turn("Thanks.") as turn:
         assert_extends(request, answered(turn))
+
+
+def test_a_reminder_and_a_cut_stream_leave_mistral_the_users_word_last(chat_on):
+    chat = chat_on("openai-chat", MISTRAL)
+    with chat.turn("Hi", context=[{"role": "system", "content": "Speak French."}]) as turn:
+        request = turn.request(stream=True)
+        events = Provider().stream_events(request.wire, request.body, say=Say("One two three four."))
+        assert turn.record(events[:3]).partial
+        assert json.loads(answered(turn).body)["messages"][-1]["role"] == "user"
+
+
+def test_a_streams_token_estimate_is_taken_out_of_a_stored_thinking_block(chat_on):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln", "estimated_tokens": 16}
+    chat = chat_on("anthropic")
+    for _ in range(2):
+        with chat.turn("Hi") as turn:
+            request = answered(turn, content=[thinking, {"type": "text", "text": "Hello."}])
+    assert b'"signature":"c2ln"' in request.body and b"estimated_tokens" not in request.body
+
+
+def test_bedrock_gets_tool_traffic_as_text_under_a_profile_with_no_tools(chat_on):
+    """See github.com/vxcontrol/pentagi/pull/196."""
+    chat = chat_on("bedrock-converse")
+    returned(chat, "Late.")
+    with chat.turn("Sum up.", profile=Profile(wire="bedrock-converse", model=MODELS["bedrock-converse"])) as turn:
+        request = answered(turn)
+    assert "tool traffic, sent as text" in omitted(request) and b"Late." in request.body
