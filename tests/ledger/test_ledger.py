@@ -1,5 +1,6 @@
 """The ledger of conversations that turnstore sends itself, against the test provider's prompt cache."""
 
+import io
 import sys
 
 import pytest
@@ -282,7 +283,7 @@ def test_without_a_price_only_tokens_are_shown_and_a_note_says_why(memory, talk,
     assert "turnstore[prices]" in known.ledger().notes[0]
 
 
-def test_a_stopped_streams_output_is_estimated_and_marked(memory):
+def test_a_stopped_streams_output_is_estimated_and_marked_even_after_erasure(memory, keying):
     chat = memory.conversation("chat", agent())
     with Server() as server, chat.turn("Hello.") as turn:
         server.provider.script(Say("word " * 300, end_after=200))
@@ -291,6 +292,13 @@ def test_a_stopped_streams_output_is_estimated_and_marked(memory):
     [entry], [request] = chat.ledger(), chat.requests()
     assert request.usage.output < 5 and 200 < entry.usage.output < 300
     assert (entry.estimated, chat.ledger().totals.estimated, memory.ledger().totals.usage) == (True, 1, entry.usage)
+    memory.export(bundle := io.BytesIO())
+    chat.redact(chat.transcript()[0].point)
+    assert (memory.ledger().totals.usage, memory.ledger().totals.estimated) == (entry.usage, 1)
+    with turnstore.open(":memory:") as unredacted:
+        unredacted.restore(io.BytesIO(bundle.getvalue()), key=keying.get("key"))
+        unredacted.erase("chat")
+        assert unredacted.ledger().totals.usage == entry.usage
 
 
 def test_totals_count_what_is_estimated_and_what_is_unknown(memory):

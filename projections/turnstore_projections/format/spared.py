@@ -5,6 +5,7 @@ from typing import Any
 
 from ..jsonio import Object
 from . import events as ev
+from .spending import tokens_of
 
 TOPICS = {
     ev.TOPICS[kind] for kind in (ev.MessageAdded, ev.RequestIssued, ev.RequestEnded, ev.ProfileStored, ev.StateSet)
@@ -16,7 +17,7 @@ def spared_of(event: ev.LogEvent, action: str) -> Object:
     if event.erased:
         return {}
     if isinstance(event, ev.MessageAdded | ev.RequestEnded) and event.usage:
-        return {"usage": event.usage}
+        return {"usage": tokens_of(event)}
     if isinstance(event, ev.RequestIssued):  # The path tells which platform billed it.
         extra = {name: value for name, value in (event.extra or {}).items() if name in ("labels", "path")}
         return {"extra": extra} if extra else {}

@@ -1,6 +1,7 @@
 """What counts as activity in a conversation, and as spending. Lists, ledgers and erasure all ask here."""
 
 from ..format import events as ev
+from ..format.spending import tokens_of
 
 TALK = (ev.MessageAdded, ev.TurnStarted, ev.TurnResumed, ev.TurnLeft)
 TALK_TOPICS = {ev.TOPICS[kind] for kind in TALK}
@@ -18,4 +19,4 @@ def billed(event: ev.LogEvent) -> list[int] | None:
     """The tokens that an event adds to the bill. A partial reply only repeats those of the response it was cut from."""
     if type(event) is ev.MessageAdded:
         return None if event.kind == "partial" and event.request else event.usage
-    return event.usage if type(event) is ev.RequestEnded else None
+    return tokens_of(event) if type(event) is ev.RequestEnded else None

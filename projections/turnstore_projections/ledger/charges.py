@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from ..errors import InvalidInput
 from ..format.events import MessageAdded, RequestEnded
+from ..format.spending import tokens_of
 from ..history.message import response_of
-from ..jsonio import Object, dumps_unlimited, loads
-from ..tokens import estimate
-from ..wires import wire_named
+from ..jsonio import Object, loads
 from ..wires.json_access import count, obj, objects, string, without
 from ..wires.neutral import Usage
 from ..wires.providers import PROVIDERS, UNKNOWN, Provider, provider_for
@@ -30,17 +28,10 @@ class Charge(NamedTuple):
 
 def usage_of(request: Seen, response: Object) -> tuple[Usage | None, bool]:
     """The request's usage, and whether that is an estimate. A stream that was stopped has not counted its output."""
-    usage = request.usage
-    if usage and any(isinstance(answer, RequestEnded) and answer.outcome == "cut" for answer in request.answers):
-        return usage._replace(output=max(usage.output, _output_in(request.profile.wire, response))), True
-    return usage, bool(usage and response.get("estimated_usage"))
-
-
-def _output_in(wire: str, response: Object) -> int:
-    try:
-        return estimate(dumps_unlimited(response.get("content") or wire_named(wire).reply(response).items))
-    except InvalidInput:  # The response was erased.
-        return 0
+    for answer in request.answers:
+        if isinstance(answer, RequestEnded) and answer.outcome == "cut" and (tokens := tokens_of(answer)):
+            return Usage(*tokens), True
+    return request.usage, bool(request.usage and response.get("estimated_usage"))
 
 
 def plain_charge(wire: str, model: str, usage: Usage, declared: str = "") -> Charge:
