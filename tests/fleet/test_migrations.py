@@ -182,6 +182,19 @@ def test_a_running_process_of_the_first_release_gets_typed_errors_once_the_store
     assert store.verify().ok and store.status("new") is None
 
 
+def test_listing_and_searching_leave_a_store_that_the_first_release_can_still_use(plain, first_release):
+    def in_first_release(statement):
+        opening = "import json, sys, turnstore; store = turnstore.open(sys.argv[1], **json.loads(sys.argv[2]))"
+        command = [sys.executable, "-c", f"{opening}; {statement}", plain.url, json.dumps(plain.options)]
+        return subprocess.check_output(command, env={**os.environ, "PYTHONPATH": first_release}, text=True)
+
+    in_first_release("store.conversation('c', turnstore.Profile(wire='anthropic', model='m'), owner='a').append('Hi')")
+    store = plain.open()
+    assert store.conversations()[0].messages == 1 and store.search("hi") and version(plain) == 1
+    read = "print(store.conversations(owner='a')[0].messages, len(store.search('hi', owner='a')))"
+    assert in_first_release(f"store.branch('c').append('Hi again'); {read}") == "2 2\n"
+
+
 def test_a_role_that_may_not_change_tables_reads_and_then_writes_once_the_owner_has_migrated(cluster, admin, schema):
     noted = released.load(owner := Database("postgres", cluster.url, {"schema": schema}))
     admin(f"CREATE ROLE {schema} LOGIN")

@@ -131,8 +131,10 @@ class Tally(NamedTuple):
             return False
         return any(first * _QUARTER < until and since < (last + 1) * _QUARTER for first, last in self.busy)
 
-    def pack(self) -> tuple[str, bytes, bytes]:
-        return self.owner or "", orjson.dumps(self[:-2]), self.metadata
+    def pack(self, *, for_first_release: bool = False) -> tuple[str, bytes, bytes]:
+        """The first release takes a row with more fields than it knows for damage."""
+        end = self._fields.index("revised" if for_first_release else "owner")
+        return self.owner or "", orjson.dumps(self[:end]), self.metadata
 
     @classmethod
     def unpack(cls, owner: str, packed: bytes, metadata: bytes) -> "Tally":

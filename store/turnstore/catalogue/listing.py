@@ -228,7 +228,8 @@ def _add(keyring: Keyring, transaction: SqlTransaction, tenant: str, tallies: li
     totals = {conversation: _unpacked(keyring, conversation, *row) for conversation, row in stored.items()}
     for key, tally in tallies:
         totals[key] = totals[key].plus(tally) if key in totals else tally
-    catalogue.save(transaction, [_entry(keyring, tenant, *pair) for pair in totals.items()])
+    unmigrated = bool(transaction.stand_ins)  # The first release may still be using this database.
+    catalogue.save(transaction, [_entry(keyring, tenant, *pair, unmigrated) for pair in totals.items()])
 
 
 def _list_the_malformed(log: Log, tenant: str) -> None:
@@ -242,10 +243,10 @@ def _list_the_malformed(log: Log, tenant: str) -> None:
         _add(log.keyring, transaction, tenant, tallies)
 
 
-def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally) -> catalogue.CatalogueRow:
+def _entry(keyring: Keyring, tenant: str, conversation: int, tally: Tally, unmigrated: bool) -> catalogue.CatalogueRow:
     """Makes a conversation's row. With no live branch it bears no label, and so is in no list."""
     labels = _labels(keyring, tenant, tally.owner, loads(tally.metadata or b"{}"), [*tally.agents], [*tally.models])
-    owner, packed, metadata = tally.pack()
+    owner, packed, metadata = tally.pack(for_first_release=unmigrated)
     return catalogue.CatalogueRow(
         conversation,
         keyring.encrypt_text(conversation, owner, b"owner"),

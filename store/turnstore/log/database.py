@@ -91,6 +91,10 @@ class SqlTransaction(Protocol):
     @property
     def dialect(self) -> "Dialect": ...
 
+    @property
+    def stand_ins(self) -> StandIns:
+        """This is empty unless the database is yet to be migrated."""
+
     def execute(self, sql: str, params: Params = ...) -> list[Row]: ...
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None: ...

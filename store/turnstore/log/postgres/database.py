@@ -57,11 +57,11 @@ def _translated(error: psycopg.Error) -> Exception:
 
 class _PostgresTransaction:
     def __init__(self, connection: PostgresConnection, stand_ins: StandIns, servers: OneServer) -> None:
-        self.connection, self._stand_ins, self._servers = connection, stand_ins, servers
+        self.connection, self.stand_ins, self._servers = connection, stand_ins, servers
         self.dialect = servers.dialect
 
     def execute(self, sql: str, params: Params | None = None) -> list[Row]:
-        return self._servers.run(self.connection, sql, params or {}, self._stand_ins)
+        return self._servers.run(self.connection, sql, params or {}, self.stand_ins)
 
     def execute_many(self, sql: str, params: Iterable[Params]) -> None:
         for each in params:
