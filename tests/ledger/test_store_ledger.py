@@ -243,3 +243,7 @@ def test_the_first_releases_store_is_not_migrated_by_a_report_and_has_one_once_i
     assert store.migrate()
     listed = sum(listing.usage.total_input for listing in store.conversations())
     assert store.ledger().totals.usage.total_input == listed > 0
+
+
+def test_an_owner_with_no_requests_costs_nothing(memory):
+    assert memory.ledger(owner="idle").totals.cost == 0

@@ -144,7 +144,8 @@ class Counts(NamedTuple):
         return int(sum(self[: len(STATUSES)]))
 
     def money(self, amount: float) -> float | None:
-        return round(float(amount), 10) if self.priced else None
+        """None where the price is unknown. No requests at all cost nothing."""
+        return round(float(amount), 10) if self.priced or not self.requests else None
 
 
 def bounded(tokens: Iterable[int]) -> list[int]:
