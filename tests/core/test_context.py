@@ -161,7 +161,7 @@ def test_a_fork_inside_the_turn_extends_its_request_and_a_rewind_drops_it(memory
     assert texts(chat.messages()) == ["One"]
 
 
-@pytest.mark.parametrize("context", [" ", {"role": "assistant", "content": "Yes."}, 7])
+@pytest.mark.parametrize("context", [{"role": "user", "content": " "}, {"role": "assistant", "content": "Yes."}, 7])
 def test_context_that_cannot_stand_after_the_input_is_refused(memory, context):
     chat = memory.conversation("c", profile())
     with pytest.raises(InvalidInput):
@@ -173,3 +173,10 @@ def test_with_no_tools_it_is_not_written_to_the_cache(memory):
     sent = talk(memory.conversation("c", profile(tools=[])), "One", context="It is noon.")
     assert "cache_control" not in json.loads(sent.body)
     assert ["cache_control" in item["content"][0] for item in history(sent)] == [True, False]
+
+
+@pytest.mark.parametrize(("context", "sent"), [(["", "Policy", " \n"], ["One", "Policy"]), (" ", ["One"])])
+def test_a_blank_passage_is_left_out(memory, context, sent):
+    chat = memory.conversation("c", profile())
+    with chat.turn("One", context=context):
+        assert texts(chat.messages()) == sent

@@ -21,7 +21,9 @@ from .inputs import IncomingMessage, Input, admit, check_plain, restated, writte
 def add_context(draft: Draft, profile: ev.ProfileStored, turn: int, context: Input | None) -> None:
     if not context:
         return
-    values = context if isinstance(context, list | tuple) else [context]
+    given = context if isinstance(context, list | tuple) else [context]
+    # A search may find an empty passage, which must not cost the user their turn.
+    values = [value for value in given if not (isinstance(value, str) and not value.strip())]
     instructions = [text for value in values if (text := _instruction(value))]
     messages = admit(wire_named(profile.wire), [value for value in values if not _instruction(value)])
     messages += [_as_instruction(profile, text) for text in instructions]
