@@ -214,3 +214,9 @@ with turnstore.open(":memory:") as source, turnstore.open(":memory:") as target:
     print(target.restore(sys.argv[1]).added)
 """
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "large.jsonl"]) == b"1\n"
+
+
+def test_an_export_of_messages_is_not_called_a_damaged_bundle(memory):
+    memory.conversation("c", profile()).append("Hi")
+    with pytest.raises(InvalidInput, match="turnstore import"):
+        restore(memory, exported(memory, format="messages"))

@@ -166,6 +166,7 @@ def test_no_further_tool_starts_once_the_turn_is_stopped(ask, chat):
         {"client": object()},
         {"max_steps": 0},
         {"run_tool": "lookup"},
+        {"run_tool": lambda name, arguments: "found"},
         {"stream": True},
         {"api_key": "k"},
         {"messages": []},
@@ -257,3 +258,8 @@ async def test_run_goes_on_from_the_calls_that_waited_for_approval():
             await turn.suspend()
         reply = await (await chat.resume()).run(client, run_tool=lambda call: "Approved.")
         assert (texts(await chat.messages())[-2:], await chat.status) == (["Approved.", reply.text], "idle")
+
+
+def test_a_function_among_the_tools_is_pointed_to_run_tool():
+    with pytest.raises(InvalidInput, match=r"of type function.*run_tool"):
+        profile(tools=[answering])

@@ -45,8 +45,13 @@ class Profile:
         for label in ("wire", "model", "name", "account"):
             check_name(getattr(self, label), f"profile's {label}", limit=2048 if label == "model" else 256)
         tools, params = self.tools or (), self.params or {}
-        if not isinstance(tools, list | tuple) or not all(isinstance(tool, Tool | Mapping) for tool in tools):
-            raise InvalidInput("A profile's tools are a list.", "Give each as a Tool, or a dict in the wire's form.")
+        if not isinstance(tools, list | tuple):
+            raise InvalidInput(f"The profile's `tools` is of type {type(tools).__name__}.", "Pass a list.")
+        if others := [tool for tool in tools if not isinstance(tool, Tool | Mapping)]:
+            raise InvalidInput(
+                f"One of the profile's tools is of type {type(others[0]).__name__}.",
+                "Describe it with a Tool, or a dict in the wire's form. The function that runs it goes to `run_tool`.",
+            )
         if not isinstance(params, Mapping) or not isinstance(self.cache, bool):
             raise InvalidInput("A profile's params are a dict, and its cache is True or False.", "Check both.")
         if not isinstance(self.system, str | list | tuple | Mapping | None):

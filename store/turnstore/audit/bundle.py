@@ -240,6 +240,10 @@ class Scan:
         if line not in bundle_lines.OPENINGS:
             newer = line[:31] == bundle_lines.OPENING[:31]
             hint = "It may need a newer turnstore" if newer else "It may be compressed, or another kind of file"
+            if line.startswith(b'{"turnstore": "messages"'):
+                raise InvalidInput(
+                    "The file is an export of messages, and not a bundle.", "Bring it in with `turnstore import`."
+                )
             self._fail(f"The file does not open with {bundle_lines.OPENING.decode()}. {hint}.")
 
     def _fail(self, what: str) -> None:

@@ -1,5 +1,6 @@
 """The tool loop of `ask` and `Turn.run`. `ToolLoop` holds its rules, and leaves the waiting to whoever drives it."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -52,8 +53,10 @@ class ToolLoop:
     def __post_init__(self) -> None:
         check_count(self.max_steps, "`max_steps`", 1)
         check_count(self.max_parallel, "`max_parallel`", 1)
-        if self.run_tool is not None and not callable(self.run_tool):
-            raise InvalidInput("`run_tool` is not a function.", "Pass one that takes a ToolCall, and gives its result.")
+        if self.run_tool is not None and not _takes_one_argument(self.run_tool):
+            raise InvalidInput(
+                "`run_tool` is not a function of one argument.", "Pass one that takes a ToolCall, and gives its result."
+            )
         if self.run_tool and not self.awaited and is_async(self.run_tool):
             raise InvalidInput("`run_tool` is async, and this store is not.", "Open the store with open_async.")
 
@@ -94,6 +97,17 @@ class ToolLoop:
             return self.run_tool(call), False
         except Exception as error:
             return told_of(error, call)
+
+
+def _takes_one_argument(function: Any) -> bool:
+    """Otherwise each call would raise a TypeError, of which only the model would hear."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
 
 
 def told_of(error: Exception, call: ToolCall) -> tuple[str, bool]:

@@ -125,7 +125,10 @@ class EncryptedKeyring(Keyring, ForkAware):
 
     def _master(self) -> AesGcm:
         if self.master is None:
-            raise WrongKey("This store is encrypted, and was opened with no key.", "Pass `key`, or set TURNSTORE_KEY.")
+            raise WrongKey(
+                "This store is encrypted, and was opened with no key.",
+                "Pass `key` to `open`. The command reads it from TURNSTORE_KEY.",
+            )
         return self.master
 
     def encryption(self, conversation: int) -> Encryption:
