@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from types import EllipsisType
 
 from .errors import InvalidInput
 
@@ -24,6 +25,18 @@ def check_name(value: object, what: str, limit: int = MAX_NAME) -> str:
 
 def check_optional_name(value: object, what: str) -> str | None:
     return None if value is None else check_name(value, what)
+
+
+def check_owner_filter(owner: object) -> str | None:
+    """The owner to keep to, or None for all. A signed-out user is often None, which must never mean everyone."""
+    if owner is None:
+        raise InvalidInput("`owner` is None.", "Pass a value. To cover every owner, leave it out.")
+    return None if owner is ... else check_name(owner, "owner")
+
+
+def if_given(owner: str | None) -> str | EllipsisType:
+    """Passes on an optional owner. Where there is none, this is the same as leaving the argument out."""
+    return ... if owner is None else owner
 
 
 def check_labels(labels: object) -> dict[str, str]:

@@ -15,7 +15,13 @@ from turnstore_projections.format import events as ev
 from turnstore_projections.format.recipes import Payload
 from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.validation import check_count, check_labels, check_name, check_optional_name
+from turnstore_projections.validation import (
+    check_count,
+    check_labels,
+    check_name,
+    check_optional_name,
+    check_owner_filter,
+)
 
 from .branch import Branch, stored_profile_in
 from .ciphers import MasterKey, master_cipher
@@ -103,23 +109,23 @@ class Store:
         id: str | None = None,
         profile: Profile | None = None,
         *,
-        owner: str | None = None,
+        owner: str | EllipsisType | None = ...,
         metadata: Mapping[str, Json] | None = None,
     ) -> Branch:
         """Opens a conversation's root branch, or with a `profile` creates it. Opening writes nothing.
 
-        Turns taken through the handle run under `profile`. Another owner's conversation is `NotFound`.
-        With a `profile`, the id of a conversation that was erased starts afresh.
+        Turns taken through the handle run under `profile`. Another owner's conversation is `NotFound`, and an `owner`
+        of None matches only one that has no owner. With a `profile`, an erased conversation's id starts afresh.
         """
         if isinstance(id, Profile) or (id is None and profile is None):
             raise InvalidInput("A conversation needs an id, a profile or both.", "For a new id, pass only profile=.")
-        check_optional_name(owner, "owner")
+        whose = None if owner is ... else check_optional_name(owner, "owner")
         packed = pack_metadata(metadata)
         tenant, name = self.tenant_name, uuid4().hex if id is None else check_name(id, "conversation id")
 
         def decide(draft: Draft) -> None:
             assert profile is not None
-            draft.add(ev.ConversationCreated, tenant=tenant, id=name, owner=owner, metadata=packed)
+            draft.add(ev.ConversationCreated, tenant=tenant, id=name, owner=whose, metadata=packed)
             draft.store(stored_profile_in(BranchRef.new_root(tenant, name), profile))
 
         if profile is not None:
@@ -129,16 +135,16 @@ class Store:
             check_live(*found)
         else:
             raise NotFound(f"There is no conversation {name!r}.", "Check the id, or pass a profile to create it.")
-        branch = self._opened(ref, profile, None if created else owner)
+        branch = self._opened(ref, profile, ... if created else owner)
         if branch.forked_at:
             raise Conflict(f"{name!r} is a fork, not a conversation.", "Open it as a branch.")
         return branch
 
-    def branch(self, id: str, profile: Profile | None = None, *, owner: str | None = None) -> Branch:
+    def branch(self, id: str, profile: Profile | None = None, *, owner: str | EllipsisType | None = ...) -> Branch:
         """Opens any branch by its id. `profile` and `owner` are as for `conversation`."""
         ref, tip = self._named(id)
         check_live(ref, tip)
-        return self._opened(ref, profile, check_optional_name(owner, "owner"))
+        return self._opened(ref, profile, owner)
 
     def status(self, id: str) -> str | None:
         """Whether a branch is "live", "deleted" or "erased". None for an id that has never been used."""
@@ -157,9 +163,9 @@ class Store:
             raise not_found(id)
         return found
 
-    def _opened(self, ref: BranchRef, profile: Profile | None, owner: str | None) -> Branch:
+    def _opened(self, ref: BranchRef, profile: Profile | None, owner: str | EllipsisType | None) -> Branch:
         branch = Branch(self._context, ref, profile)
-        if owner is not None and branch.owner != owner:
+        if owner is not ... and branch.owner != check_optional_name(owner, "owner"):
             raise not_found(ref.id)
         return branch
 
@@ -178,7 +184,7 @@ class Store:
     def conversations(
         self,
         *,
-        owner: str | None = None,
+        owner: str | EllipsisType = ...,
         metadata: Mapping[str, Json] | None = None,
         agent: str | None = None,
         model: str | None = None,
@@ -193,7 +199,8 @@ class Store:
         """The conversations that match every filter given, latest activity first."""
         from .catalogue import conversations
 
-        filters = {"owner": owner, "metadata": metadata, "agent": agent, "model": model, "since": since, "until": until}
+        whose = check_owner_filter(owner)
+        filters = {"owner": whose, "metadata": metadata, "agent": agent, "model": model, "since": since, "until": until}
         filters |= {"named": named, "active_since": active_since, "active_until": active_until}
         return conversations(self._context, self.tenant_name, limit=limit, cursor=cursor, **filters)  # type: ignore[arg-type]
 
@@ -201,7 +208,7 @@ class Store:
         self,
         query: str,
         *,
-        owner: str | None = None,
+        owner: str | EllipsisType = ...,
         conversation: str | None = None,
         limit: int = 20,
         cursor: str | None = None,
@@ -209,7 +216,7 @@ class Store:
         """The messages that hold every word of the query, which may be any text."""
         from .catalogue import search
 
-        return search(self._context, self.tenant_name, query, owner, conversation, limit, cursor)
+        return search(self._context, self.tenant_name, query, check_owner_filter(owner), conversation, limit, cursor)
 
     def changes(
         self,
@@ -240,7 +247,7 @@ class Store:
         *,
         since: datetime | None = None,
         until: datetime | None = None,
-        owner: str | None = None,
+        owner: str | EllipsisType = ...,
         by: str = "day",
         progress: Progress | None = None,
     ) -> "StoreLedger":
@@ -250,7 +257,7 @@ class Store:
         """
         from .ledger.reports import store_ledger
 
-        return store_ledger(self._context, self.tenant_name, since, until, owner, by, progress)
+        return store_ledger(self._context, self.tenant_name, since, until, check_owner_filter(owner), by, progress)
 
     def rebuild(self, *, feed: bool = False, progress: Progress | None = None) -> None:
         """Makes this tenant's catalogue and search index again from the log, and drops its snapshots and ledger.
@@ -306,7 +313,7 @@ class Store:
             raise InvalidInput(f"There is no format {format!r:.80}.", 'Pass "bundle" or "messages".')
         if ids is None or owner is None:
             raise InvalidInput("`ids` or `owner` is None.", "Pass a value. To export everything, leave both out.")
-        chosen, whose = None if ids is ... else ids, None if owner is ... else check_name(owner, "owner")
+        chosen, whose = None if ids is ... else ids, check_owner_filter(owner)
         if format == "messages":
             covered = scope(self._log, self._scope(all_tenants), chosen, whose)
             return export_messages(self._context, covered, target, progress, skip_damaged)
@@ -356,9 +363,7 @@ class Store:
         """
         from .audit.erasure import erase
 
-        if owner is None and before is not None:
-            raise InvalidInput("`owner` is None.", "Pass a value. To cover every owner, leave it out.")
-        whose = None if owner is ... else owner
+        whose = None if owner is None and before is None else check_owner_filter(owner)
         return erase(self._context, self.tenant_name, conversation, whose, before, reason, dry_run)
 
     def migrate(self, *, distribute: bool = False) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.validation import if_given
 
 from .app import FAILED, AsJson, StoreOptions, command
 from .terminal import Styled, counted, note, progress, say, say_json, say_table
@@ -88,7 +89,7 @@ def export(
         done = store.export(
             target,
             ids=ids or ...,
-            owner=... if owner is None else owner,
+            owner=if_given(owner),
             format=format,
             all_tenants=all_tenants,
             skip_damaged=skip_damaged,

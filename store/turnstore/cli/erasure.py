@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.validation import if_given
 
 from .app import AsJson, BranchId, StoreOptions, Yes, command, confirm
 from .terminal import counted, excerpt, note, say, say_json
@@ -82,9 +83,7 @@ def erase(
     store, before = db.open(), None if older_than is None else _ago(older_than)
 
     def run(dry: bool) -> "Receipt":
-        receipt = store.erase(
-            conversation, owner=... if owner is None else owner, before=before, reason=reason, dry_run=dry
-        )
+        receipt = store.erase(conversation, owner=if_given(owner), before=before, reason=reason, dry_run=dry)
         if not receipt.conversations:
             db.note_if_elsewhere(store)
         return receipt

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.validation import if_given
 
 from .app import AsJson, StoreOptions, command
 from .terminal import Piece, Styled, columns, excerpt, note, progress, say, say_json, say_lines, say_table, when
@@ -51,7 +52,14 @@ def ls(
     moments = {name: moment(time) for name, time in times.items()}
     store = db.open()
     page = store.conversations(
-        owner=owner, metadata=wanted, agent=agent, model=model, named=named, limit=limit, cursor=cursor, **moments
+        owner=if_given(owner),
+        metadata=wanted,
+        agent=agent,
+        model=model,
+        named=named,
+        limit=limit,
+        cursor=cursor,
+        **moments,
     )
     if as_json:
         say_json(page)
@@ -76,7 +84,9 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find the messages that hold all the words."""
-    page = db.open().search(" ".join(words), owner=owner, conversation=conversation, limit=limit, cursor=cursor)
+    page = db.open().search(
+        " ".join(words), owner=if_given(owner), conversation=conversation, limit=limit, cursor=cursor
+    )
     if as_json:
         say_json(page)
     elif page:

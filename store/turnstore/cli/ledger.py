@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnstore_projections.errors import InvalidInput
+from turnstore_projections.validation import if_given
 
 from .app import FAILED, AsJson, StoreOptions, command
 from .finding import Owner, moment
@@ -108,7 +109,7 @@ def _of_store(
 ) -> "Totals":
     start, end, store = moment(since), moment(until), db.open()
     with progress("Reading the log") as tell:
-        found = store.ledger(since=start, until=end, owner=owner, by=by, progress=tell)
+        found = store.ledger(since=start, until=end, owner=if_given(owner), by=by, progress=tell)
     if as_json:
         say_json(found)
     elif found.totals.requests:

@@ -8,7 +8,7 @@ from turnstore_projections.errors import Conflict, Erased, InvalidInput, NotFoun
 from turnstore_projections.jsonio import Json
 from turnstore_projections.payloads.entries import BranchState, branch_state, joined_state
 from turnstore_projections.payloads.profile import Profile
-from turnstore_projections.validation import check_name, check_optional_name
+from turnstore_projections.validation import check_name, check_optional_name, if_given
 
 from ..branch import Branch, address_of
 from ..engine import names
@@ -62,7 +62,9 @@ class Branches:
         """As `find`, but a free name gets a new conversation."""
 
         def create(id: str) -> Branch:
-            return self.store.conversation(id, self.profile, owner=owner, metadata=_naming(name, id, metadata))
+            return self.store.conversation(
+                id, self.profile, owner=if_given(owner), metadata=_naming(name, id, metadata)
+            )
 
         return self.find(name, owner) or self._start(name, create)
 
@@ -87,7 +89,7 @@ class Branches:
 
     def live(self, owner: str | None = None, metadata: Mapping[str, Json] | None = None) -> Iterator[Branch]:
         """Every branch of this owner or of any, forks included, from the conversation that was last spoken in."""
-        for listing in self.store.conversations(owner=owner, metadata=metadata):
+        for listing in self.store.conversations(owner=if_given(owner), metadata=metadata):
             ids = [listing.latest_branch]
             with suppress(NotFound, Erased):
                 if listing.branches > 1:

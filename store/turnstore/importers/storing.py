@@ -88,7 +88,9 @@ class ConversationImport:
         id = self.earlier.id
         profile = None if self.store.status(id) else self.outline.profile  # An erased id must not start afresh.
         try:
-            root = self.store.conversation(id, profile, owner=self.owner, metadata=self.metadata)
+            root = self.store.conversation(
+                id, profile, owner=... if self.owner is None else self.owner, metadata=self.metadata
+            )
         except (NotFound, Erased):
             return False
         if self.outline.quoted and len(self.places) == 1:

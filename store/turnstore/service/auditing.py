@@ -8,6 +8,8 @@ from typing import IO, Annotated, Literal
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
+from turnstore_projections.validation import if_given
+
 from .. import CorruptLog, InvalidInput, Receipt, Report
 from ..frontends import redaction, spool
 from ..serialise import picked
@@ -60,7 +62,7 @@ def export(
         raise InvalidInput("An export needs one selection.", "Give `conversation` or `owner`, or else `all=true`.")
     file = spool()
     try:
-        store.export(file, ids=conversation or ..., owner=... if owner is None else owner, format=format)
+        store.export(file, ids=conversation or ..., owner=if_given(owner), format=format)
     except BaseException:
         file.close()
         raise

@@ -5,6 +5,7 @@ from typing import Annotated, cast
 from fastapi import Query, Request, Response
 
 from turnstore_projections.jsonio import parse
+from turnstore_projections.validation import if_given
 
 from .. import (
     Branch,
@@ -57,7 +58,7 @@ def list_conversations(
     """The conversations that match every filter, latest activity first."""
     wanted = None if metadata is None else parse(metadata, "metadata")
     page = store.conversations(
-        owner=owner,
+        owner=if_given(owner),
         metadata=wanted,
         agent=agent,
         model=model,
@@ -82,7 +83,7 @@ def search(
     cursor: str | None = None,
 ) -> Response:
     """The messages that hold every word, newest first. `matches` count Unicode code points."""
-    return reply(store.search(q, owner=owner, conversation=conversation, limit=limit, cursor=cursor))
+    return reply(store.search(q, owner=if_given(owner), conversation=conversation, limit=limit, cursor=cursor))
 
 
 @routes.get("/ledger", responses=gives(StoreLedger))
@@ -94,13 +95,13 @@ def store_ledger(
     by: Annotated[str, Query(description="day, owner, agent, model, cause, or the name of a label.")] = "day",
 ) -> Response:
     """What all requests did with the prompt cache, and the patterns that wasted most."""
-    return reply(store.ledger(since=since, until=until, owner=owner, by=by))
+    return reply(store.ledger(since=since, until=until, owner=if_given(owner), by=by))
 
 
 @routes.get("/branch", responses=gives(Branch))
 def get_branch(store: Tenant, branch: BranchId, owner: str | None = None) -> Response:
     """Where a branch stands. With `owner`, another owner's is not found."""
-    return reply(store.branch(branch, owner=owner))
+    return reply(store.branch(branch, owner=if_given(owner)))
 
 
 @routes.get("/branch/profile")
