@@ -288,3 +288,17 @@ def test_a_tree_that_an_erasure_overtakes_says_so(memory, monkeypatch):
     monkeypatch.setattr(log, "branches", overtaken)
     with pytest.raises(Erased):
         memory.tree("chat")
+
+
+@pytest.mark.parametrize("id", [PHONE, None])
+def test_a_late_retry_of_its_creation_does_not_bring_it_back(store, id):
+    body = {"id": id, "owner": "ana-7", "profile": {"wire": "anthropic", "model": "claude-opus-5-5"}}
+
+    def create(key):
+        return client_for(store).post("/v1/conversations", json=body, headers={"Idempotency-Key": key})
+
+    made = create("once").json()
+    assert create("once").json() == made
+    assert store.erase(owner="ana-7").conversations == [made["id"]]
+    assert create("once").status_code == 410 and store.status(made["id"]) == "erased"
+    assert create("another").status_code == 200

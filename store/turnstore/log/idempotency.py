@@ -52,12 +52,15 @@ class KeyedAnswers:
         except ValueError as error:
             raise CorruptLog("The answer to this key is damaged.", "Read the branch to see what it wrote.") from error
 
-    def settle(self, key: bytes, answer: bytes) -> None:
-        sql = "UPDATE {retries} SET answer = :answer WHERE key = :key AND answer IS NULL"
+    def settle(self, key: bytes, answer: bytes, branch: str) -> None:
+        """Stores the answer. If the write made the branch's conversation, it also ties the key to that."""
+        conversation = self._conversations[key]
+        if conversation is None and branch and (found := self._log.find(self._tenant, branch)):
+            conversation = found[0].conversation
+        sql = "UPDATE {retries} SET answer = :answer, conversation = :conversation WHERE key = :key AND answer IS NULL"
         with suppress(Erased):  # The erasure that took the conversation's key has settled this one too.
-            self._database.write(
-                sql, {"key": key, "answer": self._keyring.encrypt(self._conversations[key], answer, key)}
-            )
+            stored = self._keyring.encrypt(conversation, answer, key)
+            self._database.write(sql, {"key": key, "answer": stored, "conversation": conversation})
 
     def release(self, key: bytes) -> None:
         self._database.write("DELETE FROM {retries} WHERE key = :key AND answer IS NULL", {"key": key})

@@ -10,7 +10,7 @@ from fastapi import Depends, Header, Request, Response
 from turnstore_projections.jsonio import dumps_unlimited
 from turnstore_projections.validation import check_name
 
-from .. import Conflict, Erased, Store, StoreUnavailable, TurnstoreError
+from .. import Branch, Conflict, Erased, Store, StoreUnavailable, TurnstoreError
 from ..frontends import EarlierCall, keyed_answers
 from ..serialise import shape
 from .replies import as_json
@@ -35,6 +35,21 @@ class WriteCall:
     def reply(self, act: Callable[[], object], branch: str = "", *, repeatable: bool = False) -> Response:
         return as_json(self.run(lambda: dumps_unlimited(shape(act())), branch, repeatable=repeatable))
 
+    def open(self, id: str | None, act: Callable[[], Branch]) -> Branch:
+        """For an act that may create the conversation `id`. A repeat after its erasure must not make it again.
+
+        The stored answer quotes nothing, since an erasure may come before the key is tied to the new conversation.
+        """
+        if self.key is None or id is None:
+            return act()
+
+        def opened() -> bytes:
+            act()
+            return b"opened"
+
+        self.run(opened, id, repeatable=True)
+        return self.store.branch(id)
+
     def run(self, act: Callable[[], bytes], branch: str = "", *, repeatable: bool = False) -> bytes:
         """An answer that quotes a `branch` is erased with it. A `repeatable` act is safe to run again if in doubt."""
         if self.key is None:
@@ -52,7 +67,7 @@ class WriteCall:
             if repeatable or not isinstance(error, StoreUnavailable):
                 answers.release(key)
             raise
-        answers.settle(key, answer)
+        answers.settle(key, answer, branch)
         return answer
 
     def _digest(self, purpose: str) -> bytes:
@@ -61,7 +76,7 @@ class WriteCall:
 
 def _answer(earlier: EarlierCall, fingerprint: bytes, repeatable: bool) -> bytes | None:
     if earlier.answer == b"":
-        raise Erased("This key was used, and its answer has since been erased.", "Read the branch.")
+        raise Erased("This key was used, and its answer has since been erased.", "Read the branch, or use a new key.")
     if earlier.fingerprint != fingerprint:
         raise Conflict("This Idempotency-Key was used for another call.", "Use a new key for each call.")
     if earlier.answer is None and earlier.age < ABANDONED:

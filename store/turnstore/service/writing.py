@@ -2,6 +2,8 @@
 
 from fastapi import Response
 
+from turnstore_projections.validation import if_given
+
 from .. import Branch, Message
 from . import schemas
 from .idempotency import Idempotent
@@ -16,7 +18,8 @@ routes = router(Writes, "writing")
 def open_conversation(write: Idempotent, body: schemas.ConversationIn) -> Response:
     """Creates a conversation, or opens the one with this id and writes nothing."""
     id = write.name if body.id is None else body.id
-    return reply(write.store.conversation(id, profile_from(body.profile), owner=body.owner, metadata=body.metadata))
+    profile, owner = profile_from(body.profile), if_given(body.owner)
+    return reply(write.open(id, lambda: write.store.conversation(id, profile, owner=owner, metadata=body.metadata)))
 
 
 @routes.post("/branch/append", responses=gives(list[Message]))
