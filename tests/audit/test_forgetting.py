@@ -302,3 +302,16 @@ def test_a_late_retry_of_its_creation_does_not_bring_it_back(store, id):
     assert store.erase(owner="ana-7").conversations == [made["id"]]
     assert create("once").status_code == 410 and store.status(made["id"]) == "erased"
     assert create("another").status_code == 200
+
+
+def test_a_title_that_repeats_a_redacted_message_is_named_and_goes_once_it_is_replaced(memory):
+    [message] = (chat := memory.conversation("chat", profile())).append(CARD)
+    chat.update({"title": CARD})
+    chat.update({"pinned": True})
+    [title] = chat.redact(message.point)
+    assert (title.name, title.point) == (None, chat.head - 1) and CARD in title.text
+    with pytest.raises(NotFound, match="update"):
+        chat.redact(title.point)
+    chat.update({"title": None})
+    assert chat.redact(message.point) == [] and chat.metadata == {"pinned": True}
+    assert b"4111" not in histories.everything(memory)

@@ -12,7 +12,7 @@ from ..format.events import LogEvent, MessageAdded
 from ..format.recipes import source_of, walk
 from ..recording.copies import copies_of
 from .erasure_plans import BranchErasure
-from .repeats import Repeats
+from .repeats import Describing, Repeats
 
 
 class Redaction(NamedTuple):
@@ -20,7 +20,7 @@ class Redaction(NamedTuple):
 
     losses: list[BranchErasure]
     summaries: list[MessageAdded]
-    repeats: list[MessageAdded | ev.StateSet]
+    repeats: list[MessageAdded | ev.StateSet | Describing]
 
 
 def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
@@ -33,6 +33,11 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
     if isinstance(message, ev.StateSet):
         alone = BranchErasure(origin, origin.status, {point: ev.TOPICS[ev.StateSet]})
         return Redaction([] if message.erased else [alone], [], [])
+    if message is None or isinstance(message, Describing):
+        raise NotFound(
+            f"Point {point} of branch {id!r} is not a message, but holds metadata.",
+            "Replace it with `update`, then redact the message again. A branch's first metadata goes only with it.",
+        )
     if not isinstance(message, MessageAdded):
         raise NotFound(
             f"Point {point} of branch {id!r} is not a message.", "Take the point from the branch's transcript."
@@ -59,7 +64,9 @@ def redacting(conversation: ConversationRows, id: str, point: int) -> Redaction:
         topics = _doomed(trace, _events(conversation, branch, records))
         if topics or (inherits and branch.status == "live" and not trace.repeated):
             losses.append(BranchErasure(branch, branch.status, topics, point if inherits else 0))
-    return Redaction(losses, sorted(trace.summaries, key=_place), sorted(trace.repeats, key=_place))
+    gone = {(point, loss.branch.id) for loss in losses for point in loss.topics}
+    repeats = [event for event in trace.repeats if _place(event) not in gone]
+    return Redaction(losses, sorted(trace.summaries, key=_place), sorted(repeats, key=_place))
 
 
 def _place(event: LogEvent) -> tuple[int, str]:
@@ -119,7 +126,7 @@ class _Trace:
             (event.branch, event.request) for event in (message, *copies) if isinstance(event, MessageAdded)
         }
         self.summaries: list[MessageAdded] = []
-        self.repeats: list[MessageAdded | ev.StateSet] = []
+        self.repeats: list[MessageAdded | ev.StateSet | Describing] = []
         self.copies: set[int] = set()  # the targets and their renditions
         self.held: dict[int, list[int]] = {}  # for each request that held one, the positions among its items
         self.places: dict[int, int] = {}  # the earlier point that each summary and edit stands at
@@ -132,9 +139,10 @@ class _Trace:
             return True
         if summarises:
             self.summaries.append(cast(MessageAdded, event))
-        elif isinstance(event, MessageAdded | ev.StateSet) and (
-            self.texts.surely_in(event) or (self._follows(event) and self._may_quote(event))
-        ):
+        elif (
+            isinstance(event, MessageAdded | ev.StateSet)
+            and (self.texts.surely_in(event) or (self._follows(event) and self._may_quote(event)))
+        ) or (isinstance(event, Describing) and self.texts.surely_in(event)):
             self.repeats.append(event)
         return False
 

@@ -4,13 +4,23 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..format.events import LogEvent, MessageAdded, RequestEnded, StateSet
+from ..format.events import (
+    BranchForked,
+    ConversationCreated,
+    LogEvent,
+    MessageAdded,
+    MetadataUpdated,
+    RequestEnded,
+    StateSet,
+)
 from ..history.message import parts_of
 from ..recording.copies import bare
 from ..recording.similarity import flattened
 from ..wires.neutral import Text
 
 TELLING = 16  # characters; a shorter text, such as "yes", may well recur by chance
+
+Describing = ConversationCreated | BranchForked | MetadataUpdated  # These events hold a branch's metadata.
 
 
 def _texts(message: MessageAdded) -> Iterator[str]:
@@ -19,16 +29,17 @@ def _texts(message: MessageAdded) -> Iterator[str]:
 
 
 class StoredState(NamedTuple):
-    """A value of named state that repeats a redacted message. `text` is its JSON. Redact its point to destroy it."""
+    """A value of state that repeats a redacted message, or with no `name` a branch's metadata. `text` is its JSON."""
 
     branch: str
     point: int
-    name: str
+    name: str | None
     text: str
 
     @classmethod
-    def of(cls, event: StateSet) -> "StoredState":
-        return cls(event.branch, event.point, event.name, event.value.decode())
+    def of(cls, event: StateSet | Describing) -> "StoredState":
+        name, value = (event.name, event.value) if isinstance(event, StateSet) else (None, event.metadata)
+        return cls(event.branch, event.point, name, value.decode())
 
 
 class Repeats:
@@ -59,6 +70,8 @@ def _held_by(event: LogEvent) -> str:
             stored = event.data + b"\n" + event.attachment
         case StateSet():
             stored = event.value
+        case ConversationCreated() | BranchForked() | MetadataUpdated():
+            stored = event.metadata
         case RequestEnded():
             stored = event.response + b"\n" + (event.error or "").encode()
         case _:

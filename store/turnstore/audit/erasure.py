@@ -70,7 +70,7 @@ def redaction(context: Context, ref: BranchRef, point: int, reason: str | None, 
         found = redacting(conversation, ref.id, point)
         erasure.receipt.summaries += map(Message, found.summaries)
         erasure.receipt.repeats += (
-            StoredState.of(e) if isinstance(e, ev.StateSet) else Message(e) for e in found.repeats
+            Message(e) if isinstance(e, ev.MessageAdded) else StoredState.of(e) for e in found.repeats
         )
         return found.losses
 
