@@ -1,4 +1,5 @@
 import os
+import signal
 from uuid import uuid4
 
 import pytest
@@ -8,6 +9,9 @@ import turnstore
 from support.databases import KEY, Database
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("shrink", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 # Shrinking a failure can take minutes: ask for it with --hypothesis-profile=shrink.

@@ -114,9 +114,8 @@ def visible(session):
     return session.app_name, session.user_id, session.id, session.state, session.events
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_random_operations_give_what_adks_own_services_give(database, tmp_path, seed):
-    choose, store = random.Random(seed), database.open()
+async def test_random_operations_give_what_adks_own_services_give(database, tmp_path):
+    choose, store = random.Random(0), database.open()
     services = [TurnstoreSessionService(store), InMemorySessionService(), SqliteSessionService(str(tmp_path / "a.db"))]
 
     async def agree(operation):

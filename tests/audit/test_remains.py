@@ -101,4 +101,4 @@ def test_an_erasure_reads_few_pages_however_many_events_there_are(tmp_path, monk
         pages, read = [], scrubbing._Pages._read
         monkeypatch.setattr(scrubbing._Pages, "_read", lambda self, page: pages.append(page) or read(self, page))
         store.erase("b")
-        assert 0 < len(pages) < 50
+        assert 0 < len(pages) < 100  # The events take a thousand, and each other table one or two.

@@ -51,7 +51,7 @@ def test_an_import_reports_what_it_left_out_as_text_and_as_json():
     write_lines(Path("chat.json"), [[HI, {"role": "tool", "tool_call_id": "x", "content": "stray"}]])
     assert "tool results with no call" in run("import", "chat.json", "--id", "one").out
     (report,) = run("import", "chat.json", "--id", "two", "--model", "m", "--json").json
-    assert report["conversations"] == [{"id": "two", "added": 2, "forks": 0, "present": 0}]
+    assert report["conversations"] == [{"id": "two", "added": 2, "forks": 0, "present": 0, "conversation": "two"}]
     assert list(report["left_out"].values()) == [1]
 
 

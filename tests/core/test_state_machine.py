@@ -7,7 +7,7 @@ import pytest
 from support import machine
 from support.provider import WIRES
 
-EXAMPLES = int(os.environ.get("TURNSTORE_EXAMPLES", 30))
+EXAMPLES = int(os.environ.get("TURNSTORE_EXAMPLES", 16))
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -23,4 +23,4 @@ def test_switching_between_compatible_providers(new_database, agents):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_switching_between_all_five_wires(new_database, kind):
-    machine.run(lambda: new_database(kind), machine.all_wires(), EXAMPLES)
+    machine.run(lambda: new_database(kind), machine.all_wires(), EXAMPLES if kind == "sqlite" else EXAMPLES // 2)

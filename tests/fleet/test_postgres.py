@@ -169,7 +169,8 @@ def test_each_write_of_a_warm_turn_is_one_round_trip(connect, relay):
 
 def test_bytes_travel_in_binary_both_ways(connect, relay):
     chat, cold = connect(relay.url).conversation("chat", profile()), connect(relay.url).branch("chat")
-    for use in (lambda: chat.append("x" * 200_000), cold.messages):
+    texts = ["x " * 20_000] * 5  # A longer text would be compressed, as a blob.
+    for use in (lambda: chat.append(*texts), cold.messages):
         before = relay.bytes
         use()
         assert 200_000 < relay.bytes - before < 210_000

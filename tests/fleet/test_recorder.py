@@ -10,7 +10,7 @@ from eventsourcing.tests import persistence
 from support.agents import calling, exchange, profile, talk, texts
 from support.provider import WIRES, Say
 from turnstore import CorruptLog, InvalidInput, StoreUnavailable
-from turnstore.log import branches
+from turnstore.log import branches, snapshots
 from turnstore.log.database import Guard
 
 
@@ -156,7 +156,7 @@ def test_ancestors_are_found_by_index_once_the_planner_has_statistics(store, dat
         for table in ("{branches}", "{events}"):
             transaction.execute(f"ANALYZE {table}")
     explain = {"sqlite": "EXPLAIN QUERY PLAN", "postgres": "EXPLAIN"}[database.kind]
-    for statement in (branches._ANCESTRY, branches._NEAREST_SNAPSHOT):
+    for statement in (branches._ANCESTRY, snapshots._NEAREST_SNAPSHOT):
         plan = str(log.query(f"{explain} {statement}", {**branch._ref.key, "first": 1, "through": 99, "epoch": 0}))
         assert "line" in plan
         assert not re.search("BLOOM FILTER|SCAN found|Hash Join|Merge Join|Join Filter", plan)

@@ -48,9 +48,9 @@ def test_what_was_read_before_an_erasure_is_not_stored_after_it(database, store,
         store.conversations()
     read = catching_up._read
 
-    def overtaken(log, lag):
+    def overtaken(*arguments):
         monkeypatch.undo()
-        stretch, other = read(log, lag), database.open()
+        stretch, other = read(*arguments), database.open()
         other.branch("a").redact(message.point)
         if stage == "indexed":
             other.conversations()

@@ -186,7 +186,7 @@ def test_a_kept_answer_is_erased_with_its_message_but_outlasts_a_rebuild(databas
     [said] = caller.post("branch/append", {"messages": ["A secret"]}, "k").json()
     caller.post("rebuild")
     assert caller.post("branch/append", {"messages": ["A secret"]}, "k").json() == [said]
-    assert caller.post("branch/redact", {"point": said["point"]}).json() == {"summaries": []}
+    assert caller.post("branch/redact", {"point": said["point"]}).json() == {"summaries": [], "repeats": []}
     caller.post("branch/append", {"messages": ["A secret"]}, "k", 410)
     assert database.sql("SELECT answer FROM {retries}") == [(b"",)]
     assert len(chat.transcript()) == 1

@@ -114,6 +114,8 @@ def _unpack(blob: bytes, lender: bytes | None) -> tuple[History, HistoryViews, b
         stored[point] = codec.decode(point, branch, topic, blob[done : done + size], b"")
         done += size
     buffers = _buffers(blob, index) if lender is None else _buffers(lender) if is_current(lender) else []
+    if done + (sum(map(len, buffers)) if lender is None else 0) != len(blob):
+        raise ValueError("its parts do not add up to its size")
     views = HistoryViews()
     for described, digest in zip(index["views"], digests, strict=True):
         size = described["size"]

@@ -81,7 +81,7 @@ def _tombstone(database: Database, row: Row, expected: Expected) -> Report:
 def _is_marked_as_used(database: Database, conversation: int, branch: BuriedBranch) -> bool:
     """Its id must lead to its tombstone, or to a later life. Otherwise an old bundle could bring it back."""
     holder = tombstones.holder(database.query, bytes.fromhex(branch.name))
-    if holder is None or type(holder.life) is not int:
+    if holder is None or {*map(type, holder)} != {int}:
         return False
     return holder.life > branch.life or (holder.conversation, holder.life) == (conversation, branch.life)
 

@@ -9,7 +9,7 @@ from turnstore_projections.jsonio import dumps_unlimited
 
 from .. import FeedEntry
 from ..serialise import shape
-from .following import PAGE, PAGE_BYTES, EventStream, Seconds, event_stream
+from .following import GIVES_EVENTS, PAGE, PAGE_BYTES, EventStream, Seconds, event_stream
 from .models import model_of
 from .replies import reply
 from .routing import Limit, Reads, Tenant, gives, router
@@ -37,7 +37,7 @@ def changes(
     return reply({"items": page, "cursor": page.cursor, "more": page.more})
 
 
-@routes.get("/changes/follow", response_class=EventStream)
+@routes.get("/changes/follow", response_class=EventStream, responses=GIVES_EVENTS)
 def follow_changes(
     store: Tenant,
     after: After = None,

@@ -32,7 +32,11 @@ class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
 
-@routes.get("/branch/follow", response_class=EventStream)
+_AN_EVENT = {"type": "object", "properties": {name: {"type": "string"} for name in ("id", "event", "data")}}
+GIVES_EVENTS: dict[int | str, dict[str, object]] = {200: {"content": {EventStream.media_type: {"schema": _AN_EVENT}}}}
+
+
+@routes.get("/branch/follow", response_class=EventStream, responses=GIVES_EVENTS)
 def follow(
     store: Tenant,
     branch: BranchId,
