@@ -1,6 +1,6 @@
 """Storing one of a framework's records, and making the branch's history what the framework's list now is."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 
 from .. import Annotated
@@ -81,11 +81,17 @@ class HistoryWriter:
     def remove(self, numbers: Iterable[int]) -> None:
         self._replace(self._in_history(map(self._point, numbers)), [])
 
-    def match(self, numbers: Sequence[int], heard: int, *, summarises: bool = True) -> None:
-        """Makes the history these messages. What came after the point `heard` stays: the framework has not seen it."""
+    def match(
+        self, numbers: Sequence[int], heard: int, unseen: Container[int] = (), *, summarises: bool = True
+    ) -> None:
+        """Makes the history these messages.
+
+        What the framework has not seen stays: all that came after the point `heard`, and the points in `unseen`.
+        """
         keys = [self._point(number) or -number - 1 for number in numbers]
         wanted = set(keys)
-        known = [entry for entry in self.transaction.read().entries if entry.point <= heard or entry.point in wanted]
+        entries = self.transaction.read().entries
+        known = [e for e in entries if (e.point <= heard and e.point not in unseen) or e.point in wanted]
         gaps = reconcile([entry.point for entry in known], keys)
         for gap in gaps:
             dropped = _leaving([known[position] for position in gap.dropped], wanted)

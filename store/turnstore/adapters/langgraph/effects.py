@@ -27,10 +27,9 @@ class Effects:
     def remove(self, numbers: list[int]) -> None:
         self._steps.append((self._first, partial(HistoryWriter.remove, numbers=numbers)))
 
-    def match(self, numbers: list[int], heard: int, *, summarises: bool) -> None:
-        self._steps.append(
-            (self._first, partial(HistoryWriter.match, numbers=numbers, heard=heard, summarises=summarises))
-        )
+    def match(self, numbers: list[int], heard: int, unseen: set[int], *, summarises: bool) -> None:
+        step = partial(HistoryWriter.match, numbers=numbers, heard=heard, unseen=unseen, summarises=summarises)
+        self._steps.append((self._first, step))
 
     def apply(self, rewrite: HistoryWriter) -> None:
         for first, step in self._steps:

@@ -51,6 +51,14 @@ class Write(NamedTuple):
     point: int
 
 
+class NestedMessage(NamedTuple):
+    """A message that a subgraph put in the history, and the subgraph's checkpoint that it came with."""
+
+    point: int
+    ns: str
+    checkpoint: str
+
+
 @dataclass(slots=True)
 class Namespace:
     latest: str | None = None
@@ -71,6 +79,7 @@ class Thread(Records):
         self.types, self.lists = types, Lists()
         self.namespaces: dict[str, Namespace] = {}
         self.speaker = ""  # This namespace was the last to add to the history.
+        self.nested: list[NestedMessage] = []
         self.by_id: dict[str | None, list[int]] = defaultdict(list)
         self.by_call: dict[str, int] = {}
         self.known: dict[bytes, list[int]] = {}  # This has the decoded messages' numbers, by frozen bytes.
@@ -93,6 +102,8 @@ class Thread(Records):
             self.index(number, stub)
             if not is_aside(self.messages[number]):
                 self.speaker = record["ns"]
+                if record["ns"]:
+                    self.nested.append(NestedMessage(self.messages[number].point, record["ns"], id))
         self.lists.take_in(record.get("lists", ()))
         space.transcripts.take_in(record.get("transcripts", ()))
         if record.get("prunes"):

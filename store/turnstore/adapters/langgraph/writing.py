@@ -197,7 +197,22 @@ class Writer(Packer):
             if before is None:  # This is the first list, or a DeltaChannel's snapshot.
                 before = list(range(len(self.thread.messages)))
             if numbers[: len(before)] != before:
-                self._effects.match(numbers, self._heard, summarises=True)
+                self._effects.match(numbers, self._heard, self._stored_early(), summarises=True)
+
+    def _stored_early(self) -> set[int]:
+        """The points of the messages of any subgraph that ran after this checkpoint but was stored before it.
+
+        A subgraph saves from its own queue, which can overtake its parent's. Ids sort in the order of their making.
+        A task has seen the messages of its own subgraph, whose namespace holds the task's id.
+        """
+        saved, task = self.thread.find(self.ns, self.id), self._task
+        return {
+            message.point
+            for message in self.thread.nested
+            if message.checkpoint > self.id
+            and (saved is None or message.point < saved.point)
+            and not (task and task.id in message.ns)
+        }
 
     def _overtaken_at(self) -> int:
         """The checkpoint's point, if a write that is to be applied after this task's has arrived before it. Else 0."""
@@ -219,7 +234,8 @@ class Writer(Packer):
             marks = [index for index, item in enumerate(items) if getattr(item, "id", None) == REMOVE_ALL_MESSAGES]
             kept = (_spelt(item) if isinstance(item, dict) else item for item in items[max(marks, default=0) :])
             numbers = self._numbers([message for message in kept if _is_message(message)])  # type: ignore[misc]
-            self._effects.match(numbers, self._overtaken_at() or self._heard, summarises=self._channel != START)
+            heard = self._overtaken_at() or self._heard
+            self._effects.match(numbers, heard, self._stored_early(), summarises=self._channel != START)
         elif removed:
             self._effects.remove([number for id in removed for number in self.thread.by_id.get(id, ())])
 
