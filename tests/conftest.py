@@ -24,10 +24,11 @@ def pytest_addoption(parser):
     parser.addoption("--citus", action="store_true", help="Put every PostgreSQL store of the fixtures on Citus.")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def keying(request):
     """The options that encrypt a store, if this run asks for that."""
-    return {"key": KEY.hex()} if request.config.getoption("--encrypted") else {}
+    encrypted = request.config.getoption("--encrypted") and not request.node.get_closest_marker("plain")
+    return {"key": KEY.hex()} if encrypted else {}
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,7 @@ def test_what_was_sent_replays_and_each_message_shows_once(new, server):
     assert later.store.verify().ok
 
 
+@pytest.mark.plain
 def test_an_edited_row_is_noticed_before_anything_is_sent(new, database, server):
     new().say("send 100")
     key = "conversation = :conversation AND stream = :stream AND point = :point"

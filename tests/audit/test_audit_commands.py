@@ -5,6 +5,8 @@ import pytest
 from support import histories
 from support.cli import naming, run
 
+pytestmark = pytest.mark.plain
+
 
 @pytest.fixture
 def full(new_database):

@@ -23,6 +23,8 @@ from turnstore import Conflict, CorruptLog, Document, Erased, InvalidInput, Tool
 from turnstore.service import create_app
 from turnstore_projections.catalogue import words
 
+pytestmark = pytest.mark.plain
+
 OTHER_KEY = bytes(range(32, 64))
 PLANTED = re.compile(rb"planted|cGxhbnRl|706c616e746564", re.IGNORECASE)  # as text, in base64 and in hex
 

@@ -42,6 +42,7 @@ def planted(store):
 
 
 @pytest.mark.parametrize("action", ["redact", "erase"])
+@pytest.mark.plain
 def test_a_secret_is_nowhere_once_erased(database, action):
     store, other = database.open(), database.open()
     chat, point = planted(store)

@@ -32,7 +32,7 @@ def early_snapshots(monkeypatch):
     monkeypatch.setattr(loading, "_MILESTONES_FROM", 18)
 
 
-def sql(store, statement, **params):
+def sql(store, statement, /, **params):
     with store._context.database.transaction(durable=False) as transaction:
         return transaction.execute(statement, params)
 
@@ -223,6 +223,7 @@ class Snapshot:
         return snapshots.unpack(blob) is not None
 
 
+@pytest.mark.plain
 def test_a_snapshot_that_would_change_or_hide_a_message_is_reported(database, early_snapshots):
     seal, store = build(database), database.open()
     snapshot, chat = Snapshot(store), store.branch("chat")
@@ -244,6 +245,7 @@ def test_a_snapshot_that_would_change_or_hide_a_message_is_reported(database, ea
     assert not store.verify(seal=seal).ok
 
 
+@pytest.mark.plain
 def test_no_edit_inside_a_snapshot_goes_unnoticed(new_database, early_snapshots):
     build(database := new_database("sqlite"))
     store = database.open()

@@ -34,6 +34,7 @@ def pair(store, memory):
     return store, memory
 
 
+@pytest.mark.plain
 def test_every_request_replays_to_the_same_bytes_in_the_other_database(database, new_database, tmp_path):
     source, target = database.open(), new_database({"sqlite": "postgres", "postgres": "sqlite"}[database.kind]).open()
     histories.build(source)
@@ -46,6 +47,7 @@ def test_every_request_replays_to_the_same_bytes_in_the_other_database(database,
     assert talk(target.branch("side"), "Next.").body == talk(source.branch("side"), "Next.").body
 
 
+@pytest.mark.plain
 def test_a_restore_extends_what_is_a_prefix_and_leaves_what_is_ahead(pair):
     store, other = pair
     old, chat = exported(other), store.branch("chat")
@@ -57,6 +59,7 @@ def test_a_restore_extends_what_is_a_prefix_and_leaves_what_is_ahead(pair):
     assert exported(store) == exported(other)
 
 
+@pytest.mark.plain
 def test_a_restore_that_diverges_or_is_damaged_writes_nothing(pair):
     store, other = pair
     talk(store.branch("chat"), "Left.")
@@ -71,6 +74,7 @@ def test_a_restore_that_diverges_or_is_damaged_writes_nothing(pair):
 
 
 @pytest.mark.parametrize("action", ["redact", "delete", "erase"])
+@pytest.mark.plain
 def test_a_restore_applies_erasures_and_never_undoes_one(pair, action):
     store, other = pair
     old, chat = exported(other), other.branch("chat")

@@ -114,6 +114,7 @@ def test_any_change_to_a_branchs_record_is_reported(full):
     assert full.verify().ok
 
 
+@pytest.mark.plain
 def test_any_changed_byte_or_dropped_swapped_or_blanked_line_of_a_bundle_is_reported(memory):
     histories.build(memory)
     memory.export(file := io.BytesIO(), ids=["card"])
@@ -129,6 +130,7 @@ def test_any_changed_byte_or_dropped_swapped_or_blanked_line_of_a_bundle_is_repo
     assert Bundle(io.BytesIO(resaved)).verify() == memory.verify("card")
 
 
+@pytest.mark.plain
 def test_a_seal_catches_a_cut_tail_a_missing_fork_and_a_forged_chain(store, tmp_path):
     for id in ("cut", "forked", "forged", "lost", "grown"):
         talk(store.conversation(id, profile()), "Hello.")
@@ -156,12 +158,14 @@ def test_a_seal_catches_a_cut_tail_a_missing_fork_and_a_forged_chain(store, tmp_
             wrong()
 
 
+@pytest.mark.plain
 def test_a_request_that_its_messages_no_longer_give_is_reported(memory):
     talk(memory.conversation("chat", profile()), "Pay 10.")
     forge(memory, "chat", 4, lambda message: message._replace(data=message.data.replace(b"10", b"99")))
     assert places(memory.verify()) == {("chat", 5)}
 
 
+@pytest.mark.plain
 def test_replay_refuses_a_request_whose_bytes_have_changed_under_a_whole_chain(store):
     request = talk(store.conversation("chat", profile()), "Pay 10.")
     forge(store, "chat", 4, lambda message: message._replace(data=message.data.replace(b"10", b"99")))
@@ -185,6 +189,7 @@ def test_each_byte_is_hashed_once_however_deep_and_wide_the_forks(memory, monkey
     assert len(read) <= 2 * 120
 
 
+@pytest.mark.plain
 def test_messages_that_do_not_fit_in_memory_are_read_again(memory, monkeypatch):
     histories.build(memory)
     expected = memory.verify()
@@ -194,6 +199,7 @@ def test_messages_that_do_not_fit_in_memory_are_read_again(memory, monkeypatch):
     assert memory.verify() == Bundle(io.BytesIO(file.getvalue())).verify() == expected
 
 
+@pytest.mark.plain
 def test_a_snapshot_that_is_not_what_the_log_gives_is_reported(database):
     with turnstore.open(database.url, **database.options) as writer:
         chat = writer.conversation("chat", profile("openai-chat"))

@@ -15,6 +15,7 @@ from turnstore.serialise import shape
 HI = {"role": "user", "content": "hi"}
 
 
+@pytest.mark.plain
 def test_a_file_goes_in_and_is_found_forked_compacted_and_rendered(database):
     busy_session().save(Path("session.jsonl"))
 

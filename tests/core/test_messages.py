@@ -161,6 +161,7 @@ def test_an_option_replaces_the_param_of_its_name_for_one_request(memory):
 
 
 @every_wire
+@pytest.mark.plain
 def test_the_whole_response_can_be_read_back_and_its_text_is_stored_once(memory, wire):
     chat, text = memory.conversation("c", profile(wire)), "A distinctive answer, long enough to be worth sharing."
     with chat.turn("Hello") as turn:

@@ -51,6 +51,7 @@ def test_what_is_not_a_request_is_not_found(memory, id):
 
 
 @pytest.mark.parametrize("damage", ["edit", "drop", "drop the last", "blank"])
+@pytest.mark.plain
 def test_damage_is_an_error_and_never_a_shorter_or_altered_history(database, damage):
     from turnstore_projections.format import codec
 

@@ -136,6 +136,7 @@ def test_a_cache_is_not_trusted_because_the_head_has_its_number(database):
     assert texts(chat.messages()) == ["Kept", "Next"]
 
 
+@pytest.mark.plain
 def test_a_deep_fork_loads_cold_in_a_few_queries(database, monkeypatch):
     branch = database.open().conversation("chat", profile())
     for number in range(60):

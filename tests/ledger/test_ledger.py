@@ -335,6 +335,7 @@ def test_a_full_hit_is_believed_where_only_an_unknown_field_changed(memory, fiel
     ]
 
 
+@pytest.mark.plain
 def test_the_command_shows_the_break_as_text_and_can_fail_a_build(new_database, talk):
     database = new_database("sqlite")
     store = database.open()

@@ -21,6 +21,7 @@ def indexed_terms(database):
 
 
 @pytest.mark.parametrize("how", ["redact", "delete", "erase"])
+@pytest.mark.plain
 def test_erasure_leaves_no_trace_and_spares_the_rest(database, store, how):
     for number in range(40):  # enough to share every shard
         store.conversation(f"other{number}", profile()).append("common")

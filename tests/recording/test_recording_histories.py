@@ -33,6 +33,7 @@ def converse(program, *questions, history=(), **fields):
     return history
 
 
+@pytest.mark.plain
 def test_each_message_is_stored_once_even_across_processes(database):
     history = converse(Program(database.open(), "chat"), "the first question, at some length")
     history = converse(Program(store := database.open(), "chat"), "yes", "yes", history=history)
@@ -40,6 +41,7 @@ def test_each_message_is_stored_once_even_across_processes(database):
     assert texts(store.conversation("chat").messages())[2:] == ["yes", "About yes"] * 2
 
 
+@pytest.mark.plain
 def test_a_request_sent_again_replaces_the_reply_that_the_model_sees(memory):
     program = Program(memory, "chat")
     program.ask([user("Hello")], Say(calls=[("lookup", {})]), tools=TOOLS)
@@ -49,6 +51,7 @@ def test_a_request_sent_again_replaces_the_reply_that_the_model_sees(memory):
     assert (len(chat.requests()), chat.ledger().breaks, copies(memory, '"Hello"')) == (2, [], 1)
 
 
+@pytest.mark.plain
 def test_a_request_that_leaves_the_history_is_a_fork_and_each_line_finds_its_own(database):
     program = Program(store := database.open(), "chat")
     shared = converse(program, "shared")
@@ -85,6 +88,7 @@ def test_an_unrelated_call_stays_out_of_the_conversation_and_breaks_nothing(memo
 
 
 @pytest.mark.parametrize("explicit", [True, False])
+@pytest.mark.plain
 def test_a_fork_notice_in_the_system_prompt_is_caught(store, explicit):
     program, rules = Program(store, "chat"), "Follow the rules. " * 300
     history = converse(program, "one", "two", system=rules, **MARKER)
@@ -182,6 +186,7 @@ def test_storage_is_linear_whatever_a_program_does_to_its_history(memory, habit,
         assert chat.ledger().breaks == []
 
 
+@pytest.mark.plain
 def test_a_marker_that_moves_stores_no_second_copy(memory):
     program, history = Program(memory, "chat"), []
     for text in ("first question", "second", "third"):

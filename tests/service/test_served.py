@@ -21,6 +21,7 @@ def events_in(lines):
             yield int(fields["id"]), fields["event"], json.loads(value)
 
 
+@pytest.mark.plain
 def test_serve_is_on_loopback_with_a_token_of_its_own_and_followers_hold_no_threads(new_database):
     database = new_database("sqlite")
     chat = database.open().conversation("a", profile())
