@@ -51,7 +51,7 @@ def postgres_url(request):
         return
     if reason := postgres.missing():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    with postgres.server() as url:
+    with postgres.server(fsync="off") as url:  # No test crashes this one, and each new table would cost a flush.
         yield url
 
 

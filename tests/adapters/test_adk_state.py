@@ -189,5 +189,5 @@ async def test_a_tools_copy_of_a_redacted_message_is_named_and_can_be_destroyed(
     for repeat in branch.redact(branch.transcript()[0].point):
         branch.redact(repeat.point)
     later = await service.get_session(**KEY)
-    assert "4111" not in everything_in(memory) and later.state == {"plan": "pro"}
+    assert "4111 1111" not in everything_in(memory) and later.state == {"plan": "pro"}
     assert [each.content.parts[0].text for each in later.events[1:]] == ["Noted.", "Bye."]

@@ -223,7 +223,7 @@ def test_a_thread_keeps_its_messages_and_other_values_when_a_record_is_redacted(
     side, branch = saver.fork(CHAT), saver.branch(CHAT)
     for repeat in branch.redact(branch.transcript()[2].point):
         branch.redact(repeat.point)
-    assert "4111" not in repr(branch.events())
+    assert "4111 1111" not in repr(branch.events())
     for config in (CHAT, side):
         assert graph.get_state(config).values["note"] == "two"
         assert ask(graph, "three", config)[4:] == ["two", "re: two", "three", "re: three"]

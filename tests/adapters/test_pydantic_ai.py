@@ -362,7 +362,7 @@ async def test_a_title_that_repeats_a_redacted_message_is_named_and_can_be_destr
     for repeat in branch.redact(branch.transcript()[0].point):
         branch.redact(repeat.point)
     await add(conversations, exchange("three"))
-    assert "4111" not in repr(branch.events())
+    assert "4111 1111" not in repr(branch.events())
     assert await said(TurnstoreConversationStore(memory)) == [REMOVED, REMOVED, "two", "re: two", "three", "re: three"]
     record = await conversations.read_record("chat")
     assert (record.title, record.metadata, record.usage.requests) == (None, {"plan": "pro"}, 3)

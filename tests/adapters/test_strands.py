@@ -457,11 +457,11 @@ def test_a_live_agent_starts_afresh_once_its_branch_is_deleted(new):
 
 def test_a_live_agent_brings_none_of_its_state_into_an_erased_session(new):
     driver = new()
-    driver.agent.state.set("card", "4111")
+    driver.agent.state.set("card", "4111 1111")
     driver.say("one")
     driver.store.erase("chat")
     driver.say("two")
-    assert driver.agent.state.get() == {} and "4111" not in repr(driver.branch.events())
+    assert driver.agent.state.get() == {} and "4111 1111" not in repr(driver.branch.events())
 
 
 def test_a_paused_graph_does_not_resume_an_erased_run(new):

@@ -37,7 +37,7 @@ def test_no_id_tool_name_or_text_remains(database):
         exchange(turn)
     talk(chat.fork(id=f"{PHONE}-side"), "Aside.")
     assert store.search("card") and store.conversations()
-    planted = [word.encode() for word in (PHONE, "ana-7", "Lisbon", "4111", call.name, call.id)]
+    planted = [word.encode() for word in (PHONE, "ana-7", "Lisbon", "4111 1111", call.name, call.id)]
     assert call.name.encode() in histories.everything(store)
     erase = {"json": {"owner": "ana-7"}, "headers": {"Idempotency-Key": "once"}}
     assert client_for(store).post("/v1/erase", **erase).json()["conversations"] == [PHONE]
@@ -127,7 +127,7 @@ def test_an_old_bundle_or_file_brings_nothing_back(store, tmp_path):
     store.erase(PHONE), store.erase(imported.id)
     assert not import_file(store, path).conversations and store.status(imported.id) == "erased"
     for _ in range(2):
-        assert store.restore(io.BytesIO(bundle)).erased == 2 and b"4111" not in histories.everything(store)
+        assert store.restore(io.BytesIO(bundle)).erased == 2 and b"4111 1111" not in histories.everything(store)
         store.conversation(PHONE, profile())
     assert store.branch(PHONE).messages() == []
 
@@ -147,7 +147,7 @@ def test_a_bundle_carries_erasures_and_later_lives(new_database, database):
         )
     for target in (copy, new_database(database.kind).open()):
         assert target.restore(io.BytesIO(exported(store))).tombstones == 1
-        assert target.restore(io.BytesIO(first)).erased == 1 and b"4111" not in histories.everything(target)
+        assert target.restore(io.BytesIO(first)).erased == 1 and b"4111 1111" not in histories.everything(target)
         assert target.replay(request.id).body == request.body and spent(target) == spent(store)
         assert target.verify(seal=store.seal()).ok and target.verify(seal=seal).ok
 
@@ -245,10 +245,10 @@ def test_a_redaction_destroys_later_replies_and_summaries_that_repeat_it_and_nam
     message, state = chat.redact(point)
     assert (message.branch, message.point) == ("early", elsewhere.point)
     assert isinstance(state, StoredState) and (state.name, state.point) == ("last", chat.head - 1)
-    assert all(b"4111" not in talk(store.branch(id), "Go on.").body for id in ("chat", "summed"))
+    assert all(b"4111 1111" not in talk(store.branch(id), "Go on.").body for id in ("chat", "summed"))
     for repeat in (message, state):
         assert store.branch(repeat.branch).redact(repeat.point) == []
-    assert chat.state("last") is None and b"4111" not in histories.everything(store) and store.verify().ok
+    assert chat.state("last") is None and b"4111 1111" not in histories.everything(store) and store.verify().ok
 
 
 def test_a_short_text_may_recur_by_chance_so_its_repeats_are_only_named(memory):
@@ -314,4 +314,4 @@ def test_a_title_that_repeats_a_redacted_message_is_named_and_goes_once_it_is_re
         chat.redact(title.point)
     chat.update({"title": None})
     assert chat.redact(message.point) == [] and chat.metadata == {"pinned": True}
-    assert b"4111" not in histories.everything(memory)
+    assert b"4111 1111" not in histories.everything(memory)

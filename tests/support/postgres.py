@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback, and PgBouncer before it, from the installed programs. Commits are really flushed."""
+"""A real PostgreSQL on loopback, and PgBouncer before it, from the installed programs."""
 
 import os
 import pwd
@@ -128,12 +128,12 @@ def cluster(within: Path | None = None, *initdb: str, **settings: object) -> Ite
 
 
 @contextmanager
-def server() -> Iterator[str]:
+def server(**settings: object) -> Iterator[str]:
     """The URL of the server that the environment names, or else of a new one."""
     if url := os.environ.get(URL_VARIABLE):
         yield url
     else:
-        with cluster() as own:
+        with cluster(**settings) as own:
             yield own.url
 
 
