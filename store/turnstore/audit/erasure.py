@@ -49,9 +49,7 @@ class Receipt:
     events: int = 0
     messages: int = 0
     requests: int = 0
-    records: list[SealedHead] = field(
-        default_factory=list
-    )  # These are the records that it appended, or where branches ended.
+    records: list[SealedHead] = field(default_factory=list)  # These are its new records, or where branches ended.
     summaries: list[Message] = field(default_factory=list)  # These covered a redacted message, and stay.
     repeats: list[Message | StoredState] = field(default_factory=list)  # These repeat it, and stay.
 

@@ -163,7 +163,7 @@ class Journal:
         slot = self.cache.slot(ref)
         with slot.lock:
             loaded = slot.loaded
-            return BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live") if loaded else None
+            return loaded.tip if loaded else None
 
     def _is_current(self, ref: BranchRef, loaded: LoadedBranch) -> bool:
         tip = self.log.tip(ref)
@@ -252,7 +252,7 @@ class Journal:
 
     def _save_snapshot(self, ref: BranchRef, loaded: LoadedBranch) -> None:
         is_milestone, loaded.lag, loaded.cold_lag = loaded.milestone_due(ref), 0, 0
-        at = BranchTip(loaded.history.point, loaded.hash, loaded.epoch, "live")
+        at = loaded.tip
         with suppress(StaleRead, TurnstoreError):  # a snapshot is only a shortcut, so its failure fails no write
             snapshots.save(self.log, ref, at, snapshot := loaded.snapshot())
             if is_milestone:

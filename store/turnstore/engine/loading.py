@@ -93,9 +93,14 @@ class LoadedBranch:
         views = HistoryViews(view.copy() for view in self.views)
         return replace(self, history=self.history.copy(), views=views, blobs=set(self.blobs))
 
+    @property
+    def tip(self) -> BranchTip:
+        """Where the branch stood when it had this state."""
+        return BranchTip(self.history.point, self.hash, self.epoch, "live")
+
     def reader(self, log: Log, ref: BranchRef) -> Reader:
         """Reads the events behind this state, with no query to find where the branch stands."""
-        return Reader(log, ref, BranchTip(self.history.point, self.hash, self.epoch, "live"))
+        return Reader(log, ref, self.tip)
 
     @property
     def weight(self) -> int:

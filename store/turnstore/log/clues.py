@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from .branches import BRANCH_COLUMNS, BranchRef, branch_in
+from .branches import BRANCH_COLUMNS, THIS_BRANCH, BranchRef, branch_in
 from .database import Database, SqlTransaction
 
 # A "session" stands for a whole conversation, and a "reply" for one reply. An "end" holds until its branch goes on.
 ClueKind = Literal["session", "reply", "end"]
 
-_THIS_BRANCH = "conversation = :conversation AND stream = :stream"
 # Any erasure moves the head, and locking the row makes it wait. So no clue is written after its content has gone.
 _ADD = f"""INSERT INTO {{clues}} SELECT conversation, stream, :kind, :point, :slot, :clue, {{now}} FROM {{branches}}
-    WHERE {_THIS_BRANCH} AND status = 'live' AND %s {{for_share}} ON CONFLICT DO NOTHING RETURNING 1"""
+    WHERE {THIS_BRANCH} AND status = 'live' AND %s {{for_share}} ON CONFLICT DO NOTHING RETURNING 1"""
 _FIND = f"""SELECT {BRANCH_COLUMNS}, c.point
     FROM (SELECT * FROM {{clues}} c WHERE clue = :clue ORDER BY made DESC LIMIT :limit) c
     JOIN {{branches}} b ON b.conversation = c.conversation AND b.stream = c.stream
@@ -40,14 +39,14 @@ def leave(database: Database, ref: BranchRef, head: int, clues: Iterable[tuple[C
         for slot, (kind, clue) in enumerate(clues):
             params = {**ref.key, "kind": kind, "point": head, "slot": slot, "clue": clue}
             transaction.execute(_ADD % "head = :point", params)
-        sql = f"DELETE FROM {{clues}} WHERE {_THIS_BRANCH} AND kind = 'end' AND point < :point"
+        sql = f"DELETE FROM {{clues}} WHERE {THIS_BRANCH} AND kind = 'end' AND point < :point"
         transaction.execute(sql, {**ref.key, "point": head})
 
 
 def take(database: Database, lead: Lead, clue: bytes) -> bool:
     """Removes a clue. Of all who try at once, only one is told True."""
     with database.transaction(durable=False) as transaction:
-        sql = f"DELETE FROM {{clues}} WHERE {_THIS_BRANCH} AND kind = 'end' AND clue = :clue RETURNING 1"
+        sql = f"DELETE FROM {{clues}} WHERE {THIS_BRANCH} AND kind = 'end' AND clue = :clue RETURNING 1"
         return bool(transaction.execute(sql, {**lead.ref.key, "clue": clue}))
 
 

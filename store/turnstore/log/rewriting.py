@@ -10,12 +10,11 @@ from turnstore_projections.format.conversation import BranchRecord, EventRow
 from turnstore_projections.format.tombstones import TombstoneRecord
 
 from . import blobs, clues, feed, idempotency, intake, tombstones
-from .branches import INSERT_BRANCH, TAKE_ID, BranchRef, Log
+from .branches import INSERT_BRANCH, TAKE_ID, THIS_BRANCH, BranchRef, Log
 from .conversations import PAGE, StoredConversation
 from .database import Params, SqlTransaction
 
 _BYTES_A_BATCH = 4 * 1024 * 1024
-_THIS_STREAM = "conversation = :conversation AND stream = :stream"
 # As an UPDATE it would be a join, which PostgreSQL plans badly for a table whose statistics are out of date.
 _IN_PLACE = "ON CONFLICT (conversation, stream, point) DO UPDATE SET state = excluded.state"
 
@@ -47,7 +46,7 @@ def overwrite(transaction: SqlTransaction, stream: Params, rows: Iterable[EventR
 def last_row(transaction: SqlTransaction, stream: Params) -> tuple[int, bytes]:
     """The point and hash of the stream's last row, whatever its branch's record says."""
     sql = f"""SELECT CAST(point AS BIGINT), substr(CAST(state AS {{bytes}}), 1, {HASH_SIZE}) FROM {{events}}
-        WHERE {_THIS_STREAM} ORDER BY point DESC LIMIT 1"""
+        WHERE {THIS_BRANCH} ORDER BY point DESC LIMIT 1"""
     rows = transaction.execute(sql, stream)
     return (rows[0][0], rows[0][1] or b"") if rows else (0, b"")
 
@@ -62,7 +61,7 @@ def add_branch(transaction: SqlTransaction, ref: BranchRef, record: BranchRecord
 
 def move_branch(transaction: SqlTransaction, stream: Params, record: BranchRecord) -> None:
     transaction.execute(
-        f"UPDATE {{branches}} SET head = :head, hash = :hash, status = :status, stale = TRUE WHERE {_THIS_STREAM}",
+        f"UPDATE {{branches}} SET head = :head, hash = :hash, status = :status, stale = TRUE WHERE {THIS_BRANCH}",
         {**stream, "head": record.head, "hash": record.hash, "status": record.status},
     )
 
